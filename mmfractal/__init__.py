@@ -1,0 +1,3 @@
+"""FractalMamba++ for OpenMMLab. Importing this module loads neither PyTorch nor a toolbox."""
+
+__version__ = "0.1.0"

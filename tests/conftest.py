@@ -1,0 +1,23 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data subsets and reference vectors, which cannot be redistributed."""
+    folder = os.environ.get("MMFRACTAL_SHARED")
+    if not folder:
+        pytest.skip("MMFRACTAL_SHARED is not set")
+    return Path(folder).resolve()
