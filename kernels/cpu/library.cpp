@@ -1,0 +1,65 @@
+// The exported interface. Compiled for the baseline, so it runs on any processor.
+#include "tiling.h"
+#include "variant.h"
+
+namespace {
+
+constexpr uintptr_t kAlignment = 64;
+
+// Indexed by ScanProblem::instruction_set.
+#ifdef SCAN_X86_VARIANTS
+const ScanVariant* const kVariants[] = {&baseline, &avx2, &avx512};
+#else
+const ScanVariant* const kVariants[] = {&baseline};
+#endif
+
+float* aligned(void* workspace) {
+  return (float*)(((uintptr_t)workspace + kAlignment - 1) & ~(kAlignment - 1));
+}
+
+}  // namespace
+
+// How many of baseline, AVX2 and AVX-512 this processor and this build can run.
+MMFRACTAL_EXPORT int64_t mmfractal_instruction_sets() {
+#ifdef SCAN_X86_VARIANTS
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    return __builtin_cpu_supports("avx512f") ? 3 : 2;
+#endif
+  return 1;
+}
+
+MMFRACTAL_EXPORT int64_t mmfractal_has_threads() {
+#ifdef _OPENMP
+  return 1;
+#else
+  return 0;
+#endif
+}
+
+static const char* refusal(const ScanProblem& p) {
+  if (p.dtype != kFloat32) return "the CPU kernel takes float32";
+  if (p.instruction_set < 0 || p.instruction_set >= mmfractal_instruction_sets())
+    return "this processor lacks the requested instruction set";
+  return nullptr;
+}
+
+int64_t mmfractal_interface_version() { return kInterfaceVersion; }
+
+int64_t mmfractal_chunk_length(const ScanProblem*) { return kChunkLength; }
+
+int64_t mmfractal_workspace_bytes(const ScanProblem* problem, int64_t backward) {
+  return Tiling(*problem, backward).workspace_size * sizeof(float) + kAlignment;
+}
+
+const char* mmfractal_scan_forward(const ScanProblem* problem, void* y, void* workspace) {
+  if (const char* reason = refusal(*problem)) return reason;
+  kVariants[problem->instruction_set]->forward(*problem, (float*)y, aligned(workspace));
+  return nullptr;
+}
+
+const char* mmfractal_scan_backward(const ScanProblem* problem, const ScanGradients* gradients,
+                                    void* workspace) {
+  if (const char* reason = refusal(*problem)) return reason;
+  kVariants[problem->instruction_set]->backward(*problem, *gradients, aligned(workspace));
+  return nullptr;
+}

@@ -1,0 +1,99 @@
+"""Chooses the back end for a device, and explains the choice."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable
+from functools import cache
+
+import torch
+
+from mmfractal.errors import UserError
+
+from .abi import KernelUnavailableError
+from .cpu import CpuKernel
+from .kernel import Kernel
+
+BACKENDS = ("reference", "portable", "cpu", "cuda")
+
+# A compiled back end bears the name of its device type.
+_KERNELS: dict[str, Callable[[torch.device], Kernel]] = {"cpu": lambda device: CpuKernel()}
+
+_logger = logging.getLogger("mmfractal")
+
+
+@cache
+def find_kernel(device: torch.device) -> Kernel | str:
+    """The compiled kernel for ``device``, or the reason why there is none."""
+    if device.type not in _KERNELS:
+        return f"there is no compiled kernel for {device.type} devices"
+    try:
+        return _KERNELS[device.type](device)
+    except KernelUnavailableError as error:
+        return str(error)
+
+
+def require_kernel(device: torch.device) -> Kernel:
+    """The compiled kernel for ``device``; raises ``UserError`` if there is none."""
+    kernel = find_kernel(device)
+    if isinstance(kernel, str):
+        raise UserError(f"The {device.type} scan back end cannot run: {kernel}.")
+    return kernel
+
+
+def describe_backend(name: str, device: torch.device) -> str:
+    """A line for logs, such as ``cpu (avx2, 8 threads)``."""
+    return f"{name} ({require_kernel(device).describe()})" if name == device.type else name
+
+
+@cache
+def _announce(name: str, device: torch.device) -> None:
+    _logger.info("Scan back end on %s: %s", device, describe_backend(name, device))
+
+
+@cache
+def _warn_of_fallback(reason: str) -> None:
+    warnings.warn(
+        f"The scan falls back to the slower portable back end: {reason}.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
+def select_backend(
+    device: torch.device,
+    dtype: torch.dtype = torch.float32,
+    backend: str = "auto",
+    *,
+    training: bool = False,
+) -> str:
+    """Resolve ``backend`` to one of ``BACKENDS``.
+
+    ``MMFRACTAL_BACKEND`` overrides ``auto``. A back end that was named never falls back, and
+    neither does training on a CUDA device.
+    """
+    if backend == "auto":
+        backend = os.environ.get("MMFRACTAL_BACKEND") or "auto"
+    if backend in ("reference", "portable"):
+        return backend
+    if backend not in ("auto", *BACKENDS):
+        raise UserError(
+            f"Unknown scan back end {backend!r} (from backend= or MMFRACTAL_BACKEND); "
+            f"choose from auto, {', '.join(BACKENDS)}."
+        )
+    if backend not in ("auto", device.type):
+        raise UserError(f"The {backend} scan back end cannot run on tensors on {device}.")
+
+    kernel = "the kernels compute in float32" if dtype == torch.float64 else find_kernel(device)
+    if not isinstance(kernel, str):
+        _announce(device.type, device)
+        return device.type
+    if backend != "auto":
+        raise UserError(f"The {backend} scan back end cannot run: {kernel}.")
+    if training and device.type == "cuda":
+        raise UserError(
+            f"Training on {device} needs the CUDA scan kernel, but {kernel}. To train on the "
+            f"much slower portable back end instead, set MMFRACTAL_BACKEND=portable."
+        )
+    _warn_of_fallback(kernel)
+    return "portable"

@@ -1,0 +1,52 @@
+"""The compiled CPU back end."""
+
+import os
+from ctypes import c_int64
+from pathlib import Path
+
+import torch
+
+from mmfractal.errors import UserError
+
+from .abi import KernelUnavailableError, ScanProblem
+from .kernel import Kernel
+
+LIBRARY_PATH = Path(__file__).with_name("libmmfractal_cpu.so")
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+
+
+class CpuKernel(Kernel):
+    dtypes = (torch.float32,)
+
+    def __init__(self) -> None:
+        if not LIBRARY_PATH.exists():
+            raise KernelUnavailableError(
+                "the CPU kernel was not built; install a C++ compiler (g++ or clang++), "
+                "then reinstall mmfractal"
+            )
+        super().__init__(LIBRARY_PATH)
+        self.library.mmfractal_instruction_sets.restype = c_int64
+        self.library.mmfractal_has_threads.restype = c_int64
+        #: Those that this processor can run, the widest last.
+        self.instruction_sets = INSTRUCTION_SETS[: self.library.mmfractal_instruction_sets()]
+
+    @property
+    def instruction_set(self) -> str:
+        """The widest one, unless ``MMFRACTAL_CPU_ISA`` names another."""
+        name = os.environ.get("MMFRACTAL_CPU_ISA") or self.instruction_sets[-1]
+        if name not in self.instruction_sets:
+            raise UserError(
+                f"MMFRACTAL_CPU_ISA is {name!r}, but this machine runs only "
+                f"{', '.join(self.instruction_sets)}."
+            )
+        return name
+
+    def describe(self) -> str:
+        if not self.library.mmfractal_has_threads():
+            return f"{self.instruction_set}, 1 thread: built without OpenMP"
+        threads = torch.get_num_threads()
+        return f"{self.instruction_set}, {threads} thread{'s' * (threads > 1)}"
+
+    def configure(self, problem: ScanProblem, device: torch.device) -> None:
+        problem.threads = torch.get_num_threads()
+        problem.instruction_set = INSTRUCTION_SETS.index(self.instruction_set)

@@ -1,0 +1,105 @@
+"""Calls a compiled scan library with PyTorch tensors."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem, load_library
+from .operands import Operands, output_dtype
+from .routes import Routes
+
+
+def empty_gradients(operands: Operands) -> Operands:
+    """Uninitialised gradients, laid out as the kernels write them."""
+    gradients = Operands(*(x.new_empty(x.shape) for x in operands))
+    batch, length, routes, channels = operands.delta.shape
+    # Route-major, as the step projection's batched matrix product wants it.
+    route_major = gradients.delta.view(routes, batch, length, channels).permute(1, 2, 0, 3)
+    return gradients._replace(delta=route_major)
+
+
+def _contiguous_rows(x: Tensor) -> Tensor:
+    return x if x.stride(-1) == 1 else x.contiguous()
+
+
+class Kernel(ABC):
+    """A library with the interface of ``kernels/include/scan_interface.h``."""
+
+    #: The dtypes of ``u`` and ``delta`` that the library reads. Others are widened to float32.
+    dtypes: tuple[torch.dtype, ...]
+
+    def __init__(self, path: Path) -> None:
+        self.library = load_library(path)
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What a log should say about this kernel."""
+
+    @abstractmethod
+    def configure(self, problem: ScanProblem, device: torch.device) -> None:
+        """Fill in the fields of ``problem`` that are particular to this library."""
+
+    def allocate_workspace(self, size: int, device: torch.device) -> Tensor:
+        return torch.empty(size, dtype=torch.uint8, device=device)
+
+    def forward(self, operands: Operands, routes: Routes) -> Tensor:
+        """Returns y, (b, L, E)."""
+        native = self._native(operands)
+        y = torch.empty_like(native.u, dtype=output_dtype(native.u))
+        if len(y):
+            self._launch(self.library.mmfractal_scan_forward, native, routes, y.data_ptr())
+        return y.to(output_dtype(operands.u))
+
+    def backward(self, operands: Operands, routes: Routes, grad_y: Tensor) -> Operands:
+        """Returns the gradient of each operand."""
+        native = self._native(operands)
+        grad_y = grad_y.to(output_dtype(native.u)).contiguous()
+        grads = empty_gradients(native)
+        if len(grad_y):
+            pointers = {name: x.data_ptr() for name, x in grads._asdict().items()}
+            pointers |= {"y": grad_y.data_ptr(), "delta": RoutedTensor.of(grads.delta)}
+            self._launch(
+                self.library.mmfractal_scan_backward, native, routes, ScanGradients(**pointers)
+            )
+        else:
+            grads = Operands(*(x.zero_() for x in grads))
+        return Operands(*(grad.to(x.dtype) for grad, x in zip(grads, operands, strict=True)))
+
+    def _native(self, operands: Operands) -> Operands:
+        """The operands in the dtypes and layouts that the library reads; copies only if needed."""
+        u, delta, A, B, C, D, delta_bias, gamma = operands
+        if u.dtype != delta.dtype or u.dtype not in self.dtypes:
+            u, delta = u.float(), delta.float()
+        A, D, delta_bias, gamma = (x.float().contiguous() for x in (A, D, delta_bias, gamma))
+        delta, B, C = (_contiguous_rows(x) for x in (delta, B.float(), C.float()))
+        return Operands(u.contiguous(), delta, A, B, C, D, delta_bias, gamma)
+
+    def _launch(
+        self,
+        function: Callable[..., bytes | None],
+        native: Operands,
+        routes: Routes,
+        outputs: int | ScanGradients,
+    ) -> None:
+        device = native.u.device
+        problem = ScanProblem(
+            *native.delta.shape,
+            states=native.B.shape[3],
+            decays=native.A.shape[2],
+            slot_count=len(routes.edges()),
+            dtype=DTYPE_CODES[native.u.dtype],
+        )
+        for name, x in native._asdict().items():
+            setattr(problem, name, RoutedTensor.of(x) if x.ndim == 4 else x.data_ptr())
+        self.configure(problem, device)
+        order = routes.order(device)
+        chunks = routes.chunks(device, self.library.mmfractal_chunk_length(problem))
+        problem.order, problem.chunks = order.data_ptr(), chunks.data_ptr()
+        problem.chunk_count = len(chunks)
+        size = self.library.mmfractal_workspace_bytes(problem, isinstance(outputs, ScanGradients))
+        workspace = self.allocate_workspace(size, device)
+        if failure := function(problem, outputs, workspace.data_ptr()):
+            raise RuntimeError(f"The scan kernel failed: {failure.decode()}.")

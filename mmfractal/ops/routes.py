@@ -1,0 +1,96 @@
+"""The paths that a scan follows, and their division into chunks for the kernels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmfractal.geometry import route_orders
+from mmfractal.geometry.cache import GridCache
+from mmfractal.geometry.hierarchy import edge_pairs
+
+Edges = Sequence[Sequence[int]]
+
+
+def plan_chunks(length: int, edges: Edges, chunk_length: int) -> Tensor:
+    """Cut after every edge's source, before its target, and every ``chunk_length`` steps.
+
+    Returns:
+        int32 (chunks, 4): the ``ScanChunk`` table of ``kernels/include/scan_interface.h``.
+        It uses one slot for each distinct source, so at most ``len(edges)``.
+    """
+    sources, targets = np.array(edges, dtype=np.int64).reshape(-1, 2).T
+    starts = np.unique(np.concatenate([np.arange(0, length, chunk_length), sources + 1, targets]))
+    chunks = np.full((len(starts), 4), -1, dtype=np.int32)
+    chunks[:, 0] = starts
+    chunks[:, 1] = np.append(starts[1:], length)
+    kept, slots = np.unique(sources, return_inverse=True)
+    chunks[np.searchsorted(starts, kept + 1), 2] = np.arange(len(kept))
+    chunks[np.searchsorted(starts, targets), 3] = slots
+    return torch.from_numpy(chunks)
+
+
+class Routes(Protocol):
+    """Where a scan's order and edges come from."""
+
+    def order(self, device: torch.device) -> Tensor:
+        """int32 (K, L), contiguous: the token that each route visits at each step."""
+
+    def edges(self) -> Edges:
+        """The (source step, target step) pairs."""
+
+    def chunks(self, device: torch.device, chunk_length: int) -> Tensor:
+        """``plan_chunks`` of these routes."""
+
+
+@dataclass(frozen=True)
+class ExplicitRoutes:
+    """Routes that the caller spelled out, already checked."""
+
+    token_order: Tensor
+    edge_steps: Tensor
+
+    def order(self, device: torch.device) -> Tensor:
+        return self.token_order.to(device, torch.int32).contiguous()
+
+    def edges(self) -> Edges:
+        return self.edge_steps.tolist()
+
+    def chunks(self, device: torch.device, chunk_length: int) -> Tensor:
+        return plan_chunks(self.token_order.shape[1], self.edges(), chunk_length).to(device)
+
+
+@dataclass(frozen=True)
+class GridRoutes:
+    """The backbone's four routes over a grid, served from caches."""
+
+    curve: str
+    rule: str | None
+    height: int
+    width: int
+
+    def order(self, device: torch.device) -> Tensor:
+        return _orders.get(device, self.curve, self.height, self.width)[0]
+
+    def edges(self) -> Edges:
+        return _rule_edges(self.height * self.width, self.rule)
+
+    def chunks(self, device: torch.device, chunk_length: int) -> Tensor:
+        return _chunks.get(device, self.height * self.width, self.rule, chunk_length)[0]
+
+
+@lru_cache(maxsize=256)
+def _rule_edges(length: int, rule: str | None) -> Edges:
+    return [] if rule is None else edge_pairs(length, rule)
+
+
+_orders = GridCache(lambda curve, height, width: (route_orders(curve, height, width).int(),))
+_chunks = GridCache(
+    lambda length, rule, chunk_length: (
+        plan_chunks(length, _rule_edges(length, rule), chunk_length),
+    )
+)
