@@ -1,0 +1,16 @@
+"""The backbone and its parts in plain PyTorch. Nothing here imports OpenMMLab."""
+
+from .backbone import ARCHITECTURES, FractalMamba
+from .block import FractalBlock
+from .mixer import FractalMixer
+from .rotary import ROPE_MODES, rotary_angles, rotate_pairs
+
+__all__ = [
+    "ARCHITECTURES",
+    "ROPE_MODES",
+    "FractalBlock",
+    "FractalMamba",
+    "FractalMixer",
+    "rotary_angles",
+    "rotate_pairs",
+]

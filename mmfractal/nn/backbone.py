@@ -1,0 +1,140 @@
+"""The FractalMamba++ backbone."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from .block import FractalBlock
+from .layers import Downsample
+
+ARCHITECTURES: dict[str, dict[str, Any]] = {
+    "tiny": {"embed_dims": 96, "depths": (2, 2, 8, 2), "ssm_ratio": 1.0},
+    "micro": {"embed_dims": 64, "depths": (1, 1, 5, 2), "ssm_ratio": 1.0},
+    "nano": {"embed_dims": 48, "depths": (1, 1, 6, 2), "ssm_ratio": 1.0},
+}
+
+
+def resolve_arch(arch: str | Mapping[str, Any]) -> dict[str, Any]:
+    """The ``embed_dims``, ``depths`` and ``ssm_ratio`` that ``arch`` stands for."""
+    if isinstance(arch, str):
+        if arch not in ARCHITECTURES:
+            raise ValueError(f"Unknown arch {arch!r}; choose from {', '.join(ARCHITECTURES)}.")
+        return dict(ARCHITECTURES[arch])
+    settings = {"ssm_ratio": 1.0, **arch}
+    if settings.keys() != {"embed_dims", "depths", "ssm_ratio"}:
+        raise ValueError(
+            f"An arch dictionary has the keys embed_dims, depths and optionally ssm_ratio; "
+            f"got {', '.join(arch)}."
+        )
+    width, depths = settings["embed_dims"], tuple(settings["depths"])
+    if not isinstance(width, int) or width < 2 or width * settings["ssm_ratio"] < 1:
+        raise ValueError(f"arch needs an integer embed_dims >= 2 and a positive ssm_ratio: {arch}.")
+    if min(depths, default=0) < 1:
+        raise ValueError(f"arch needs at least one block in every stage, got depths {depths}.")
+    return settings | {"depths": depths}
+
+
+class FractalMamba(nn.Module):
+    """(b, C, H, W) of any size -> a tuple of (b, C_i, H_i, W_i), at strides 4, 8, 16 and 32.
+
+    Args:
+        arch: ``tiny``, ``micro``, ``nano``, or a dictionary of ``embed_dims``, ``depths`` and
+            optionally ``ssm_ratio``.
+        in_channels: bands of the input.
+        out_indices: the stages whose outputs are returned, shallowest first, each through its
+            own LayerNorm. Later stages are not built, so every parameter gets a gradient.
+        curve: one of ``mmfractal.geometry.CURVES``.
+        fhsc: one of ``mmfractal.geometry.EDGE_RULES``, or ``None`` for no skip edges.
+        rope: ``fractal``, ``2d``, ``1d`` or ``None``.
+        d_state: states per channel; even, unless ``rope`` is ``None``.
+        drop_path_rate: of the last block; it rises linearly from 0.
+        frozen_stages: freeze the stem and stages 0 to this one, with their output norms and
+            the downsampling that follows each. -1 freezes nothing.
+        with_cp: recompute each block in the backward pass, to save memory.
+    """
+
+    def __init__(
+        self,
+        arch: str | Mapping[str, Any] = "tiny",
+        in_channels: int = 3,
+        out_indices: int | Sequence[int] = (3,),
+        curve: str = "hilbert",
+        fhsc: str | None = "hilbert",
+        rope: str | None = "fractal",
+        d_state: int = 6,
+        drop_path_rate: float = 0.0,
+        frozen_stages: int = -1,
+        with_cp: bool = False,
+    ) -> None:
+        super().__init__()
+        self.arch = resolve_arch(arch)
+        width, depths = self.arch["embed_dims"], self.arch["depths"]
+        self.out_indices = _resolve_out_indices(out_indices, len(depths))
+        if not -1 <= frozen_stages < len(depths):
+            raise ValueError(f"frozen_stages must be -1 to {len(depths) - 1}, got {frozen_stages}.")
+        self.in_channels, self.frozen_stages = in_channels, frozen_stages
+        widths = [width * 2**stage for stage in range(self.out_indices[-1] + 1)]
+        #: The channels of each returned feature map.
+        self.out_channels = tuple(widths[stage] for stage in self.out_indices)
+
+        def block(stage: int, index: int) -> FractalBlock:
+            progress = (sum(depths[:stage]) + index) / max(sum(depths) - 1, 1)
+            return FractalBlock(
+                widths[stage],
+                drop_path_rate=drop_path_rate * progress,
+                with_cp=with_cp,
+                ssm_ratio=self.arch["ssm_ratio"],
+                curve=curve,
+                fhsc=fhsc,
+                rope=rope,
+                d_state=d_state,
+            )
+
+        self.stem = nn.Sequential(
+            Downsample(in_channels, width // 2), nn.GELU(), Downsample(width // 2, width)
+        )
+        self.stages = nn.ModuleList(
+            nn.Sequential(*(block(stage, index) for index in range(depths[stage])))
+            for stage in range(len(widths))
+        )
+        self.downsamples = nn.ModuleList(Downsample(dim, 2 * dim) for dim in widths[:-1])
+        self.out_norms = nn.ModuleDict(
+            {str(stage): nn.LayerNorm(widths[stage]) for stage in self.out_indices}
+        )
+        for module in self._frozen_modules():
+            module.requires_grad_(False).eval()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if images.ndim != 4 or images.shape[1] != self.in_channels:
+            raise ValueError(
+                f"Expected images of shape (b, {self.in_channels}, H, W), got "
+                f"{tuple(images.shape)}. The backbone's in_channels sets the number of bands."
+            )
+        x = self.stem(images.permute(0, 2, 3, 1).contiguous())
+        features = []
+        for stage, blocks in enumerate(self.stages):
+            x = blocks(self.downsamples[stage - 1](x) if stage else x)
+            if stage in self.out_indices:
+                features.append(self.out_norms[str(stage)](x).permute(0, 3, 1, 2).contiguous())
+        return tuple(features)
+
+    def train(self, mode: bool = True) -> "FractalMamba":
+        super().train(mode)
+        for module in self._frozen_modules():
+            module.eval()
+        return self
+
+    def _frozen_modules(self) -> list[nn.Module]:
+        count = self.frozen_stages + 1
+        if count == 0:
+            return []
+        norms = (norm for stage, norm in self.out_norms.items() if int(stage) < count)
+        return [self.stem, *list(self.stages)[:count], *list(self.downsamples)[:count], *norms]
+
+
+def _resolve_out_indices(indices: int | Sequence[int], stages: int) -> tuple[int, ...]:
+    indices = (indices,) if isinstance(indices, int) else tuple(indices)
+    if not indices or not all(-stages <= index < stages for index in indices):
+        raise ValueError(f"out_indices must name stages 0 to {stages - 1}, got {indices}.")
+    return tuple(sorted({index % stages for index in indices}))
