@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from mmfractal.errors import UserError
+
 from .block import FractalBlock
 from .layers import Downsample
 
@@ -19,19 +21,19 @@ def resolve_arch(arch: str | Mapping[str, Any]) -> dict[str, Any]:
     """The ``embed_dims``, ``depths`` and ``ssm_ratio`` that ``arch`` stands for."""
     if isinstance(arch, str):
         if arch not in ARCHITECTURES:
-            raise ValueError(f"Unknown arch {arch!r}; choose from {', '.join(ARCHITECTURES)}.")
+            raise UserError(f"Unknown arch {arch!r}; choose from {', '.join(ARCHITECTURES)}.")
         return dict(ARCHITECTURES[arch])
     settings = {"ssm_ratio": 1.0, **arch}
     if settings.keys() != {"embed_dims", "depths", "ssm_ratio"}:
-        raise ValueError(
+        raise UserError(
             f"An arch dictionary has the keys embed_dims, depths and optionally ssm_ratio; "
             f"got {', '.join(arch)}."
         )
     width, depths = settings["embed_dims"], tuple(settings["depths"])
     if not isinstance(width, int) or width < 2 or width * settings["ssm_ratio"] < 1:
-        raise ValueError(f"arch needs an integer embed_dims >= 2 and a positive ssm_ratio: {arch}.")
+        raise UserError(f"arch needs an integer embed_dims >= 2 and a positive ssm_ratio: {arch}.")
     if min(depths, default=0) < 1:
-        raise ValueError(f"arch needs at least one block in every stage, got depths {depths}.")
+        raise UserError(f"arch needs at least one block in every stage, got depths {depths}.")
     return settings | {"depths": depths}
 
 
@@ -72,7 +74,7 @@ class FractalMamba(nn.Module):
         width, depths = self.arch["embed_dims"], self.arch["depths"]
         self.out_indices = _resolve_out_indices(out_indices, len(depths))
         if not -1 <= frozen_stages < len(depths):
-            raise ValueError(f"frozen_stages must be -1 to {len(depths) - 1}, got {frozen_stages}.")
+            raise UserError(f"frozen_stages must be -1 to {len(depths) - 1}, got {frozen_stages}.")
         self.in_channels, self.frozen_stages = in_channels, frozen_stages
         widths = [width * 2**stage for stage in range(self.out_indices[-1] + 1)]
         #: The channels of each returned feature map.
@@ -107,7 +109,7 @@ class FractalMamba(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if images.ndim != 4 or images.shape[1] != self.in_channels:
-            raise ValueError(
+            raise UserError(
                 f"Expected images of shape (b, {self.in_channels}, H, W), got "
                 f"{tuple(images.shape)}. The backbone's in_channels sets the number of bands."
             )
@@ -136,5 +138,5 @@ class FractalMamba(nn.Module):
 def _resolve_out_indices(indices: int | Sequence[int], stages: int) -> tuple[int, ...]:
     indices = (indices,) if isinstance(indices, int) else tuple(indices)
     if not indices or not all(-stages <= index < stages for index in indices):
-        raise ValueError(f"out_indices must name stages 0 to {stages - 1}, got {indices}.")
+        raise UserError(f"out_indices must name stages 0 to {stages - 1}, got {indices}.")
     return tuple(sorted({index % stages for index in indices}))

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from mmfractal.errors import UserError
+
 
 def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
     """A linear layer with VMamba's initialisation."""
@@ -38,7 +40,7 @@ class DropPathResidual(nn.Module):
     def __init__(self, rate: float) -> None:
         super().__init__()
         if not 0 <= rate < 1:
-            raise ValueError(f"A drop path rate must lie in [0, 1), got {rate}.")
+            raise UserError(f"A drop path rate must lie in [0, 1), got {rate}.")
         self.rate = rate
 
     def forward(self, x: Tensor, branch: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmfractal.errors import UserError
 from mmfractal.geometry import CURVES, EDGE_RULES
 from mmfractal.ops import grid_scan
 
@@ -49,11 +50,11 @@ class FractalMixer(nn.Module):
             ("rope", rope, (*ROPE_MODES, None)),
         ):
             if value not in choices:
-                raise ValueError(f"Unknown {name} {value!r}; choose from {choices}.")
+                raise UserError(f"Unknown {name} {value!r}; choose from {choices}.")
         if d_state < 1:
-            raise ValueError(f"d_state must be at least 1, got {d_state}.")
+            raise UserError(f"d_state must be at least 1, got {d_state}.")
         if rope is not None and d_state % 2:
-            raise ValueError(
+            raise UserError(
                 f"rope={rope!r} turns pairs of states, so d_state must be even, not {d_state}. "
                 f"rope=None allows any size."
             )
