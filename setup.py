@@ -35,7 +35,8 @@ def mmcv_requirement() -> str:
     # An isolated build hides the target environment from sys.path, but not from sysconfig.
     folders = [sysconfig.get_path("platlib"), *sys.path]
     compiled = any(True for _ in metadata.distributions(name="mmcv", path=folders))
-    return f"{'mmcv' if compiled else 'mmcv-lite'}>=2.1,<2.3"
+    # The toolboxes' own scripts refuse 2.2 before any config can import mmfractal.
+    return "mmcv>=2.1,<2.3" if compiled else "mmcv-lite==2.1.0"
 
 
 class Library(Extension):
