@@ -6,7 +6,7 @@
 
 #define MMFRACTAL_EXPORT extern "C" __attribute__((visibility("default")))
 
-constexpr int64_t kInterfaceVersion = 1;
+constexpr int64_t kInterfaceVersion = 2;
 
 enum ScanDtype : int64_t { kFloat32 = 0, kBfloat16 = 1, kFloat16 = 2 };
 
@@ -41,7 +41,13 @@ struct ScanProblem {
   const ScanChunk* chunks;  // (chunk_count,)
 
   int64_t threads, instruction_set;  // CPU only
-  void* stream;                      // CUDA only
+
+  // CUDA only. A group is a run of chunks, with `start` and `stop` counting chunks. Each end
+  // of an edge starts a group, which repeats the slots of its first chunk.
+  const ScanChunk* groups;  // (group_count,)
+  int64_t group_count;
+  int64_t device, multiprocessors;
+  void* stream;
 };
 
 // Each gradient has the shape and dtype of its argument. All but `delta` are contiguous.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-INTERFACE_VERSION = 1
+INTERFACE_VERSION = 2
 DTYPE_CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 
 
@@ -36,6 +36,8 @@ class ScanProblem(ctypes.Structure):
         *((name, c_void_p) for name in ("A", "D", "delta_bias", "gamma", "order", "chunks")),
         ("threads", c_int64),
         ("instruction_set", c_int64),
+        ("groups", c_void_p),
+        *((name, c_int64) for name in ("group_count", "device", "multiprocessors")),
         ("stream", c_void_p),
     )
 

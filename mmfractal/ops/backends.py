@@ -12,12 +12,16 @@ from mmfractal.errors import UserError
 
 from .abi import KernelUnavailableError
 from .cpu import CpuKernel
+from .cuda import CudaKernel
 from .kernel import Kernel
 
 BACKENDS = ("reference", "portable", "cpu", "cuda")
 
 # A compiled back end bears the name of its device type.
-_KERNELS: dict[str, Callable[[torch.device], Kernel]] = {"cpu": lambda device: CpuKernel()}
+_KERNELS: dict[str, Callable[[torch.device], Kernel]] = {
+    "cpu": lambda device: CpuKernel(),
+    "cuda": CudaKernel.open,
+}
 
 _logger = logging.getLogger("mmfractal")
 

@@ -1,10 +1,13 @@
 """Calls a compiled scan library with PyTorch tensors."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem, load_library
@@ -25,11 +28,22 @@ def _contiguous_rows(x: Tensor) -> Tensor:
     return x if x.stride(-1) == 1 else x.contiguous()
 
 
+def _resize_channels(operands: Operands, change: int) -> Operands:
+    """Append channels of zeros, which add nothing to any result, or drop the last ones."""
+    names = ("u", "delta", "D", "delta_bias")
+    resized = {name: F.pad(getattr(operands, name), (0, change)) for name in names}
+    return operands._replace(A=F.pad(operands.A, (0, 0, 0, change)), **resized)
+
+
 class Kernel(ABC):
     """A library with the interface of ``kernels/include/scan_interface.h``."""
 
     #: The dtypes of ``u`` and ``delta`` that the library reads. Others are widened to float32.
     dtypes: tuple[torch.dtype, ...]
+    #: The channels and the strides of ``u``, ``delta`` and ``grad_y`` must be multiples of this,
+    channel_multiple = 1
+    #: and their addresses of this. Other tensors are copied.
+    alignment = 1
 
     def __init__(self, path: Path) -> None:
         self.library = load_library(path)
@@ -42,6 +56,10 @@ class Kernel(ABC):
     def configure(self, problem: ScanProblem, device: torch.device) -> None:
         """Fill in the fields of ``problem`` that are particular to this library."""
 
+    def on_device(self, device: torch.device) -> AbstractContextManager[object]:
+        """The context in which the library is called."""
+        return nullcontext()
+
     def allocate_workspace(self, size: int, device: torch.device) -> Tensor:
         return torch.empty(size, dtype=torch.uint8, device=device)
 
@@ -51,12 +69,16 @@ class Kernel(ABC):
         y = torch.empty_like(native.u, dtype=output_dtype(native.u))
         if len(y):
             self._launch(self.library.mmfractal_scan_forward, native, routes, y.data_ptr())
+        if y.shape != operands.u.shape:
+            y = y[..., : operands.u.shape[2]].clone(memory_format=torch.contiguous_format)
         return y.to(output_dtype(operands.u))
 
     def backward(self, operands: Operands, routes: Routes, grad_y: Tensor) -> Operands:
         """Returns the gradient of each operand."""
         native = self._native(operands)
-        grad_y = grad_y.to(output_dtype(native.u)).contiguous()
+        if padding := native.u.shape[2] - operands.u.shape[2]:
+            grad_y = F.pad(grad_y, (0, padding))
+        grad_y = self._aligned(grad_y.to(output_dtype(native.u)).contiguous())
         grads = empty_gradients(native)
         if len(grad_y):
             pointers = {name: x.data_ptr() for name, x in grads._asdict().items()}
@@ -66,16 +88,27 @@ class Kernel(ABC):
             )
         else:
             grads = Operands(*(x.zero_() for x in grads))
+        if padding:
+            pairs = zip(empty_gradients(operands), _resize_channels(grads, -padding), strict=True)
+            return Operands(*(result.copy_(grad) for result, grad in pairs))
         return Operands(*(grad.to(x.dtype) for grad, x in zip(grads, operands, strict=True)))
 
     def _native(self, operands: Operands) -> Operands:
         """The operands in the dtypes and layouts that the library reads; copies only if needed."""
+        if padding := -operands.u.shape[2] % self.channel_multiple:
+            operands = _resize_channels(operands, padding)
         u, delta, A, B, C, D, delta_bias, gamma = operands
         if u.dtype != delta.dtype or u.dtype not in self.dtypes:
             u, delta = u.float(), delta.float()
         A, D, delta_bias, gamma = (x.float().contiguous() for x in (A, D, delta_bias, gamma))
         delta, B, C = (_contiguous_rows(x) for x in (delta, B.float(), C.float()))
-        return Operands(u.contiguous(), delta, A, B, C, D, delta_bias, gamma)
+        u, delta = self._aligned(u.contiguous()), self._aligned(delta)
+        return Operands(u, delta, A, B, C, D, delta_bias, gamma)
+
+    def _aligned(self, x: Tensor) -> Tensor:
+        if x.data_ptr() % self.alignment or math.gcd(*x.stride()[:-1]) % self.channel_multiple:
+            return x.clone(memory_format=torch.contiguous_format)
+        return x
 
     def _launch(
         self,
@@ -94,12 +127,15 @@ class Kernel(ABC):
         )
         for name, x in native._asdict().items():
             setattr(problem, name, RoutedTensor.of(x) if x.ndim == 4 else x.data_ptr())
-        self.configure(problem, device)
-        order = routes.order(device)
-        chunks = routes.chunks(device, self.library.mmfractal_chunk_length(problem))
-        problem.order, problem.chunks = order.data_ptr(), chunks.data_ptr()
-        problem.chunk_count = len(chunks)
-        size = self.library.mmfractal_workspace_bytes(problem, isinstance(outputs, ScanGradients))
-        workspace = self.allocate_workspace(size, device)
-        if failure := function(problem, outputs, workspace.data_ptr()):
-            raise RuntimeError(f"The scan kernel failed: {failure.decode()}.")
+        with self.on_device(device):
+            self.configure(problem, device)
+            order = routes.order(device)
+            chunks, groups = routes.chunks(device, self.library.mmfractal_chunk_length(problem))
+            problem.order = order.data_ptr()
+            problem.chunks, problem.chunk_count = chunks.data_ptr(), chunks.shape[0]
+            problem.groups, problem.group_count = groups.data_ptr(), groups.shape[0]
+            backward = isinstance(outputs, ScanGradients)
+            size = self.library.mmfractal_workspace_bytes(problem, backward)
+            workspace = self.allocate_workspace(size, device)
+            if failure := function(problem, outputs, workspace.data_ptr()):
+                raise RuntimeError(f"The scan kernel failed: {failure.decode()}.")

@@ -1,5 +1,6 @@
 """The paths that a scan follows, and their division into chunks for the kernels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from mmfractal.geometry import route_orders
-from mmfractal.geometry.cache import GridCache
+from mmfractal.geometry.cache import GridCache, Tensors
 from mmfractal.geometry.hierarchy import edge_pairs
 
 Edges = Sequence[Sequence[int]]
@@ -34,6 +35,26 @@ def plan_chunks(length: int, edges: Edges, chunk_length: int) -> Tensor:
     return torch.from_numpy(chunks)
 
 
+def plan_groups(chunks: Tensor) -> Tensor:
+    """Join chunks into about sqrt(chunks) groups, so that no edge ends inside one.
+
+    Returns:
+        int32 (groups, 4): as ``chunks``, but with starts and stops that count chunks.
+    """
+    table = chunks.numpy()
+    regular = np.arange(0, len(table), math.isqrt(len(table)))
+    starts = np.union1d(regular, np.flatnonzero(table[:, 2:].max(axis=1) >= 0))
+    groups = table[starts]
+    groups[:, 0] = starts
+    groups[:, 1] = np.append(starts[1:], len(table))
+    return torch.from_numpy(groups)
+
+
+def _plan(length: int, edges: Edges, chunk_length: int) -> Tensors:
+    chunks = plan_chunks(length, edges, chunk_length)
+    return chunks, plan_groups(chunks)
+
+
 class Routes(Protocol):
     """Where a scan's order and edges come from."""
 
@@ -43,8 +64,8 @@ class Routes(Protocol):
     def edges(self) -> Edges:
         """The (source step, target step) pairs."""
 
-    def chunks(self, device: torch.device, chunk_length: int) -> Tensor:
-        """``plan_chunks`` of these routes."""
+    def chunks(self, device: torch.device, chunk_length: int) -> Tensors:
+        """``plan_chunks`` of these routes, and ``plan_groups`` of that."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +81,9 @@ class ExplicitRoutes:
     def edges(self) -> Edges:
         return self.edge_steps.tolist()
 
-    def chunks(self, device: torch.device, chunk_length: int) -> Tensor:
-        return plan_chunks(self.token_order.shape[1], self.edges(), chunk_length).to(device)
+    def chunks(self, device: torch.device, chunk_length: int) -> Tensors:
+        tables = _plan(self.token_order.shape[1], self.edges(), chunk_length)
+        return tuple(table.to(device) for table in tables)
 
 
 @dataclass(frozen=True)
@@ -79,8 +101,8 @@ class GridRoutes:
     def edges(self) -> Edges:
         return _rule_edges(self.height * self.width, self.rule)
 
-    def chunks(self, device: torch.device, chunk_length: int) -> Tensor:
-        return _chunks.get(device, self.height * self.width, self.rule, chunk_length)[0]
+    def chunks(self, device: torch.device, chunk_length: int) -> Tensors:
+        return _chunks.get(device, self.height * self.width, self.rule, chunk_length)
 
 
 @lru_cache(maxsize=256)
@@ -90,7 +112,5 @@ def _rule_edges(length: int, rule: str | None) -> Edges:
 
 _orders = GridCache(lambda curve, height, width: (route_orders(curve, height, width).int(),))
 _chunks = GridCache(
-    lambda length, rule, chunk_length: (
-        plan_chunks(length, _rule_edges(length, rule), chunk_length),
-    )
+    lambda length, rule, chunk_length: _plan(length, _rule_edges(length, rule), chunk_length)
 )

@@ -1,0 +1,75 @@
+// The part of CUDA that kernels/cuda uses, for a host compiler. device.cpp implements it.
+#pragma once
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <functional>
+
+#define __global__
+#define __device__
+#define __host__
+#define __shared__
+#define __forceinline__ inline
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __launch_bounds__(...)
+
+#define CUDART_VERSION 13000
+#define __CUDA_ARCH_LIST__ 800, 900
+
+struct dim3 {
+  unsigned x, y, z;
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+void __syncthreads();
+void __syncwarp();
+float __shfl_xor_sync(unsigned lanes, float value, int distance);
+
+inline int min(int a, int b) { return a < b ? a : b; }
+inline float __fdividef(float a, float b) { return a / b; }
+
+enum cudaError_t {
+  cudaSuccess = 0,
+  cudaErrorInvalidConfiguration = 9,
+  cudaErrorInsufficientDriver = 35,
+  cudaErrorNoKernelImageForDevice = 209,
+  cudaErrorIllegalAddress = 700,
+  cudaErrorMisalignedAddress = 716,
+  cudaErrorLaunchFailure = 719,
+};
+
+using cudaStream_t = struct Stream*;
+struct cudaFuncAttributes {};
+
+const char* cudaGetErrorName(cudaError_t error);
+const char* cudaGetErrorString(cudaError_t error);
+cudaError_t cudaDriverGetVersion(int* version);
+cudaError_t cudaSetDevice(int device);
+
+namespace emulator {
+
+cudaError_t load_image();
+cudaError_t launch(const std::function<void()>& thread, dim3 grid, dim3 block, size_t shared_bytes,
+                   cudaStream_t stream);
+
+}  // namespace emulator
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
+  return emulator::load_image();
+}
+
+template <class Argument>
+cudaError_t cudaLaunchKernel(void (*kernel)(Argument), dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+  return emulator::launch([=] { kernel(*(Argument*)arguments[0]); }, grid, block, shared_bytes,
+                          stream);
+}
