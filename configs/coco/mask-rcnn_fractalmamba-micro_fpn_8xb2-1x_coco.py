@@ -1,0 +1,3 @@
+_base_ = "mask-rcnn_fractalmamba-tiny_fpn_8xb2-1x_coco.py"
+
+model = dict(backbone=dict(arch="micro"), neck=dict(in_channels=[64, 128, 256, 512]))

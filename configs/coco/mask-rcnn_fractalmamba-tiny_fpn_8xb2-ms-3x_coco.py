@@ -1,0 +1,32 @@
+_base_ = "mask-rcnn_fractalmamba-tiny_fpn_8xb2-1x_coco.py"
+
+resize = dict(
+    type="RandomChoiceResize",
+    scales=[(side, 1333) for side in range(480, 801, 32)],
+    keep_ratio=True,
+)
+crop = [
+    dict(
+        type="RandomChoiceResize", scales=[(400, 1333), (500, 1333), (600, 1333)], keep_ratio=True
+    ),
+    dict(
+        type="RandomCrop",
+        crop_type="absolute_range",
+        crop_size=(384, 600),
+        allow_negative_crop=True,
+    ),
+]
+train_pipeline = [
+    dict(type="LoadImageFromFile"),
+    dict(type="LoadAnnotations", with_bbox=True, with_mask=True),
+    dict(type="RandomFlip", prob=0.5),
+    dict(type="RandomChoice", transforms=[[resize], [*crop, resize]]),
+    dict(type="PackDetInputs"),
+]
+train_dataloader = dict(dataset=dict(pipeline=train_pipeline))
+
+train_cfg = dict(max_epochs=36)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.001, by_epoch=False, end=1000),
+    dict(type="MultiStepLR", milestones=[27, 33], gamma=0.1),
+]

@@ -1,0 +1,77 @@
+"""Reading a config file, and pointing it at other data."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from mmfractal import compat  # noqa: F401
+from mmfractal.config_tree import SPLITS, dictionaries, split_datasets
+from mmfractal.errors import UserError
+
+
+def load_config(
+    path: str | Path,
+    *,
+    data_root: str | Path | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Config:
+    """The resolved config. It is Python code, so open only files that you trust.
+
+    Args:
+        data_root: a folder to read every split from, in place of the config's.
+        options: dotted keys to override, as ``--cfg-options`` gives them.
+    """
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise UserError(f"There is no config file {path}.")
+    if file.suffix.lower() in (".pth", ".pt"):
+        raise UserError(f"{path} is a checkpoint. A config file, such as a .py, goes here.")
+    try:
+        config = Config.fromfile(file)
+    except Exception as error:  # the file is code, and may raise anything
+        cause = f"{type(error).__name__}: {error}"
+        raise UserError(f"Cannot read the config {path}: {cause}") from error
+    options = dict(options or {})
+    # Loaders hold their own copy of data_root, so overriding the variable would do nothing.
+    named_root = options.pop("data_root", None)
+    if root := data_root or named_root:
+        set_data_root(config, str(root))
+    try:
+        config.merge_from_dict(options)
+    except (KeyError, TypeError) as error:
+        raise UserError(f"Cannot apply --cfg-options: {error.args[0]}") from error
+    if not config.get("model"):
+        raise UserError(f"The config {path} has no model.")
+    config.work_dir = config.get("work_dir") or str(Path("work_dirs") / file.stem)
+    return config
+
+
+def set_data_root(config: Config, root: str | Path) -> None:
+    """Point every split, and the annotation files of its evaluator, at ``root``."""
+    new = Path(root).expanduser()
+    for split in SPLITS:
+        for dataset in split_datasets(config, split):
+            old = dataset.get("data_root") or config.get("data_root")
+            if not old:
+                raise UserError(
+                    f"--data-root has nothing to replace: {split}_dataloader's data set has no "
+                    f"data_root. Set its paths with --cfg-options."
+                )
+            _move_paths(config.get(f"{split}_evaluator"), old, new)
+            # A data set joins its own data_root to relative paths.
+            if not dataset.get("data_root") or Path(old).is_absolute():
+                _move_paths(dataset, old, new.absolute())
+            if dataset.get("data_root"):
+                dataset["data_root"] = str(new)
+    config.data_root = str(new)
+
+
+def _move_paths(node: Any, old: str, new: Path) -> None:
+    for part in dictionaries(node):
+        for key, value in part.items():
+            is_path = key in ("ann_file", "data_prefix", "img") or "_path" in str(key)
+            if is_path and isinstance(value, str) and value and Path(value).is_relative_to(old):
+                part[key] = os.fspath(new / Path(value).relative_to(old))

@@ -1,0 +1,77 @@
+"""Rebuilding a model from its checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS
+
+from mmfractal import models  # noqa: F401
+from mmfractal.checkpoints import load_weights, read_checkpoint
+from mmfractal.checkpoints.weights import check_variant, check_weights
+from mmfractal.config_tree import split_datasets
+from mmfractal.engine.classes import fit_classifier
+from mmfractal.errors import UserError, building
+
+from .config import load_config
+from .stored_config import vetted
+
+
+def load_model(
+    checkpoint: str | Path,
+    device: str | torch.device = "cpu",
+    *,
+    config: str | Path | Config | None = None,
+) -> Any:
+    """The toolbox's model, in eval mode, with the checkpoint's EMA weights if it has any.
+
+    As the toolboxes' ``init_model`` does, this attaches ``dataset_meta`` and ``cfg``. The latter
+    holds ``model``, ``default_scope`` and ``test_pipeline``.
+
+    Args:
+        config: a trusted config to build from, for models that the allow-list does not cover and
+            for checkpoints that store none.
+    """
+    target = _usable_device(device)
+    stored = read_checkpoint(checkpoint)
+    dataset_meta = dict(stored.get("meta", {}).get("dataset_meta") or {})
+    if config is None:
+        if not isinstance(stored.get("config"), dict):
+            raise UserError(f"{checkpoint} stores no config. Pass its config file with --config.")
+        parts = vetted(_inference_parts(stored["config"]), checkpoint)
+    else:
+        parts = _inference_parts(config if isinstance(config, Config) else load_config(config))
+    scope = parts.pop("_scope_")
+    settings = Config({**parts, "default_scope": scope})
+    if dataset_meta.get("classes") and settings.model.get("head"):
+        fit_classifier(settings, len(dataset_meta["classes"]))
+    with building("model"):
+        model = revert_sync_batchnorm(MODELS.build({"_scope_": scope, **settings.model}))
+    check_weights(model, stored["state_dict"], checkpoint)
+    check_variant(model, stored, checkpoint)
+    load_weights(model, stored["state_dict"], checkpoint)
+    model.cfg, model.dataset_meta = settings, dataset_meta
+    return model.to(target).eval()
+
+
+def _inference_parts(config: Any) -> dict[str, Any]:
+    config = config.to_dict() if isinstance(config, Config) else config
+    model = dict(config.get("model") or {})
+    if config.get("data_preprocessor"):
+        model.setdefault("data_preprocessor", config["data_preprocessor"])
+    datasets = split_datasets(config, "test", "val")
+    return {
+        "model": model,
+        "test_pipeline": datasets[0].get("pipeline") if datasets else config.get("test_pipeline"),
+        "_scope_": config.get("default_scope") or "mmengine",
+    }
+
+
+def _usable_device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise UserError(f"Cannot use the device {device}: {cause}") from error

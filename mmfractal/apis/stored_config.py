@@ -1,0 +1,70 @@
+"""What of a checkpoint's own config may be built, given that opening one must run no code.
+
+MMEngine imports and calls any dotted ``type``, imports any ``_scope_``, and mmcv's NMS passes
+its ``type`` to ``eval``. So each of them must be listed here.
+"""
+
+import copy
+from typing import Any
+
+from mmfractal.config_tree import dictionaries
+from mmfractal.errors import UserError, listing
+
+_SCOPES = ("mmpretrain", "mmdet", "mmseg", "mmfractal", "mmengine")
+_ALLOWED_TYPES = {
+    "layers": "BN SyncBN GN LN ReLU GELU Conv Conv2d Linear deconv nearest bilinear",
+    "losses": """CrossEntropyLoss LabelSmoothLoss FocalLoss DiceLoss LovaszLoss L1Loss SmoothL1Loss
+        GIoULoss IoULoss""",
+    "backbones": "FractalMamba ResNet ResNetV1c ConvNeXt SwinTransformer",
+    "classification": """ImageClassifier ClsDataPreprocessor GlobalAveragePooling LinearClsHead
+        Mixup CutMix""",
+    "detection": """MaskRCNN FasterRCNN DetDataPreprocessor FPN RPNHead AnchorGenerator
+        DeltaXYWHBBoxCoder StandardRoIHead SingleRoIExtractor RoIAlign Shared2FCBBoxHead
+        Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms""",
+    "segmentation": "EncoderDecoder SegDataPreProcessor UPerHead FCNHead OHEMPixelSampler",
+    "transforms": """LoadImageFromFile LoadAnnotations Resize ResizeEdge CenterCrop Pad PackInputs
+        PackDetInputs PackSegInputs""",
+}
+_TYPES = {name for names in _ALLOWED_TYPES.values() for name in names.split()}
+_SELECTORS = ("type", "_scope_")
+# These open other files or hosts, and a trained model needs none of them.
+_DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args")
+
+
+def vetted(node: Any, source: object) -> Any:
+    """A copy of ``node`` that is safe to build. Raises ``UserError`` if there is none."""
+    node = copy.deepcopy(node)
+    refused = []
+    for part in dictionaries(node):
+        for key in _DROPPED:
+            part.pop(key, None)
+        if isinstance(part.get("class_weight"), str):  # the name of a pickle
+            del part["class_weight"]
+        if "type" in part and not _is_allowed(part["type"]):
+            refused.append(repr(part["type"]))
+        if part.get("_scope_", _SCOPES[0]) not in _SCOPES:
+            refused.append(f"the scope {part['_scope_']!r}")
+        refused += [key for key, value in part.items() if _spells_a_selector(value)]
+    if refused:
+        raise UserError(
+            f"The config stored in {source} uses {listing(dict.fromkeys(refused))}, which is not "
+            f"built from a checkpoint, since that could run code. Pass the config file that it "
+            f"was trained with: --config FILE, or load_model(..., config=FILE)."
+        )
+    return node
+
+
+def _is_allowed(name: Any) -> bool:
+    if not isinstance(name, str):
+        return False
+    scope, _, bare = name.rpartition(".")
+    return bare in _TYPES and scope in ("", *_SCOPES)
+
+
+def _spells_a_selector(value: Any) -> bool:
+    """A list of pairs becomes a dictionary wherever a layer calls ``dict`` on it."""
+    if not isinstance(value, list | tuple | set):
+        return False
+    return any(
+        item in _SELECTORS if isinstance(item, str) else _spells_a_selector(item) for item in value
+    )

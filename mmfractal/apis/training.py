@@ -1,0 +1,131 @@
+"""Training and evaluating from a config."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import MODELS, RUNNERS
+
+from mmfractal.checkpoints.format import existing_checkpoint
+from mmfractal.config_tree import split_datasets
+from mmfractal.engine import Runner
+from mmfractal.engine.checkpoint_hook import latest_checkpoint
+from mmfractal.errors import UserError
+
+_TRAINING_KEYS = ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler")
+_VALIDATION_KEYS = ("val_dataloader", "val_cfg", "val_evaluator")
+
+
+def train(
+    config: Config,
+    *,
+    resume: bool | str | Path = False,
+    pretrained: str | Path | None = None,
+    amp: bool = False,
+    auto_scale_lr: bool = False,
+    accumulate: int | None = None,
+    max_steps: int | None = None,
+    validate: bool = True,
+) -> Runner:
+    """Run the training that ``config`` describes. The options are those of ``mmfractal train``."""
+    config = copy.deepcopy(config)
+    _require(config, "train", "train_dataloader", "train_cfg", "optim_wrapper")
+    if resume:
+        given = None if resume is True else existing_checkpoint(resume)
+        source = given or latest_checkpoint(config.work_dir)
+        # A job that always passes --resume must, the first time, start as its config says.
+        config.resume = bool(source) or not config.get("load_from")
+        config.load_from = str(source) if source else config.get("load_from")
+    if config.get("load_from"):
+        existing_checkpoint(config.load_from)
+    if pretrained and not (config.get("resume") and config.get("load_from")):
+        _start_from(config, pretrained)
+    if amp:
+        config.optim_wrapper.type = "AmpOptimWrapper"
+    if auto_scale_lr:
+        config.merge_from_dict({"auto_scale_lr.enable": True})
+    if accumulate:
+        config.optim_wrapper.accumulative_counts = accumulate
+    if max_steps:
+        config.train_cfg.max_steps = max_steps
+    if not validate:
+        _clear(config, *_VALIDATION_KEYS)
+    runner = _build_runner(config)
+    runner.train()
+    return runner
+
+
+def _start_from(config: Config, pretrained: str | Path) -> None:
+    if config.get("load_from"):
+        raise UserError(
+            f"The config's load_from ({config.load_from}) would overwrite --pretrained. Drop one."
+        )
+    if not config.model.get("backbone"):
+        raise UserError("--pretrained needs a model with a backbone.")
+    checkpoint = str(existing_checkpoint(pretrained))
+    config.model.backbone.init_cfg = {
+        "type": "Pretrained",
+        "checkpoint": checkpoint,
+        "prefix": "backbone.",
+    }
+
+
+def evaluate(
+    config: Config,
+    checkpoint: str | Path,
+    *,
+    amp: bool = False,
+    tta: bool = False,
+    show_dir: str | Path | None = None,
+) -> dict[str, Any]:
+    """The metrics of ``checkpoint`` on the config's test split, on every rank."""
+    config = copy.deepcopy(config)
+    _require(config, "test", "test_dataloader", "test_cfg", "test_evaluator")
+    _clear(config, *_TRAINING_KEYS, *_VALIDATION_KEYS)
+    config.load_from, config.resume = str(existing_checkpoint(checkpoint)), False
+    # A checkpoint's state_dict already holds the averaged weights.
+    hooks = config.get("custom_hooks") or []
+    config.custom_hooks = [hook for hook in hooks if not str(hook["type"]).endswith("EMAHook")]
+    if amp:
+        config.test_cfg.fp16 = True
+    if tta:
+        _require(config, "test with --tta", "tta_model", "tta_pipeline")
+        for dataset in split_datasets(config, "test"):
+            dataset["pipeline"] = config.tta_pipeline
+    if show_dir:
+        _draw_into(config, Path(show_dir).resolve())
+    runner = _build_runner(config)
+    if tta:
+        runner.model = MODELS.build({**config.tta_model, "module": runner.bare_model})
+    return runner.test()
+
+
+def _draw_into(config: Config, folder: Path) -> None:
+    """Each toolbox's visualisation hook has its own switches."""
+    hook = config.get("default_hooks", {}).get("visualization") or {}
+    switches: dict[str, dict[str, Any]] = {
+        "VisualizationHook": {"enable": True, "interval": 1, "out_dir": str(folder)},
+        "DetVisualizationHook": {"draw": True, "test_out_dir": str(folder)},
+        "SegVisualizationHook": {"draw": True, "interval": 1},
+    }
+    if hook.get("type") not in switches:
+        raise UserError("--show-dir needs a toolbox's default_hooks.visualization in the config.")
+    hook.update(switches[hook["type"]])
+    if hook["type"] == "SegVisualizationHook":
+        config.visualizer.save_dir = str(folder)
+
+
+def _require(config: Config, purpose: str, *keys: str) -> None:
+    if missing := [key for key in keys if config.get(key) is None]:
+        raise UserError(f"To {purpose}, the config needs {', '.join(missing)}.")
+
+
+def _clear(config: Config, *keys: str) -> None:
+    for key in keys:
+        config[key] = None
+
+
+def _build_runner(config: Config) -> Runner:
+    config.setdefault("runner_type", "mmfractal.Runner")
+    return RUNNERS.build(config)

@@ -1,0 +1,6 @@
+"""Checkpoints as data: the file format, and strict loading of weights."""
+
+from .format import FORMAT_VERSION, read_checkpoint, to_plain, write_checkpoint
+from .weights import load_weights
+
+__all__ = ["FORMAT_VERSION", "load_weights", "read_checkpoint", "to_plain", "write_checkpoint"]

@@ -1,0 +1,106 @@
+"""The checkpoint file: tensors and plain values, which open without running code.
+
+``state_dict`` holds the weights to use, which are the EMA ones if there are any. As in
+MMEngine, ``ema_state_dict`` then holds the *raw* ones. docs/checkpoints.md lists all keys.
+"""
+
+import os
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from mmfractal import __version__
+from mmfractal.errors import UserError
+from mmfractal.files import replacing
+
+from .foreign import read_tensors_only
+
+FORMAT_VERSION = 1
+
+
+def to_plain(value: Any) -> Any:
+    """``value`` in built-in types and CPU tensors. Other objects become their ``repr``."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {to_plain(key): to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return (tuple if isinstance(value, tuple) else list)(map(to_plain, value))
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
+
+
+def write_checkpoint(checkpoint: Mapping[str, Any], path: str | Path) -> None:
+    """Save atomically: whatever happens, ``path`` holds the old file or the whole new one."""
+    stamp = {"format_version": FORMAT_VERSION, "mmfractal_version": __version__}
+    try:
+        with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+            torch.save(to_plain(checkpoint) | stamp, file)
+    except (OSError, RuntimeError) as error:
+        raise UserError(
+            f"Could not save {path}: {error.__context__ or error}. Check the disk's free space "
+            f"and permissions. Checkpoints saved earlier are intact."
+        ) from error
+
+
+def existing_checkpoint(path: str | Path) -> Path:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        hint = " Download it first, and give its path." if "://" in str(path) else ""
+        raise UserError(f"There is no checkpoint file {path}.{hint}")
+    return file
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """Open a checkpoint of this project, or any other with a ``state_dict`` of plain data."""
+    file = existing_checkpoint(path)
+    try:
+        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+    except Exception as error:  # a damaged file fails in many ways
+        if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(file):
+            checkpoint = _read_foreign(file)
+        else:
+            raise UserError(f"{path} is truncated, or is not a PyTorch checkpoint.") from error
+    if is_state_dict(checkpoint):
+        checkpoint = {"state_dict": checkpoint}
+    if not isinstance(checkpoint, dict) or not is_state_dict(checkpoint.get("state_dict")):
+        raise UserError(
+            f"{path} has no state_dict of tensors. If it is a VMamba checkpoint, import it with "
+            f"`mmfractal convert vmamba`."
+        )
+    version = checkpoint.get("format_version", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has checkpoint format {version}, and this release reads format "
+            f"{FORMAT_VERSION}. Upgrade mmfractal."
+        )
+    return checkpoint
+
+
+def is_state_dict(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and len(value) > 0
+        and all(isinstance(k, str) and isinstance(v, torch.Tensor) for k, v in value.items())
+    )
+
+
+def _read_foreign(file: Path) -> dict[str, Any]:
+    """The weights and class names of a checkpoint that also pickles objects, as MMEngine's do."""
+    content = read_tensors_only(file)
+    content = content if isinstance(content, dict) else {}
+    meta = content.get("meta")
+    dataset = meta.get("dataset_meta") if isinstance(meta, dict) else None
+    classes = dataset.get("classes") if isinstance(dataset, dict) else None
+    return {
+        "state_dict": content.get("state_dict"),
+        "meta": {"dataset_meta": {"classes": to_plain(classes)}} if classes else {},
+    }

@@ -1,0 +1,68 @@
+"""Strict loading of a state dictionary, with one message for all that does not fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from mmfractal.errors import UserError, listing
+from mmfractal.nn import FractalMamba, FractalMixer
+
+_VARIANT_DEFAULTS = {"curve": "hilbert", "fhsc": "hilbert", "rope": "fractal"}
+
+
+def check_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
+    """Raise ``UserError`` unless ``weights`` has exactly the model's names and shapes."""
+    own = model.state_dict()
+    reshaped = [
+        f"{name} is {tuple(weights[name].shape)}, not {tuple(tensor.shape)}"
+        for name, tensor in own.items()
+        if name in weights and weights[name].shape != tensor.shape
+    ]
+    faults = {
+        "other shapes": reshaped,
+        "missing from it": [name for name in own if name not in weights],
+        "unknown to the model": [name for name in weights if name not in own],
+    }
+    found = [f"{kind}: {listing(names, 2)}" for kind, names in faults.items() if names]
+    if found:
+        raise UserError(
+            f"{source} holds a model of another size or kind than the config describes "
+            f"({'; '.join(found)}). Use the config that it was trained with."
+        )
+
+
+def load_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
+    """Load all of ``weights`` into ``model``, or nothing. ``source`` names them in the error."""
+    check_weights(model, weights, source)
+    # Without this, layers take the weights for an old version's and rename or reshape them.
+    versioned = model.state_dict()
+    versioned.update(weights)
+    model.load_state_dict(versioned)
+
+
+def stored_backbone(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of the backbone that ``checkpoint`` was saved from, if it records them."""
+    return checkpoint.get("config", {}).get("model", {}).get("backbone") or {}
+
+
+def variant_changes(model: nn.Module, checkpoint: Mapping[str, Any]) -> str:
+    """How ``model``'s backbone differs from the checkpoint's in options that no tensor shows."""
+    stored = stored_backbone(checkpoint)
+    backbone = next((m for m in model.modules() if isinstance(m, FractalMamba)), None)
+    if backbone is None or not stored:
+        return ""
+    mixer = next(m for m in backbone.modules() if isinstance(m, FractalMixer))
+    return ", ".join(
+        f"{option} {stored.get(option, default)} -> {getattr(mixer, option)}"
+        for option, default in _VARIANT_DEFAULTS.items()
+        if stored.get(option, default) != getattr(mixer, option)
+    )
+
+
+def check_variant(model: nn.Module, checkpoint: Mapping[str, Any], source: object) -> None:
+    if changes := variant_changes(model, checkpoint):
+        raise UserError(
+            f"{source} was trained as another variant of the backbone ({changes}). Give "
+            f"model.backbone the options that it was trained with."
+        )

@@ -1,0 +1,42 @@
+"""The ``mmfractal`` command. A command imports PyTorch only once its arguments are parsed."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from mmfractal import __version__
+from mmfractal.errors import UserError
+
+from . import convert, doctor, predict, training
+
+_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("mmfractal", description="FractalMamba++ for OpenMMLab.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in (training, predict, convert, doctor):
+        module.add_commands(commands)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status. ``MMFRACTAL_TRACEBACK=1`` shows where a user's error arose."""
+    args = build_parser().parse_args(arguments)
+    try:
+        return args.run(args) or 0
+    except (UserError, OSError) as error:
+        if os.environ.get("MMFRACTAL_TRACEBACK") == "1":
+            raise
+        print(f"error: {_message(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _message(error: Exception) -> str:
+    """A data loader re-raises its worker's error with the whole traceback as the message."""
+    return str(error).rpartition(f"{UserError.__module__}.UserError: ")[2].strip()

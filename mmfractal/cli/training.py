@@ -1,0 +1,113 @@
+"""``train`` and ``test``, with the flags of OpenMMLab's scripts."""
+
+import argparse
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mmfractal.files import replacing
+
+from .arguments import ConfigOptions, positive_integer, seed
+
+
+def add_commands(commands: Any) -> None:
+    train = commands.add_parser("train", help="train the model of a config")
+    _add_shared_arguments(train)
+    train.add_argument(
+        "--resume",
+        nargs="?",
+        const="auto",
+        metavar="CHECKPOINT",
+        help="continue from this checkpoint, or else from the latest in the work directory",
+    )
+    train.add_argument("--pretrained", metavar="CHECKPOINT", help="start from this one's backbone")
+    train.add_argument(
+        "--auto-scale-lr", action="store_true", help="scale the learning rate by the batch"
+    )
+    train.add_argument(
+        "--accumulate", type=positive_integer, metavar="N", help="batches per optimiser step"
+    )
+    train.add_argument(
+        "--max-steps",
+        type=positive_integer,
+        metavar="N",
+        help="save, validate and stop after step N, leaving the schedule as it is",
+    )
+    train.add_argument("--no-validate", action="store_true", help="skip validation")
+    train.add_argument("--seed", type=seed, help="default: the config's, or a random one")
+    train.set_defaults(run=_train)
+
+    test = commands.add_parser("test", help="evaluate a checkpoint on a config's test split")
+    _add_shared_arguments(test)
+    test.add_argument("checkpoint")
+    test.add_argument("--tta", action="store_true", help="test at several scales, with flips")
+    test.add_argument("--show-dir", metavar="DIR", help="draw each prediction into this folder")
+    test.add_argument("--out", type=Path, metavar="FILE", help="write the metrics here, as JSON")
+    test.set_defaults(run=_test)
+
+
+def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config")
+    parser.add_argument("--data-root", metavar="DIR", help="read every split from this folder")
+    parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
+    parser.add_argument("--amp", action="store_true", help="use mixed precision")
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action=ConfigOptions,
+        metavar="KEY=VALUE",
+        help="override config entries, such as train_cfg.max_epochs=5",
+    )
+    parser.add_argument("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")
+    parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=argparse.SUPPRESS)
+
+
+@contextmanager
+def _launched(args: argparse.Namespace) -> Iterator[Any]:
+    """Yields the config."""
+    import torch.distributed
+
+    from mmfractal.apis import load_config
+
+    os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
+    config = load_config(args.config, data_root=args.data_root, options=args.cfg_options)
+    config.launcher = args.launcher
+    config.work_dir = os.fspath(Path(args.work_dir or config.work_dir).expanduser())
+    yield config
+    if args.launcher != "none" and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+def _train(args: argparse.Namespace) -> None:
+    from mmfractal.apis import train
+
+    with _launched(args) as config:
+        if args.seed is not None:
+            config.merge_from_dict({"randomness.seed": args.seed})
+        train(
+            config,
+            resume=True if args.resume == "auto" else args.resume or False,
+            pretrained=args.pretrained,
+            amp=args.amp,
+            auto_scale_lr=args.auto_scale_lr,
+            accumulate=args.accumulate,
+            max_steps=args.max_steps,
+            validate=not args.no_validate,
+        )
+
+
+def _test(args: argparse.Namespace) -> None:
+    from mmengine.dist import is_main_process
+
+    from mmfractal.apis import evaluate
+    from mmfractal.checkpoints import to_plain
+
+    with _launched(args) as config:
+        options = {"amp": args.amp, "tta": args.tta, "show_dir": args.show_dir}
+        metrics = evaluate(config, args.checkpoint, **options)
+        if args.out and is_main_process():
+            with replacing(args.out) as scratch:
+                scratch.write_text(json.dumps(to_plain(metrics), indent=1))

@@ -1,0 +1,108 @@
+"""Stands in for ``mmcv._ext``, the compiled operators that ``mmcv-lite`` lacks.
+
+MMDetection and MMSegmentation import ``mmcv.ops``, which fails without that module, although
+most models call only NMS and RoIAlign. torchvision has both, on CPU and CUDA.
+"""
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from mmfractal.errors import UserError
+
+_MODULE = "mmcv._ext"
+_AVERAGE_POOLING = 1
+
+
+def has_compiled_operators() -> bool:
+    """Without importing mmcv, which ``doctor`` may be about to find broken."""
+    package = find_spec("mmcv")
+    folders = package.submodule_search_locations if package else None
+    return bool(folders and PathFinder.find_spec(_MODULE, folders))
+
+
+def install_operator_stand_ins() -> None:
+    if has_compiled_operators() or _MODULE in sys.modules:
+        return
+    module = ModuleType(_MODULE)
+    module.__spec__ = ModuleSpec(_MODULE, loader=None)
+    vars(module).update(
+        nms=nms,
+        roi_align_forward=roi_align_forward,
+        roi_align_backward=roi_align_backward,
+        __getattr__=_missing_operator,
+    )
+    sys.modules[_MODULE] = module
+
+
+def _refuse(operator: str) -> NoReturn:
+    raise UserError(
+        f"This model needs mmcv's compiled operator {operator}. Without compiled mmcv, only NMS "
+        f"and average RoIAlign are available. Replace mmcv-lite with a compiled mmcv 2.1 or 2.2 "
+        f"that matches your PyTorch, or choose a model without this operator."
+    )
+
+
+def _missing_operator(name: str) -> Callable[..., NoReturn]:
+    """``mmcv.ops`` looks every operator up on import, so only a call may fail."""
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return lambda *args, **kwargs: _refuse(name)
+
+
+def _at_least_float32(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+    """(n, 4) corners and (n,) scores -> the indices kept, best first.
+
+    With ``offset`` 1, a box includes its last row and column.
+    """
+    import torchvision
+
+    boxes = _at_least_float32(boxes)
+    corners = torch.cat([boxes[:, :2], boxes[:, 2:] + offset], dim=1)
+    return torchvision.ops.nms(corners, scores.to(corners.dtype), iou_threshold)
+
+
+def _pooling_options(options: dict[str, Any]) -> tuple[float, int, int, int, bool]:
+    if options["pool_mode"] != _AVERAGE_POOLING:
+        _refuse("roi_align with pool_mode='max'")
+    names = ("spatial_scale", "aligned_height", "aligned_width", "sampling_ratio", "aligned")
+    scale, height, width, samples, aligned = (options[name] for name in names)
+    return scale, height, width, samples, aligned
+
+
+def roi_align_forward(
+    features: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **options: Any
+) -> None:
+    """Pool (b, C, H, W) features inside (n, 5) regions, into ``output`` (n, C, h, w)."""
+    import torchvision  # noqa: F401  (registers the operator)
+
+    features = _at_least_float32(features)
+    pool = torch.ops.torchvision.roi_align
+    output.copy_(pool(features, rois.to(features.dtype), *_pooling_options(options)))
+
+
+def roi_align_backward(
+    grad_output: Tensor,
+    rois: Tensor,
+    _argmax_y: Tensor,
+    _argmax_x: Tensor,
+    grad_input: Tensor,
+    **options: Any,
+) -> None:
+    scale, height, width, samples, aligned = _pooling_options(options)
+    grad_output = _at_least_float32(grad_output)
+    gradient = torch.ops.torchvision._roi_align_backward(
+        *(grad_output, rois.to(grad_output.dtype), scale, height, width),
+        *(*grad_input.shape, samples, aligned),
+    )
+    grad_input.copy_(gradient)

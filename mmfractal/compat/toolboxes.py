@@ -1,0 +1,65 @@
+"""Lets the toolboxes be imported beside current releases of mmcv and transformers."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+
+
+@contextmanager
+def _mmcv_2_2_accepted() -> Iterator[None]:
+    """mmdet and mmseg assert mmcv < 2.2.0 on import, yet work with 2.2."""
+    import mmcv
+
+    version = mmcv.__version__
+    if version.startswith("2.2."):
+        mmcv.__version__ = "2.1.0"
+    try:
+        yield
+    finally:
+        mmcv.__version__ = version
+
+
+@contextmanager
+def _without_multimodal_models() -> Iterator[None]:
+    """mmpretrain's multimodal models raise TypeError on import with transformers 5."""
+    from mmpretrain.utils import dependency
+
+    if dependency.satisfy_requirement("transformers>=5.0.0rc0"):
+        dependency.WITH_MULTIMODAL = False
+    yield
+
+
+_ADAPTATIONS: dict[str, Callable[[], AbstractContextManager[None]]] = {
+    "mmdet": _mmcv_2_2_accepted,
+    "mmseg": _mmcv_2_2_accepted,
+    "mmpretrain.models": _without_multimodal_models,
+}
+
+
+class _AdaptingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        with _ADAPTATIONS[self.name]():
+            super().exec_module(module)
+
+
+class _AdaptingFinder(MetaPathFinder):
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname not in _ADAPTATIONS:
+            return None
+        spec = PathFinder.find_spec(fullname, path)
+        if spec is None or spec.origin is None:
+            return None
+        spec.loader = _AdaptingLoader(fullname, spec.origin)
+        return spec
+
+
+def adapt_toolbox_imports() -> None:
+    # MMEngine finds the bases of a config through pkg_resources, and no user can act on that.
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+    sys.meta_path.insert(0, _AdaptingFinder())

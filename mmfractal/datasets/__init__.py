@@ -1,0 +1,9 @@
+"""Data sets and the reading of images and masks.
+
+The data sets themselves build on the toolboxes, and are imported when a config names them.
+"""
+
+from .class_maps import load_class_map
+from .images import find_images, load_image
+
+__all__ = ["find_images", "load_class_map", "load_image"]

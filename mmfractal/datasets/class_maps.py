@@ -1,0 +1,64 @@
+"""Reading segmentation masks whose pixels are class numbers."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mmfractal.errors import UserError, listing
+
+from .images import naming
+
+IGNORED = 255
+
+
+def load_class_map(path: str | Path) -> np.ndarray:
+    """The int32 (H, W) numbers that a greyscale, 16-bit, palette or grey RGB(A) file holds.
+
+    A palette with colours only paints its indexes, so those are the numbers. A grey palette is
+    how PNG optimisers store a greyscale image, so there the grey levels are.
+    """
+    with naming(path, "mask"), Image.open(path) as image:
+        if image.format == "JPEG":
+            raise UserError(f"The mask {path} is a JPEG, which blurs class numbers. Use PNG.")
+        values, mode, palette = np.asarray(image), image.mode, image.getpalette()
+    if values.ndim == 3:
+        colours = values[..., :3] if mode.startswith("RGB") else values[..., :1]
+        if not _is_grey(colours):
+            raise UserError(
+                f"The mask {path} holds colours, not class numbers. Save it as a greyscale or "
+                f"palette PNG in which each pixel is the number of its class."
+            )
+        values = values[..., 0]
+    if palette and _is_grey(entries := np.reshape(palette, (-1, 3))):
+        values = entries[values, 0]
+    if values.dtype.kind == "f" and (values != np.round(values)).any():
+        raise UserError(f"The mask {path} holds fractions, not class numbers.")
+    return values.astype(np.int32)
+
+
+def _is_grey(colours: np.ndarray) -> bool:
+    return bool((colours == colours[..., :1]).all())
+
+
+def load_labels(sample: Mapping[str, Any], class_count: int = IGNORED) -> np.ndarray:
+    """uint8 (H, W) training labels of an MMSegmentation sample, 255 where ignored."""
+    path = sample["seg_map_path"]
+    stored = load_class_map(path)
+    labels = stored
+    if sample.get("reduce_zero_label"):
+        labels = np.where((stored == 0) | (stored == IGNORED), IGNORED, stored - 1)
+    renamed = labels.copy()
+    for old, new in (sample.get("label_map") or {}).items():
+        renamed[labels == old] = new
+    unknown = (renamed < 0) | ((renamed >= class_count) & (renamed != IGNORED))
+    if unknown.any():
+        first = int(bool(sample.get("reduce_zero_label")))
+        raise UserError(
+            f"The mask {path} holds {listing(np.unique(stored[unknown]))}, outside the classes "
+            f"{first} to {class_count - 1 + first} ({IGNORED} is ignored). Correct the mask, or "
+            f"the data set's classes, mask_values or reduce_zero_label."
+        )
+    return renamed.astype(np.uint8)

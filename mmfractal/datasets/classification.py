@@ -1,0 +1,119 @@
+"""Images for classification, in a folder per class or listed with their labels."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmpretrain.datasets import BaseDataset
+from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
+
+from mmfractal.errors import UserError, listing
+from mmfractal.registry import DATASETS
+
+from .images import existing_folder, find_images, read_lines, subfolders
+
+
+@DATASETS.register_module()
+class ImageFolder(BaseDataset):
+    """The images of ``data_root/split/<class>/``, or those that ``meta/<split>.txt`` lists.
+
+    Its ``metainfo`` has ``classes``, the names to show, and ``folders``, the folder name of each
+    class where that is known. Given ``folders``, a split may lack some classes and still gets
+    the right labels.
+
+    Args:
+        data_root: the folder that holds the splits.
+        split: the subfolder to read.
+        ann_file: a list of ``<path under the split> <label>`` lines, relative to ``data_root``.
+            By default ``meta/<split>.txt``, if it exists.
+        classes: the class names in label order. By default they come from the data.
+    """
+
+    def __init__(
+        self,
+        data_root: str,
+        split: str = "train",
+        ann_file: str = "",
+        classes: Sequence[str] | None = None,
+        metainfo: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        root = existing_folder(data_root)
+        self._folder = existing_folder(root / split)
+        listed = root / (ann_file or f"meta/{split}.txt")
+        self._list = listed if ann_file or listed.is_file() else None
+        metainfo = self._compat_classes(metainfo, classes)
+        metainfo = {**metainfo, **self._identify_classes(root, metainfo)}
+        super().__init__(ann_file="", data_prefix=str(self._folder), metainfo=metainfo, **options)
+
+    def _identify_classes(self, root: Path, given: dict[str, Any]) -> dict[str, Any]:
+        names = given.get("classes")
+        if given.get("folders") or (names and self._list):
+            return {}
+        folders = self._listed_classes(root) if self._list else self._class_folders()
+        if not names:
+            is_imagenet = len(folders) == 1000 and all(re.fullmatch(r"n\d{8}", f) for f in folders)
+            in_order = is_imagenet and folders == sorted(folders)
+            names = IMAGENET_CATEGORIES if in_order else folders
+        elif len(names) != len(folders) or set(names) & set(folders):
+            folders = list(names)
+        return {"classes": tuple(names), "folders": tuple(folders)}
+
+    def _class_folders(self) -> list[str]:
+        folders = subfolders(self._folder)
+        if not folders:
+            raise UserError(
+                f"{self._folder} has no class folders. Put the images of each class in a folder "
+                f"of their own, such as {self._folder / 'cat'}."
+            )
+        return folders
+
+    def _listed_classes(self, root: Path) -> list[str]:
+        if (synsets := root / "meta/synsets.txt").is_file():
+            return [line.split()[0] for line in read_lines(synsets)]
+        pairs = {(label, name.rpartition("/")[0]) for name, label in self._read_list()}
+        labels, folders = zip(*sorted(pairs), strict=True)
+        one_each = labels == tuple(range(len(labels))) and len(set(folders)) == len(folders)
+        return list(folders) if one_each else [str(label) for label in range(max(labels) + 1)]
+
+    def _read_list(self) -> list[tuple[str, int]]:
+        assert self._list is not None
+        samples = []
+        for line in read_lines(self._list):
+            if not (match := re.fullmatch(r"(.+?)\s+(\d+)", line)):
+                raise UserError(f"{self._list} has the line {line!r}; expected '<path> <label>'.")
+            samples.append((match[1].replace("\\", "/"), int(match[2])))
+        if not samples:
+            raise UserError(f"{self._list} lists no images.")
+        return samples
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        samples = self._listed_samples() if self._list else self._folder_samples()
+        return [{"img_path": path, "gt_label": label} for path, label in samples]
+
+    def _listed_samples(self) -> list[tuple[str, int]]:
+        samples, count = self._read_list(), len(self.CLASSES)
+        if outside := [f"{name} ({label})" for name, label in samples if label >= count]:
+            raise UserError(
+                f"{self._list} has labels outside the classes 0 to {count - 1}: {listing(outside)}."
+            )
+        return [(f"{self._folder}/{name}", label) for name, label in samples]
+
+    def _folder_samples(self) -> list[tuple[str, int]]:
+        labels = {folder: label for label, folder in enumerate(self._metainfo["folders"])}
+        images = {name: find_images(self._folder / name) for name in self._class_folders()}
+        if unknown := [name for name in images if images[name] and name not in labels]:
+            raise UserError(
+                f"{self._folder} has classes that the model does not: {listing(unknown)}. "
+                f"The model's {len(labels)} classes are {listing(labels)}."
+            )
+        if not any(images.values()):
+            raise UserError(f"The class folders of {self._folder} hold no images.")
+        empty = [name for name in images if not images[name]]
+        if empty and images.keys() == labels.keys() and self._folder.name == "train":
+            raise UserError(
+                f"These class folders of {self._folder} hold no images: {listing(empty)}. "
+                f"Fill or remove them."
+            )
+        return [(str(path), labels[name]) for name in images for path in images[name]]

@@ -1,0 +1,92 @@
+"""Finding and decoding ordinary images."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import mmcv
+import numpy as np
+from PIL import ExifTags, Image
+
+from mmfractal.errors import UserError, listing
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif"),
+    # OpenCV cannot decode these. Listing them gets them named rather than silently left out.
+    *(".heic", ".heif"),
+)
+_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
+
+
+def is_stray(name: str) -> bool:
+    """Whether a file or folder is one that operating systems and editors leave behind."""
+    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+
+
+def existing_folder(path: str | Path) -> Path:
+    folder = Path(path).expanduser()
+    if not folder.is_dir():
+        beside = subfolders(folder.parent) if folder.parent.is_dir() else []
+        found = f" ({folder.parent} holds {listing(beside)})" if beside else ""
+        raise UserError(f"There is no folder {folder}{found}. Point --data-root at your data.")
+    return folder
+
+
+def subfolders(folder: Path) -> list[str]:
+    return sorted(e.name for e in os.scandir(folder) if e.is_dir() and not is_stray(e.name))
+
+
+def find_images(folder: str | Path) -> list[Path]:
+    """The images in ``folder`` and below it, sorted, whatever the case of their suffix."""
+    found = []
+    for parent, folders, files in os.walk(existing_folder(folder), followlinks=True):
+        folders[:] = [name for name in folders if not is_stray(name)]
+        names = (name for name in files if name.lower().endswith(IMAGE_SUFFIXES))
+        found += [f"{parent}{os.sep}{name}" for name in names if not is_stray(name)]
+    return [Path(path) for path in sorted(found)]
+
+
+def read_lines(path: str | Path) -> list[str]:
+    """The non-blank lines of a list file, stripped."""
+    with naming(path, "list"):
+        text = Path(path).read_text(encoding="utf-8-sig")
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+@contextmanager
+def naming(path: str | Path, kind: str) -> Iterator[None]:
+    """Turn a failure to read ``path`` into one message that names it."""
+    try:
+        yield
+    except UserError:
+        raise
+    except FileNotFoundError as error:
+        raise UserError(f"The {kind} {path} is missing.") from error
+    except Image.DecompressionBombError as error:
+        raise UserError(f"The {kind} {path} is too large: {error}") from error
+    except Exception as error:  # each decoder has its own exceptions
+        cause = error.strerror if isinstance(error, OSError) else None
+        raise UserError(
+            f"Cannot read the {kind} {path}: {cause or 'it is damaged or of an unknown format'}. "
+            f"Replace or remove it."
+        ) from error
+
+
+def load_image(path: str | Path) -> np.ndarray:
+    """uint8 (H, W, 3) in BGR order, turned as its EXIF orientation says."""
+    with naming(path, "image"):
+        image = mmcv.imfrombytes(Path(path).read_bytes())
+        if image is None:
+            raise ValueError("not an image")
+    return image
+
+
+def image_size(path: str | Path) -> tuple[int, int]:
+    """The (height, width) that ``load_image`` gives, from the file's header."""
+    with naming(path, "image"), Image.open(path) as image:
+        turned = image.format != "TIFF" and (
+            image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        )
+        return (image.width, image.height) if turned else (image.height, image.width)

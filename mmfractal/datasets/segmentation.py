@@ -1,0 +1,87 @@
+"""Images with class maps, matched by name."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmseg.datasets import ADE20KDataset, BaseSegDataset
+
+from mmfractal.errors import UserError, listing
+from mmfractal.registry import DATASETS
+
+from .images import IMAGE_SUFFIXES, existing_folder, find_images, read_lines
+
+
+def images_by_stem(folder: str | Path) -> dict[str, Path]:
+    """Each image under ``folder``, by its relative path without the suffix."""
+    found: dict[str, Path] = {}
+    for path in find_images(folder):
+        stem = path.relative_to(existing_folder(folder)).with_suffix("").as_posix()
+        if found.setdefault(stem, path) != path:
+            raise UserError(f"{found[stem]} and {path} differ only in their suffix. Keep one.")
+    if not found:
+        raise UserError(f"{folder} holds no images.")
+    return found
+
+
+def listed_stems(path: str | Path) -> list[str]:
+    """The names in a list file, which may carry their suffix."""
+    names = (line.replace("\\", "/") for line in read_lines(path))
+    return [n.rpartition(".")[0] if n.lower().endswith(IMAGE_SUFFIXES) else n for n in names]
+
+
+@DATASETS.register_module()
+class SegmentationFolder(BaseSegDataset):
+    """MMSegmentation's base data set, with files matched by stem whatever their suffix.
+
+    Args:
+        mask_values: the value that stands for each class in the files, such as ``(0, 255)``.
+            By default it is the class's number.
+    """
+
+    def __init__(self, mask_values: Sequence[int] | None = None, **options: Any) -> None:
+        self.mask_values = mask_values
+        if not (options.get("metainfo") or self.METAINFO).get("classes"):
+            raise UserError("Name the data set's classes: metainfo=dict(classes=[...]).")
+        super().__init__(**options)
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        images = images_by_stem(self.data_prefix["img_path"])
+        masks = images_by_stem(self.data_prefix["seg_map_path"])
+        stems = listed_stems(self.ann_file) if self.ann_file else sorted(images | masks)
+        for files, kind, key in ((images, "image", "img_path"), (masks, "mask", "seg_map_path")):
+            if missing := [stem for stem in stems if stem not in files]:
+                raise UserError(f"{self.data_prefix[key]} has no {kind} for {listing(missing)}.")
+        return [
+            {
+                "img_path": str(images[stem]),
+                "seg_map_path": str(masks[stem]),
+                "label_map": self._label_map(),
+                "reduce_zero_label": self.reduce_zero_label,
+                "seg_fields": [],
+            }
+            for stem in stems
+        ]
+
+    def _label_map(self) -> dict[int, int] | None:
+        if self.mask_values is None:
+            return self.label_map
+        count = len(self._metainfo["classes"])
+        if len(set(self.mask_values)) != count or self.reduce_zero_label:
+            raise UserError(
+                f"mask_values needs one value for each of the {count} classes, and "
+                f"reduce_zero_label=False; got {self.mask_values}."
+            )
+        # A class number that is not a listed value must not pass for that class.
+        unlisted = dict.fromkeys(range(count), -1)
+        return unlisted | {value: label for label, value in enumerate(self.mask_values)}
+
+
+@DATASETS.register_module()
+class ADE20K(SegmentationFolder):
+    """The 150 scene-parsing classes. 0 in a file means ignored."""
+
+    METAINFO = ADE20KDataset.METAINFO
+
+    def __init__(self, reduce_zero_label: bool = True, **options: Any) -> None:
+        super().__init__(reduce_zero_label=reduce_zero_label, **options)

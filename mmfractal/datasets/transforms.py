@@ -1,0 +1,32 @@
+"""Loading steps that the runner puts in place of the toolboxes' own."""
+
+from typing import Any
+
+from mmcv import transforms
+
+from mmfractal.registry import TRANSFORMS
+
+from .class_maps import load_labels
+from .images import naming
+
+
+@TRANSFORMS.register_module()
+class LoadImageFromFile(transforms.LoadImageFromFile):
+    """mmcv's, with one message that names an unreadable file."""
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
+        with naming(results["img_path"], "image"):
+            return super().transform(results)
+
+
+@TRANSFORMS.register_module()
+class LoadClassMap(transforms.BaseTransform):
+    """MMSegmentation's ``LoadAnnotations`` wraps 16-bit values and misreads grey palettes."""
+
+    def __init__(self, reduce_zero_label: bool | None = None) -> None:
+        del reduce_zero_label  # as in MMSegmentation, the data set's setting is the one that counts
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        results["gt_seg_map"] = load_labels(results)
+        results["seg_fields"].append("gt_seg_map")
+        return results

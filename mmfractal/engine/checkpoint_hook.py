@@ -1,0 +1,133 @@
+"""Decides when to save, and deletes an old checkpoint only once its successor is in place."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import hooks
+from mmengine.dist import is_main_process
+from mmengine.runner import IterBasedTrainLoop
+
+from mmfractal.checkpoints import read_checkpoint
+from mmfractal.errors import UserError, listing
+from mmfractal.files import replacing
+
+_POINTER = "last_checkpoint"
+
+
+def latest_checkpoint(work_dir: str | Path) -> Path | None:
+    """The checkpoint that the run in ``work_dir`` saved last, also if the folder was moved."""
+    pointer = Path(work_dir) / _POINTER
+    if not pointer.is_file():
+        return None
+    path = Path(pointer.read_text().strip())
+    beside = pointer.with_name(path.name)
+    return beside if beside.is_file() else path
+
+
+class CheckpointHook(hooks.CheckpointHook):
+    """MMEngine's options, on a local disk. Only files of this run are ever deleted."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._recent: list[str] = []
+        self._best: dict[str, tuple[float, str]] = {}  # metric -> score and file name
+
+    def before_train(self, runner: Any) -> None:
+        if self.published_keys or self.backend_args or "://" in str(self.out_dir):
+            raise UserError("CheckpointHook saves to a local folder, without published_keys.")
+        super().before_train(runner)
+        self.by_epoch: bool = self.by_epoch and not isinstance(
+            runner.train_loop, IterBasedTrainLoop
+        )
+        if not is_main_process():
+            return
+        if runner.iter == 0 and latest_checkpoint(runner.work_dir):
+            runner.logger.warning(
+                f"{runner.work_dir} holds an earlier run, whose checkpoints of the same name will "
+                f"be replaced. --resume continues it, and --work-dir keeps it."
+            )
+        # A periodic checkpoint precedes its validation, so it cannot know the best score.
+        for path in Path(self.out_dir).glob("best_*.pth") if runner.iter else ():
+            meta = read_checkpoint(path).get("meta", {})
+            if meta.get("run") == runner.run_name and "best" in meta:
+                metric, score = meta["best"]
+                self._remember_best(metric, score, path.name)
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        if runner._resume:
+            self._recent = [Path(name).name for name in checkpoint["meta"].get("recent", [])]
+
+    def after_step_limit(self, runner: Any) -> None:
+        self._save(runner, f"iter_{runner.iter}.pth", {"epoch": runner.epoch, "iter": runner.iter})
+
+    def _save_checkpoint_with_step(self, runner: Any, step: int, meta: dict[str, int]) -> None:
+        self._save(runner, self.filename_tmpl.format(step), meta)
+
+    def _save(self, runner: Any, name: str, position: dict[str, int]) -> None:
+        _require_finite_weights(runner)
+        recent = [*(other for other in self._recent if other != name), name]
+        surplus = max(len(recent) - self.max_keep_ckpts, 0) if self.max_keep_ckpts > 0 else 0
+        self._recent = recent[surplus:]
+        self.last_ckpt = str(Path(self.out_dir) / name)
+        runner.message_hub.update_info("last_ckpt", self.last_ckpt)
+        if not is_main_process():
+            return
+        runner.save_checkpoint(
+            self.out_dir,
+            name,
+            save_optimizer=self.save_optimizer,
+            save_param_scheduler=self.save_param_scheduler,
+            meta={**position, "recent": self._recent},
+        )
+        with replacing(Path(runner.work_dir) / _POINTER) as scratch:
+            scratch.write_text(self.last_ckpt)
+        runner.logger.info(f"Saved {self.last_ckpt}")
+        for old in recent[:surplus]:
+            (Path(self.out_dir) / old).unlink(missing_ok=True)
+
+    def _save_best_checkpoint(self, runner: Any, metrics: dict[str, float]) -> None:
+        if not self.save_best:
+            return
+        if "auto" in self.key_indicators:
+            self._init_rule(self.rules, list(metrics)[:1])
+        if unknown := [metric for metric in self.key_indicators if metric not in metrics]:
+            raise UserError(f"save_best names {listing(unknown)}; there is {listing(metrics, 20)}.")
+        _require_finite_weights(runner)
+        for metric in self.key_indicators if is_main_process() else ():
+            score, previous = float(metrics[metric]), self._best.get(metric)
+            if score != score or (previous and not self.is_better_than[metric](score, previous[0])):
+                continue
+            name = f"best_{metric}_{self._name_of_present(runner)}".replace("/", "_")
+            meta = {"epoch": runner.epoch, "iter": runner.iter, "best": (metric, score)}
+            runner.save_checkpoint(
+                self.out_dir, name, save_optimizer=False, save_param_scheduler=False, meta=meta
+            )
+            self._best[metric] = (score, name)
+            runner.logger.info(f"Best {metric} so far, {score:.4f}: {Path(self.out_dir) / name}")
+            if previous and previous[1] != name:
+                (Path(self.out_dir) / previous[1]).unlink(missing_ok=True)
+
+    def _name_of_present(self, runner: Any) -> str:
+        if self.by_epoch and runner.iter == runner.epoch * len(runner.train_dataloader):
+            return self.filename_tmpl.format(runner.epoch)
+        return f"iter_{runner.iter}.pth"
+
+    def _remember_best(self, metric: str, score: float, name: str) -> None:
+        """A kill can leave two best files, of which the later is the better."""
+        if self.save_best and "auto" in self.key_indicators:
+            self._init_rule(self.rules, [metric])
+        if self.save_best and metric in self.key_indicators:
+            known = self._best.get(metric)
+            if known is None or self.is_better_than[metric](score, known[0]):
+                self._best[metric] = (score, name)
+
+
+def _require_finite_weights(runner: Any) -> None:
+    """A finite loss can have non-finite gradients. All ranks hold the same weights."""
+    if not torch.stack([p.isfinite().all() for p in runner.model.parameters()]).all():
+        raise UserError(
+            f"The weights are no longer finite, so training stopped without saving them. The "
+            f"checkpoints in {runner.work_dir} are from before that. Lower the learning rate, or "
+            f"clip gradients."
+        )

@@ -1,0 +1,101 @@
+"""MMEngine's training loops, in which one iteration is one optimiser step.
+
+Schedules, EMA, logging and checkpoints then all count accumulated batches.
+"""
+
+from itertools import repeat
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
+from mmengine.runner.base_loop import BaseLoop
+
+from mmfractal.errors import UserError
+
+from .seeding import seed_step
+
+
+class _StepLimitReached(Exception):
+    pass
+
+
+class _Steps(BaseLoop):
+    """``max_steps`` ends the run after that step, with a checkpoint and an unchanged schedule."""
+
+    _iter: int
+
+    def __init__(self, *args: Any, max_steps: int | None = None, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.max_steps = max_steps
+
+    def run(self) -> torch.nn.Module:
+        if self.max_steps is not None and self._iter >= self.max_steps:
+            raise UserError(f"The run is at step {self._iter}. Raise --max-steps, or drop it.")
+        try:
+            super().run()
+        except _StepLimitReached:
+            self.runner.call_hook("after_step_limit")
+            if self.runner.val_loop is not None:
+                self.runner.val_loop.run()
+            self.runner.call_hook("after_train")
+        return self.runner.model
+
+    def run_step(self, index: int, batches: list[Any]) -> None:
+        runner, optimiser = self.runner, self.runner.optim_wrapper
+        seed_step(runner.seed, self._iter, runner.rank)
+        runner.call_hook("before_train_iter", batch_idx=index, data_batch=batches[0])
+        # The wrapper counts batches itself, and an epoch's last step may have fewer.
+        optimiser._accumulative_counts = len(batches)
+        optimiser._inner_count, optimiser._max_counts = 0, -1
+        logs = [runner.model.train_step(batch, optim_wrapper=optimiser) for batch in batches]
+        outputs = _mean_of_logs(logs)
+        self._require_finite(outputs["loss"])
+        runner.call_hook(
+            "after_train_iter", batch_idx=index, data_batch=batches[0], outputs=outputs
+        )
+        self._iter += 1
+        if self._iter == self.max_steps and self._iter < self.max_iters:
+            raise _StepLimitReached
+
+    def _require_finite(self, loss: torch.Tensor) -> None:
+        total = loss.clone()
+        all_reduce(total)  # so that every rank stops, and none waits for another
+        if not total.isfinite():
+            raise UserError(
+                f"The loss is {total.item()} at step {self._iter + 1}, so training stopped. The "
+                f"checkpoints in {self.runner.work_dir} are from before that. Lower the learning "
+                f"rate, clip gradients, or check the data's values."
+            )
+
+
+def _mean_of_logs(logs: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
+    names = dict.fromkeys(name for log in logs for name in log)
+    return {
+        name: torch.stack([log[name].detach().float() for log in logs if name in log]).mean()
+        for name in names
+    }
+
+
+class EpochLoop(_Steps, EpochBasedTrainLoop):
+    """Can also resume in the middle of an epoch."""
+
+    def run_epoch(self) -> None:
+        self.runner.call_hook("before_train_epoch")
+        self.runner.model.train()
+        done = self._iter - self._epoch * len(self.dataloader)
+        for index, batches in enumerate(self.dataloader.epoch(self._epoch, done), done):
+            self.run_step(index, batches)
+        self.runner.call_hook("after_train_epoch")
+        self._epoch += 1
+
+
+class IterationLoop(_Steps, IterBasedTrainLoop):
+    def run(self) -> torch.nn.Module:
+        # The base class draws and drops each batch before the resumed step: it gets blanks.
+        self.dataloader_iterator = repeat(None)
+        self._steps = self.dataloader.endless(self._iter)
+        return super().run()
+
+    def run_iter(self, data_batch: None) -> None:
+        self.run_step(self._iter, next(self._steps))

@@ -1,0 +1,80 @@
+"""Mixed precision on any device, and parameter groups."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from mmengine.device import get_device
+from mmengine.logging import MMLogger
+from mmengine.optim import AmpOptimWrapper, DefaultOptimWrapperConstructor, OptimWrapper
+from torch import nn
+
+
+class AutocastOptimWrapper(AmpOptimWrapper):
+    """``AmpOptimWrapper`` without its need for a GPU.
+
+    The default ``dtype`` is float16 on a GPU and bfloat16 on a CPU. Only float16 scales the loss.
+    """
+
+    def __init__(
+        self, loss_scale: str | float | dict = "dynamic", dtype: Any = None, **options: Any
+    ) -> None:
+        OptimWrapper.__init__(self, **options)
+        self._device = get_device()
+        dtype = dtype or ("bfloat16" if self._device == "cpu" else "float16")
+        self.cast_dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+        self._scale_update_param = None
+        scaling = loss_scale if isinstance(loss_scale, dict) else {}
+        if isinstance(loss_scale, int | float):
+            self._scale_update_param = float(loss_scale)
+            scaling = {"init_scale": float(loss_scale)}
+        scaling = {"enabled": self.cast_dtype == torch.float16, **scaling}
+        self.loss_scaler = torch.amp.GradScaler(self._device, **scaling)
+
+    @contextmanager
+    def optim_context(self, model: nn.Module) -> Iterator[None]:
+        with OptimWrapper.optim_context(self, model), torch.autocast(self._device, self.cast_dtype):
+            yield
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if not state_dict.get("loss_scaler"):  # saved without scaling
+            state_dict.pop("loss_scaler", None)
+        super().load_state_dict(state_dict)
+
+
+class GroupingConstructor(DefaultOptimWrapperConstructor):
+    """Joins MMEngine's one group, and log line, per parameter into one per distinct setting.
+
+    PyTorch's multi-tensor optimisers launch their kernels once per group.
+    """
+
+    def add_params(
+        self, params: list[dict], module: nn.Module, prefix: str = "", **options: Any
+    ) -> None:
+        if prefix:
+            return super().add_params(params, module, prefix, **options)
+        logger, single = MMLogger.get_current_instance(), list[dict]()
+        logger.addFilter(_not_per_parameter)
+        try:
+            super().add_params(single, module, **options)
+        finally:
+            logger.removeFilter(_not_per_parameter)
+        defaults = {"lr": self.base_lr, "weight_decay": self.base_wd}
+        groups: dict[str, dict] = {}
+        for group in single:
+            tensors = group.pop("params")
+            own = {
+                k: v for k, v in group.items() if not k.endswith("_mult") and v != defaults.get(k)
+            }
+            groups.setdefault(repr(sorted(own.items())), {"params": [], **own})["params"] += tensors
+        params += groups.values()
+        for group in params:
+            own = {key: value for key, value in group.items() if key != "params"}
+            logger.info(f"Optimiser: {len(group['params'])} tensors with {own or 'the defaults'}.")
+
+
+def _not_per_parameter(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    return not message.startswith("paramwise_options") and "requires_grad=False" not in message

@@ -1,0 +1,86 @@
+"""Checks of the model and its data that stop a run before its first step."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from mmengine.dist import all_gather_object, get_dist_info, is_main_process
+from torch import nn
+from tqdm import tqdm
+
+from mmfractal.datasets.checks import check_sample
+from mmfractal.datasets.class_maps import IGNORED
+from mmfractal.errors import UserError
+
+_CLASS_HEADS = {"head", "decode_head", "auxiliary_head", "bbox_head", "mask_head"}
+_FAULTS_SHOWN = 3
+
+
+def check_channels(model: nn.Module, config: dict[str, Any]) -> None:
+    """The part after the backbone must take the channels that the backbone gives."""
+    given = getattr(getattr(model, "backbone", None), "out_channels", None)
+    if not isinstance(given, tuple):
+        return
+    for part in ("neck", "decode_head", "head"):
+        options = config.get(part)
+        if not isinstance(options, dict) or "in_channels" not in options:
+            continue
+        taken = options["in_channels"]
+        taken = list(taken) if isinstance(taken, list | tuple) else [taken]
+        if not set(taken) <= set(given):
+            raise UserError(
+                f"model.{part}.in_channels is {options['in_channels']}, but the backbone gives "
+                f"{list(given)} channels. Change it along with the backbone's size."
+            )
+        return
+
+
+def check_class_count(model: nn.Module, dataset: Any) -> None:
+    classes = getattr(dataset, "metainfo", {}).get("classes") or ()
+    for name, module in model.named_modules() if classes else ():
+        count = getattr(module, "num_classes", None)
+        role = name.rstrip(".0123456789").rpartition(".")[2]
+        if role in _CLASS_HEADS and isinstance(count, int) and count != len(classes):
+            raise UserError(
+                f"model.{name}.num_classes is {count}, but the data has {len(classes)} classes. "
+                f"Set it to {len(classes)}, or correct the data set's classes."
+            )
+
+
+def check_files(dataset: Any, split: str) -> None:
+    """Look at every sample's files, the ranks sharing the work and the verdict.
+
+    A data set may bring its own ``check_sample(info)``, which returns the labels of its mask.
+    """
+    if len(dataset) == 0:
+        raise UserError(f"The {split} data set has no samples. Check its paths and its classes.")
+    rank, world_size = get_dist_info()
+    faults: list[str] = []
+    labels: set[int] = set()
+    for part in _parts(dataset):
+        count = len(part.metainfo.get("classes") or range(IGNORED))
+        check = getattr(part, "check_sample", partial(check_sample, class_count=count))
+        indexes = range(rank, len(part), world_size)
+        for index in tqdm(indexes, f"Checking {split}", delay=3, disable=not is_main_process()):
+            try:
+                labels |= check(part.get_data_info(index))
+            except UserError as error:
+                faults.append(str(error))
+    gathered = all_gather_object((len(faults), faults[:_FAULTS_SHOWN], labels))
+    if total := sum(count for count, _, _ in gathered):
+        shown = [fault for _, some, _ in gathered for fault in some][:_FAULTS_SHOWN]
+        more = f" {total - len(shown)} more samples have faults." if total > len(shown) else ""
+        raise UserError("\n".join(shown) + more)
+    if set().union(*(some for _, _, some in gathered)) == {0, IGNORED}:
+        raise UserError(
+            f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
+            f"{IGNORED} is a class, give mmfractal.SegmentationFolder mask_values=(0, {IGNORED})."
+        )
+
+
+def _parts(dataset: Any) -> Iterator[Any]:
+    inner = [dataset.dataset] if hasattr(dataset, "dataset") else getattr(dataset, "datasets", [])
+    for part in inner:
+        yield from _parts(part)
+    if not inner and hasattr(dataset, "get_data_info"):
+        yield dataset

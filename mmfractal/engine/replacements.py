@@ -1,0 +1,60 @@
+"""Which of the toolboxes' parts the runner builds from this project's classes instead.
+
+Configs keep the usual type names, so they can inherit the toolboxes' own bases.
+"""
+
+import copy
+from typing import Any
+
+from mmengine.registry import DefaultScope
+
+from mmfractal.config_tree import dictionaries
+from mmfractal.errors import UserError
+
+from .checkpoint_hook import CheckpointHook
+from .loops import EpochLoop, IterationLoop
+from .optimisers import AutocastOptimWrapper, GroupingConstructor
+
+_TRAIN_LOOPS = {"EpochBasedTrainLoop": EpochLoop, "IterBasedTrainLoop": IterationLoop}
+_LOADING = {"LoadImageFromFile": "mmfractal.LoadImageFromFile"}
+_LOADING_BY_SCOPE = {
+    "mmdet": {"CocoDataset": "mmfractal.CocoDataset"},
+    "mmseg": {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"},
+}
+
+
+def replace_loading(loader: dict[str, Any]) -> dict[str, Any]:
+    loader = copy.deepcopy(loader)
+    scope = getattr(DefaultScope.get_current_instance(), "scope_name", "")
+    replacements = _LOADING | _LOADING_BY_SCOPE.get(scope, {})
+    for part in dictionaries(loader):
+        if part.get("type") in replacements and not part.get("backend_args"):
+            part.pop("backend_args", None)
+            part["type"] = replacements[part["type"]]
+    if not loader.get("num_workers"):  # PyTorch refuses these without workers
+        loader.pop("persistent_workers", None)
+        loader.pop("prefetch_factor", None)
+    return loader
+
+
+def replace_train_loop(loop: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The loop's class and options."""
+    options = {key: value for key, value in loop.items() if key != "_scope_"}
+    by_epoch = options.pop("by_epoch", True)
+    name = options.pop("type", "EpochBasedTrainLoop" if by_epoch else "IterBasedTrainLoop")
+    if name not in _TRAIN_LOOPS:
+        raise UserError(f"mmfractal.Runner has no loop {name}. Set runner_type='Runner' for it.")
+    return _TRAIN_LOOPS[name], options
+
+
+def replace_optim_wrapper(wrapper: dict[str, Any]) -> dict[str, Any]:
+    wrapper = {"constructor": GroupingConstructor, **wrapper}
+    if wrapper.get("type") == "AmpOptimWrapper":
+        wrapper["type"] = AutocastOptimWrapper
+    return wrapper
+
+
+def replace_hook(hook: Any) -> Any:
+    if isinstance(hook, dict) and hook.get("type") == "CheckpointHook":
+        return {**hook, "type": CheckpointHook}
+    return hook

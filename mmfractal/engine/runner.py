@@ -1,0 +1,245 @@
+"""The runner that the configs name as ``runner_type='mmfractal.Runner'``."""
+
+import copy
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine import runner
+from mmengine.device import get_device
+from mmengine.dist import all_gather_object, is_distributed, master_only
+from mmengine.model import BaseTTAModel, is_model_wrapper
+from torch import nn
+
+from mmfractal import __version__
+from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoint
+from mmfractal.checkpoints.weights import check_variant, check_weights
+from mmfractal.compat import distributed
+from mmfractal.config_tree import dictionaries
+from mmfractal.errors import UserError, building, listing
+from mmfractal.ops import describe_backend, select_backend
+from mmfractal.registry import RUNNERS
+
+from . import preflight, replacements, training_state
+from .checkpoint_hook import latest_checkpoint
+from .classes import adopt_classes
+from .schedule import fit_warm_up
+from .step_loader import StepLoader
+
+
+@RUNNERS.register_module()
+class Runner(runner.Runner):
+    """MMEngine's runner. docs/training.md lists what differs.
+
+    Two config keys are its own: ``check_data=False`` skips the look at every file before the
+    run, and ``expects_pretrained=True`` warns when the backbone starts from random weights.
+    """
+
+    _train_dataloader: Any
+
+    @classmethod
+    def from_cfg(cls, cfg: Any) -> "Runner":
+        cfg = copy.deepcopy(cfg)
+        if cfg.get("resume") and not cfg.get("load_from"):
+            latest = latest_checkpoint(cfg["work_dir"])
+            cfg["load_from"] = latest and str(latest)
+        with building("data set"):
+            adopt_classes(cfg)
+        return super().from_cfg(cfg)
+
+    @property
+    def bare_model(self) -> nn.Module:
+        wrapped = is_model_wrapper(self.model) or isinstance(self.model, BaseTTAModel)
+        return self.model.module if wrapped else self.model
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        if self.distributed and not is_distributed():
+            distributed.check_launcher(self.launcher)
+            if not torch.cuda.is_available():
+                timeout = env_cfg.get("dist_cfg", {}).get("timeout", 1800)
+                distributed.init_gloo(self.launcher, timeout)
+        super().setup_env(env_cfg)
+
+    def set_randomness(self, seed: int | None = None, **options: bool) -> None:
+        """A resumed run takes its seed from the checkpoint, before any sampler is built."""
+        path = self.cfg.get("load_from") if self.cfg.get("resume") else None
+        meta: Any = read_checkpoint(path).get("meta", {}) if path else {}
+        if len(set(all_gather_object((meta.get("run"), meta.get("iter"))))) > 1:
+            raise UserError(
+                f"The nodes see different checkpoints in {self.work_dir}. Put the work directory "
+                f"on a shared disk, or copy it from the first node to the others."
+            )
+        #: Stays the same when the run is resumed.
+        self.run_name: str = meta.get("run", self.timestamp)
+        super().set_randomness(meta.get("seed", seed), **options)
+
+    def _log_env(self, env_cfg: dict[str, Any]) -> None:
+        packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "mmengine"))
+        device = torch.cuda.get_device_name() if torch.cuda.is_available() else get_device()
+        self.logger.info(
+            f"mmfractal {__version__}, {packages}; {self.world_size} x {device}; seed {self.seed}. "
+            f"The log and the resolved config are in {self.work_dir}."
+        )
+
+    def get_hooks_info(self) -> str:
+        return ", ".join(type(hook).__name__ for hook in self.hooks)
+
+    def build_model(self, model: Any) -> nn.Module:
+        with building("model"):
+            built = super().build_model(model)
+        if isinstance(model, dict):
+            preflight.check_channels(built, model)
+        return built
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
+        if self.distributed and not torch.cuda.is_available():
+            return distributed.wrap_for_gloo(model, self.cfg.get("find_unused_parameters", False))
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    def register_hook(self, hook: Any, priority: Any = None) -> None:
+        with building("hooks"):
+            super().register_hook(replacements.replace_hook(hook), priority)
+
+    @staticmethod
+    def build_dataloader(dataloader: Any, seed: int | None = None, **options: bool) -> Any:
+        if isinstance(dataloader, dict):
+            dataloader = replacements.replace_loading(dataloader)
+        with building("data loader"):
+            return runner.Runner.build_dataloader(dataloader, seed, **options)
+
+    def _checked_loader(self, loader: Any, split: str) -> Any:
+        by_rank = self._randomness_cfg.get("diff_rank_seed", False)
+        loader = self.build_dataloader(loader, self.seed, diff_rank_seed=by_rank)
+        preflight.check_class_count(self.bare_model, loader.dataset)
+        if self.cfg.get("check_data", True):
+            preflight.check_files(loader.dataset, split)
+        return loader
+
+    def build_train_loop(self, loop: Any) -> Any:
+        if not isinstance(loop, dict):
+            return loop
+        loop_class, options = replacements.replace_train_loop(loop)
+        loader = self._checked_loader(self._train_dataloader, "train")
+        accumulation = self.cfg.get("optim_wrapper", {}).get("accumulative_counts", 1)
+        steps = StepLoader(loader, self.seed, accumulation)
+        if len(steps) == 0:
+            raise UserError(f"{len(steps.dataset)} samples fill no batch. Lower the batch_size.")
+        with building("train_cfg"):
+            return loop_class(self, steps, **options)
+
+    def build_val_loop(self, loop: Any) -> Any:
+        self._val_dataloader: Any = self._checked_loader(self._val_dataloader, "val")
+        return super().build_val_loop(loop)
+
+    def build_test_loop(self, loop: Any) -> Any:
+        self._test_dataloader: Any = self._checked_loader(self._test_dataloader, "test")
+        return super().build_test_loop(loop)
+
+    def build_evaluator(self, evaluator: Any) -> Any:
+        with building("evaluator"):
+            built = super().build_evaluator(evaluator)
+        distributed.gather_without_shared_disk(built)
+        return built
+
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        if isinstance(optim_wrapper, dict):
+            optim_wrapper = replacements.replace_optim_wrapper(optim_wrapper)
+        with building("optim_wrapper"):
+            return super().build_optim_wrapper(optim_wrapper)
+
+    def build_param_scheduler(self, scheduler: Any) -> Any:
+        if isinstance(scheduler, list) and all(isinstance(part, dict) for part in scheduler):
+            scheduler = fit_warm_up(scheduler, self.max_epochs, self.max_iters)
+        with building("param_scheduler"):
+            return super().build_param_scheduler(scheduler)
+
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
+        """By the accumulated batch."""
+        batch, scaling = self.train_dataloader.samples_per_step, auto_scale_lr or {}
+        self.logger.info(f"Each optimiser step takes {batch} samples.")
+        intended = scaling.get("base_batch_size")
+        if scaling.get("enable"):
+            if not intended:
+                raise UserError("--auto-scale-lr needs auto_scale_lr.base_batch_size.")
+            for group in optim_wrapper.param_groups:
+                group["lr"] *= batch / intended
+            self.logger.info(f"The learning rate is scaled by {batch}/{intended}.")
+        elif intended not in (None, batch):
+            self.logger.warning(
+                f"The learning rate was set for {intended} samples per step. Reach that with "
+                f"--accumulate, or adapt the rate with --auto-scale-lr."
+            )
+
+    def train(self) -> nn.Module:
+        self._log_backend(training=True)
+        if self._resume and not self._load_from:
+            self.logger.warning(f"{self.work_dir} has nothing to resume, so this run starts anew.")
+        rules = dictionaries(self.cfg.get("model"))
+        pretrained = self._load_from or any(rule.get("type") == "Pretrained" for rule in rules)
+        if self.cfg.get("expects_pretrained") and not pretrained:
+            self.logger.warning(
+                "NO PRETRAINED WEIGHTS. This recipe starts from an ImageNet backbone, and will "
+                "fall far short of the paper from random weights. Give --pretrained CHECKPOINT."
+            )
+        return super().train()
+
+    def test(self) -> dict[str, Any]:
+        self._log_backend(training=False)
+        return super().test()
+
+    def _log_backend(self, training: bool) -> None:
+        device = next(self.model.parameters()).device
+        name = select_backend(device, torch.float32, "auto", training=training)
+        self.logger.info(f"Scan back end: {describe_backend(name, device)}")
+
+    def _init_model_weights(self) -> None:
+        if not (self._resume and self._load_from):  # its pretrained file may be gone by now
+            super()._init_model_weights()
+
+    def load_checkpoint(self, filename: str, *args: Any, **options: Any) -> dict[str, Any]:
+        """Strictly, except that training may start from a head for other classes."""
+        checkpoint = read_checkpoint(filename)
+        checkpoint.pop("ema_state_dict", None)  # the raw weights, which only resuming needs
+        model, weights = self.bare_model, checkpoint["state_dict"]
+        training = isinstance(self._train_loop, runner.BaseLoop)
+        renewed = training_state.renew_resized_heads(model, weights) if training else []
+        self._load(checkpoint, filename)
+        news = f"; new for other classes: {listing(renewed)}" if renewed else ""
+        self.logger.info(f"Loaded {filename}{news}")
+        return checkpoint
+
+    def resume(self, filename: str, *args: Any, **options: Any) -> None:
+        checkpoint = read_checkpoint(filename)
+        check_weights(self.bare_model, checkpoint["state_dict"], filename)
+        training_state.check_resumable(self, checkpoint, filename)
+        self._load(checkpoint, filename)
+        training_state.restore_state(self, checkpoint, filename)
+        self.logger.info(f"Resumed {filename} after step {self.iter}.")
+
+    def _load(self, checkpoint: dict[str, Any], filename: str) -> None:
+        model = self.bare_model
+        check_weights(model, checkpoint["state_dict"], filename)
+        check_variant(model, checkpoint, filename)
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        load_weights(model, checkpoint["state_dict"], filename)
+        self._has_loaded = True
+
+    @master_only
+    def save_checkpoint(
+        self,
+        out_dir: str,
+        filename: str,
+        file_client_args: Any = None,
+        save_optimizer: bool = True,
+        save_param_scheduler: bool = True,
+        meta: dict[str, Any] | None = None,
+        by_epoch: bool = True,
+        backend_args: Any = None,
+    ) -> None:
+        position = {"epoch": self.epoch + by_epoch, "iter": self.iter + (not by_epoch)}
+        checkpoint = training_state.collect_state(
+            self, position | (meta or {}), save_optimizer, save_param_scheduler
+        )
+        self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+        write_checkpoint(checkpoint, Path(out_dir) / filename)

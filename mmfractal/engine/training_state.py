@@ -1,0 +1,99 @@
+"""Moves a runner's state to and from a checkpoint's plain data."""
+
+from typing import Any
+
+from mmengine.hooks import EMAHook
+from torch import Tensor, nn
+
+from mmfractal.errors import UserError, listing
+
+
+def collect_state(
+    runner: Any, meta: dict[str, Any], optimiser: bool, schedulers: bool
+) -> dict[str, Any]:
+    meta = {
+        **meta,
+        "seed": runner.seed,
+        "run": runner.run_name,
+        "pace": _pace(runner),
+        "dataset_meta": getattr(runner.train_dataloader.dataset, "metainfo", {}),
+    }
+    checkpoint = {
+        "meta": meta,
+        "config": runner.cfg.to_dict(),
+        "state_dict": runner.bare_model.state_dict(),
+    }
+    if optimiser:
+        checkpoint["optimizer"] = runner.optim_wrapper.state_dict()
+    if schedulers:
+        checkpoint["param_schedulers"] = [s.state_dict() for s in runner.param_schedulers or []]
+    return checkpoint
+
+
+def _pace(runner: Any) -> dict[str, Any]:
+    """What must stay the same for a step number to keep its meaning."""
+    loader = runner.train_dataloader
+    return {
+        "samples per step": loader.samples_per_step,
+        "training samples": len(loader.dataset),
+        "steps per epoch": len(loader) if hasattr(runner.train_loop, "run_epoch") else None,
+        "EMA": any(isinstance(hook, EMAHook) for hook in runner.hooks),
+    }
+
+
+def check_resumable(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
+    stored = checkpoint.get("meta", {}).get("pace")
+    if stored is None or not {"optimizer", "param_schedulers"} <= checkpoint.keys():
+        raise UserError(
+            f"{path} holds weights but no training state. Resume from a periodic checkpoint, or "
+            f"start a new run from these weights with --cfg-options load_from=..."
+        )
+    changes = [
+        f"{name} {stored.get(name)} -> {value}"
+        for name, value in _pace(runner).items()
+        if stored.get(name) != value
+    ]
+    if changes:
+        raise UserError(
+            f"This run differs from the one that saved {path} ({listing(changes)}). With fewer "
+            f"GPUs, --accumulate keeps the batch; --cfg-options load_from=... starts a new run."
+        )
+
+
+def restore_state(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
+    """Everything but the weights."""
+    loop, meta = runner.train_loop, checkpoint["meta"]
+    loop._epoch, loop._iter = meta["epoch"], meta["iter"]
+    try:
+        runner.optim_wrapper.load_state_dict(checkpoint["optimizer"])
+        pairs = list(
+            zip(runner.param_schedulers or [], checkpoint["param_schedulers"], strict=True)
+        )
+    except ValueError as error:
+        raise UserError(
+            f"{path} was saved with another optimiser, schedule or frozen stages. Resume with the "
+            f"config that it was trained with."
+        ) from error
+    for scheduler, state in pairs:
+        if state["end"] != scheduler.end:
+            runner.logger.warning(
+                f"{type(scheduler).__name__} follows the checkpoint, where it ends at "
+                f"{state['end']}, not the config's {scheduler.end}. For a new schedule, start "
+                f"from these weights with --cfg-options load_from=..."
+            )
+        # Methods were saved as their repr, and the new scheduler has its own.
+        scheduler.load_state_dict(
+            {key: v for key, v in state.items() if not callable(getattr(scheduler, key, None))}
+        )
+
+
+def renew_resized_heads(model: nn.Module, weights: dict[str, Tensor]) -> list[str]:
+    """For fine-tuning on other classes: keep the model's own tensor where a head's size differs."""
+    resized = {
+        name: tensor
+        for name, tensor in model.state_dict().items()
+        if name in weights and weights[name].shape != tensor.shape
+        if "head" in name.partition(".")[0]
+    }
+    weights.update(resized)
+    return list(resized)

@@ -1,0 +1,5 @@
+"""The registered models. Importing this module also adapts the OpenMMLab packages."""
+
+from .backbones import FractalMamba
+
+__all__ = ["FractalMamba"]

@@ -1,0 +1,47 @@
+"""MMEngine registries. Any toolbox's config reaches their entries as ``mmfractal.Name``."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from mmengine import registry as root
+
+from . import compat  # noqa: F401
+
+
+class _Registry(root.Registry):
+    """Imports a toolbox only when an entry that builds on it is asked for.
+
+    ``homes`` maps a module to the names that it registers.
+    """
+
+    def __init__(self, parent: Any, location: str, homes: Mapping[str, str] | None = None) -> None:
+        super().__init__(parent.name, parent=parent, scope="mmfractal", locations=[location])
+        self._home_of = {
+            name: f"{location}.{module}"
+            for module, names in (homes or {}).items()
+            for name in names.split()
+        }
+
+    def get(self, key: str) -> Any:
+        if home := self._home_of.get(key.removeprefix("mmfractal.")):
+            import_module(home)
+        return super().get(key)
+
+
+MODELS = _Registry(root.MODELS, "mmfractal.models")
+DATASETS = _Registry(
+    root.DATASETS,
+    "mmfractal.datasets",
+    {
+        "classification": "ImageFolder",
+        "detection": "CocoDataset",
+        "segmentation": "SegmentationFolder ADE20K",
+    },
+)
+TRANSFORMS = _Registry(
+    root.TRANSFORMS,
+    "mmfractal.datasets",
+    {"transforms": "LoadImageFromFile LoadClassMap"},
+)
+RUNNERS = _Registry(root.RUNNERS, "mmfractal.engine")
