@@ -22,8 +22,13 @@ model = dict(
 
 resize = dict(type="Resize", scale=(320, 256), keep_ratio=True)
 annotations = dict(type="LoadAnnotations", with_bbox=True, with_mask=True)
+meta_keys = ("img_id", "img_path", "ori_shape", "img_shape", "scale_factor", "instances")
 train_pipeline = [dict(type="LoadImageFromFile"), annotations, resize, dict(type="PackDetInputs")]
-test_pipeline = [dict(type="LoadImageFromFile"), resize, annotations, dict(type="PackDetInputs")]
+test_pipeline = [
+    dict(type="LoadImageFromFile"),
+    resize,
+    dict(type="PackDetInputs", meta_keys=meta_keys),
+]
 images = dict(
     ann_file="annotations/instances_val2017.json",
     data_prefix=dict(img="val2017/"),

@@ -8,6 +8,14 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
+# The toolboxes raise these about their own code and defaults.
+_UNACTIONABLE_WARNINGS = (
+    "pkg_resources is deprecated",
+    "``build_loss`` would be deprecated",
+    "Default ``avg_non_ignore`` is False",
+    "The draw is False",
+)
+
 
 @contextmanager
 def _mmcv_2_2_accepted() -> Iterator[None]:
@@ -60,6 +68,6 @@ class _AdaptingFinder(MetaPathFinder):
 
 
 def adapt_toolbox_imports() -> None:
-    # MMEngine finds the bases of a config through pkg_resources, and no user can act on that.
-    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+    for message in _UNACTIONABLE_WARNINGS:
+        warnings.filterwarnings("ignore", message)
     sys.meta_path.insert(0, _AdaptingFinder())

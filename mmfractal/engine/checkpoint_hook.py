@@ -36,7 +36,8 @@ class CheckpointHook(hooks.CheckpointHook):
     def before_train(self, runner: Any) -> None:
         if self.published_keys or self.backend_args or "://" in str(self.out_dir):
             raise UserError("CheckpointHook saves to a local folder, without published_keys.")
-        super().before_train(runner)
+        work_dir = Path(runner.work_dir)
+        self.out_dir: str = str(Path(self.out_dir) / work_dir.name if self.out_dir else work_dir)
         self.by_epoch: bool = self.by_epoch and not isinstance(
             runner.train_loop, IterBasedTrainLoop
         )

@@ -3,6 +3,7 @@
 Schedules, EMA, logging and checkpoints then all count accumulated batches.
 """
 
+from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -32,13 +33,12 @@ class _Steps(BaseLoop):
     def run(self) -> torch.nn.Module:
         if self.max_steps is not None and self._iter >= self.max_steps:
             raise UserError(f"The run is at step {self._iter}. Raise --max-steps, or drop it.")
-        try:
-            super().run()
-        except _StepLimitReached:
-            self.runner.call_hook("after_step_limit")
-            if self.runner.val_loop is not None:
-                self.runner.val_loop.run()
-            self.runner.call_hook("after_train")
+        with suppress(_StepLimitReached):
+            return super().run()
+        self.runner.call_hook("after_step_limit")
+        if self.runner.val_loop is not None:
+            self.runner.val_loop.run()
+        self.runner.call_hook("after_train")
         return self.runner.model
 
     def run_step(self, index: int, batches: list[Any]) -> None:
