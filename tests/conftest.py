@@ -5,6 +5,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+pytest_plugins = ["tests.runs"]
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

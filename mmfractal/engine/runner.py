@@ -2,6 +2,7 @@
 
 import copy
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ from .classes import adopt_classes
 from .schedule import fit_warm_up
 from .step_loader import StepLoader
 
+_runners_built = count()
+
 
 @RUNNERS.register_module()
 class Runner(runner.Runner):
@@ -46,6 +49,9 @@ class Runner(runner.Runner):
             cfg["load_from"] = latest and str(latest)
         with building("data set"):
             adopt_classes(cfg)
+        # Loggers and visualisers are global by name, and the default name changes once a second.
+        if (earlier := next(_runners_built)) and not cfg.get("experiment_name"):
+            cfg["experiment_name"] = f"{Path(cfg['work_dir']).name}_{earlier + 1}"
         return super().from_cfg(cfg)
 
     @property
@@ -84,6 +90,11 @@ class Runner(runner.Runner):
 
     def get_hooks_info(self) -> str:
         return ", ".join(type(hook).__name__ for hook in self.hooks)
+
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        if isinstance(visualizer, dict):
+            visualizer = {**visualizer, "name": self.experiment_name}
+        return super().build_visualizer(visualizer)
 
     def build_model(self, model: Any) -> nn.Module:
         with building("model"):
