@@ -70,6 +70,8 @@ struct VectorMath {
 
   SCAN_INLINE Vec where_positive(Vec x, Vec yes, Vec no) { return select(x > 0.0f, yes, no); }
 
+  SCAN_INLINE Vec magnitude(Vec x) { return (Vec)((Bits)x & 0x7fffffffu); }
+
   SCAN_INLINE Vec reciprocal(Vec x) { return 1.0f / x; }
 
   SCAN_INLINE Vec exp2(Vec x) {

@@ -37,6 +37,17 @@ struct TransposingSum {
   }
 };
 
+// What a thread keeps in shared memory, because the states of a tile fill its registers.
+template <class Format, class Band>
+struct GradientMemory {
+  using Staged = Tile<Format, Band, Pass::kGradients>;
+  struct alignas(16) Size : scan::StepSize<Pair> {};
+
+  Staged ring[Staged::kRing];  // first, where `walk_tiles` expects it
+  Size sizes[kTileSteps][kWarpSize];
+  Pair entering[Band::kStates][kWarpSize];
+};
+
 template <class Format, class Band>
 struct ChunkGradients {
   static constexpr int N = Band::kStates, kDecays = Band::kDecays;
@@ -45,22 +56,25 @@ struct ChunkGradients {
 
   const Job& job;
   const Lane<Band>& lane;
-  Pair entering[N];
-  Pair later[N];                     // the gradient that later steps send to the current state
+  GradientMemory<Format, Band>& memory = *(GradientMemory<Format, Band>*)shared_memory;
+  Pair later[N];                      // the gradient that later steps send to the current state
   Pair parameters[kDecays + 2] = {};  // dA, dD and d(delta_bias)
 
   SCAN_METHOD ChunkGradients(const Job& job, const Lane<Band>& lane) : job(job), lane(lane) {
+    Pair entering[N];
     lane.load(job, job.work.states, lane.chunk, entering);
+#pragma unroll
+    for (int n = 0; n < N; ++n) memory.entering[n][threadIdx.x] = entering[n];
     lane.load(job, job.work.grad_states, lane.chunk, later);
   }
 
   // A checkpoint was taken before the entering state was known, and lacks its share.
   SCAN_METHOD void restore(const Staged& tile, Pair* state) const {
-    const Pair elapsed = tile.checkpoint.rows[N][lane.index];
+    const Pair elapsed = tile.checkpoint.rows[N][threadIdx.x];
 #pragma unroll
     for (int n = 0; n < N; ++n) {
       const Pair survival = scan::decay<PairMath>(elapsed, lane.rate[Band::decay_of(n)]);
-      state[n] = survival * entering[n] + tile.checkpoint.rows[n][lane.index];
+      state[n] = survival * memory.entering[n][threadIdx.x] + tile.checkpoint.rows[n][threadIdx.x];
     }
   }
 
@@ -72,8 +86,9 @@ struct ChunkGradients {
     for (int t = 0; t < kTileSteps; ++t) {
       step[t] = tile.step(lane, t);
       step[t].advance(history[t], tile.factors(t).B, history[t + 1]);
+      memory.sizes[t][threadIdx.x] = {step[t].size};
     }
-    // Makes the compiler read u and B again, instead of keeping eight steps' worth in registers.
+    // Makes the compiler read shared memory again, instead of keeping eight steps in registers.
     asm volatile("" ::: "memory");
 
     TransposingSum<N> factor_sum;
@@ -81,12 +96,14 @@ struct ChunkGradients {
 #pragma unroll
     for (int t = kTileSteps - 1; t >= 0; --t) {
       const Factors<N> factors = tile.factors(t);
-      const Pair grad_y = tile.grad_y.read(t), u = tile.u.read(t), drive = step[t].size.value * u;
+      const scan::StepSize<Pair> size = memory.sizes[t][threadIdx.x];
+      const Pair grad_y = tile.grad_y.read(t), u = tile.u.read(t), drive = size.value * u;
       Pair grad_drive = {}, grad_step = {}, grad_log_decay[kDecays] = {};
 #pragma unroll
       for (int n = 0; n < N; ++n) {
         const int d = Band::decay_of(n);
-        const auto g = scan::retreat(later[n], grad_y, factors.C[n], step[t].decay[d], history[t][n]);
+        const auto g =
+            scan::retreat(later[n], grad_y, factors.C[n], step[t].decay[d], history[t][n]);
         later[n] = g.previous;
         grad_log_decay[d] += g.log_decay;
         grad_drive += g.state * factors.B[n];
@@ -95,35 +112,35 @@ struct ChunkGradients {
 #pragma unroll
       for (int d = 0; d < kDecays; ++d) {
         grad_step += grad_log_decay[d] * lane.rate[d];
-        parameters[d] += grad_log_decay[d] * step[t].size.value;
+        parameters[d] += grad_log_decay[d] * size.value;
       }
-      grad_inputs[t] =
-          scan::input_gradients(grad_y, grad_drive, grad_step, u, lane.skip, step[t].size);
+      grad_inputs[t] = scan::input_gradients(grad_y, grad_drive, grad_step, u, lane.skip, size);
       parameters[kSkipRow] += grad_y * u;
       parameters[kBiasRow] += grad_inputs[t].delta;
     }
     if (lane.has_channels) write_input_gradients(tile, steps, grad_inputs);
-    if (step_of_lane(lane.index) < steps) write_factor_sums(first, factor_sum.total);
+    if ((int)own_step() < steps) write_factor_sums(first, factor_sum.total);
   }
 
   SCAN_METHOD void write_input_gradients(const Staged& tile, int steps,
                                          const scan::InputGradients<Pair>* grad) const {
+    auto write = [&](auto rows, auto value) {
 #pragma unroll
-    for (int t = 0; t < kTileSteps; ++t) {
-      if (t >= steps) break;
-      const int64_t at = lane.plane_index(job, tile.token(t));
-      job.work.planes[at] = grad[t].u;
-      if (job.work.delta_planes)
-        job.work.delta_planes[at] = grad[t].delta;
-      else  // route-major, just as the planes are
-        ((typename Format::Stored*)job.grad.delta.data)[at] = Format::narrow(grad[t].delta);
-    }
+      for (int t = 0; t < kTileSteps; ++t)
+        if (t < steps) rows[tile.token(t)] = value(grad[t]);
+    };
+    write(lane.plane(job, job.work.planes), [](auto g) { return g.u; });
+    if (job.work.delta_planes)
+      write(lane.plane(job, job.work.delta_planes), [](auto g) { return g.delta; });
+    else  // route-major, just as the planes are
+      write(lane.plane(job, (typename Format::Stored*)job.grad.delta.data),
+            [](auto g) { return Format::narrow(g.delta); });
   }
 
   // In the order of the steps, so that a team writes 64 adjacent bytes.
   SCAN_METHOD void write_factor_sums(int first, const float* sums) const {
-    const int64_t team = 2 * lane.warp + lane.index / kTeamSize, length = job.p.length;
-    float* row = job.work.factor_sums + 2 * (team * N * length + first) + lane.index % kTeamSize;
+    const int64_t team = 2 * lane.warp + own_team(), length = job.p.length;
+    float* row = job.work.factor_sums + 2 * (team * N * length + first) + threadIdx.x % kTeamSize;
 #pragma unroll
     for (int n = 0; n < N; ++n) row[2 * n * length] = sums[n];
   }
@@ -135,7 +152,8 @@ struct ChunkGradients {
 };
 
 template <class Format, class Band>
-__global__ void __launch_bounds__(kWarpSize) write_gradients(const Job job) {
+__global__ void __launch_bounds__(kWarpSize, Band::kStates == 1 ? kManyBlocks : kFewBlocks)
+    write_gradients(const Job job) {
   const Lane<Band> lane(job, job.p.chunk_count);
   const ScanChunk chunk = job.p.chunks[lane.chunk];
   ChunkGradients<Format, Band> gradients(job, lane);

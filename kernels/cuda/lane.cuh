@@ -5,11 +5,20 @@
 
 namespace {
 
+// A thread's two channels of each token.
+template <class Stored>
+struct TokenRows {
+  char* first;
+  uint32_t row_bytes;  // 32 bits by 32 make an address in one instruction
+
+  SCAN_METHOD Stored& operator[](unsigned token) const {
+    return *(Stored*)(first + (uint64_t)token * row_bytes);
+  }
+};
+
 template <class Band>
 struct Lane {
-  int index;     // in the warp
-  int chunk;     // that this block works on
-  int team;      // in the image
+  int chunk;  // that this block works on
   int route, first_state;
   int team_channel;  // the team's first one
   int64_t image, warp;
@@ -27,12 +36,11 @@ struct Lane {
     const ScanProblem& p = job.p;
     const unsigned image_warps = job.plan.image_warps, track_teams = job.plan.track_teams;
     const unsigned image_warp = blockIdx.x % image_warps, stretch = blockIdx.x / image_warps;
-    index = threadIdx.x;
     chunk = stretch % chunks;
     image = stretch / chunks;
     warp = image * image_warps + image_warp;
-    team = 2 * image_warp + index / kTeamSize;
 
+    const unsigned team = 2 * image_warp + threadIdx.x / kTeamSize;
     const unsigned track = team / track_teams;
     route = track % (unsigned)p.routes;
     first_state = track / (unsigned)p.routes * Band::kStates;
@@ -40,7 +48,7 @@ struct Lane {
     team_states = track < job.plan.tracks ? (int)p.states - first_state : 0;
     team_channels = team_states > 0 ? (int)p.channels - team_channel : 0;
 
-    const int channel = team_channel + index % kTeamSize * 2;
+    const int channel = team_channel + threadIdx.x % kTeamSize * 2;
     has_channels = channel - team_channel < team_channels;
     plane_offset = track * job.plan.plane_pairs + (image * p.length * p.channels + channel) / 2;
     if (has_channels) load_parameters(p, route * p.channels + channel);
@@ -50,7 +58,7 @@ struct Lane {
   // Further rows follow at a distance of kWarpSize.
   template <int Rows>
   SCAN_METHOD Pair* rows(const Job& job, Pair* array, int64_t entry) const {
-    return array + (entry * job.plan.warps + warp) * (Rows * kWarpSize) + index;
+    return array + (entry * job.plan.warps + warp) * (Rows * kWarpSize) + threadIdx.x;
   }
 
   template <int Rows>
@@ -68,8 +76,11 @@ struct Lane {
     for (int row = 0; row < Rows; ++row) first[row * kWarpSize] = values[row];
   }
 
-  SCAN_METHOD int64_t plane_index(const Job& job, int token) const {
-    return plane_offset + (int64_t)token * (int)(job.p.channels >> 1);
+  // This thread's part of an array that is laid out as Workspace::planes.
+  template <class Stored>
+  SCAN_METHOD TokenRows<Stored> plane(const Job& job, Stored* planes) const {
+    return {(char*)(planes + plane_offset),
+            (uint32_t)job.p.channels * (uint32_t)(sizeof(Stored) / 2)};
   }
 
  private:
@@ -87,12 +98,12 @@ struct Lane {
 template <class Band>
 struct Step {
   scan::StepSize<Pair> size;
-  Pair u, drive, decay[Band::kDecays];
+  Pair drive, decay[Band::kDecays];
 
   Step() = default;
 
-  SCAN_METHOD Step(const Lane<Band>& lane, Pair input, Pair delta)
-      : size(scan::step_size<PairMath>(delta + lane.bias)), u(input), drive(size.value * input) {
+  SCAN_METHOD Step(const Lane<Band>& lane, Pair u, Pair delta)
+      : size(scan::step_size<PairMath>(delta + lane.bias)), drive(size.value * u) {
 #pragma unroll
     for (int d = 0; d < Band::kDecays; ++d)
       decay[d] = scan::decay<PairMath>(size.value, lane.rate[d]);

@@ -24,7 +24,8 @@ class Queue {
     if (failure) return;
     if (blocks > INT32_MAX) return check(name, cudaErrorInvalidConfiguration);
     void* arguments[] = {&argument};
-    check(name, cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, shared_bytes, stream));
+    check(name,
+          cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, shared_bytes, stream));
   }
 
   const char* failure = nullptr;
@@ -43,7 +44,8 @@ class Queue {
 template <class Format, class Band, Pass pass>
 void launch_walk(Queue& queue, const char* name, void (*kernel)(Job), int64_t chunks,
                  const Job& job) {
-  constexpr int kBytes = kRingBytes<Tile<Format, Band, pass>>;
+  constexpr int kBytes = pass == Pass::kGradients ? sizeof(GradientMemory<Format, Band>)
+                                                  : kRingBytes<Tile<Format, Band, pass>>;
   static_assert(kBytes <= 48 * 1024, "more shared memory needs cudaFuncSetAttribute");
   queue.launch(name, kernel, chunks * job.plan.warps, kWarpSize, kBytes, job);
 }
@@ -54,8 +56,9 @@ void find_entering_states(Queue& queue, const Job& job) {
                                   job.p.chunk_count, job);
   // Further warps idle while the first runs over the groups: add them only to fill the device.
   const int64_t blocks = carry_blocks(job.plan);
-  const int64_t warps = std::min({ceil_div(kChunkedWarps * job.p.multiprocessors, blocks),
-                                  job.p.group_count, (int64_t)kMostCarryWarps});
+  const int64_t warps = std::clamp<int64_t>(
+      ceil_div(kChunkedWarps * job.p.multiprocessors, blocks), 1,
+      std::min<int64_t>(job.p.group_count, kMostCarryWarps));
   queue.launch("carry_states", carry_states, blocks, warps * kWarpSize, 0, job);
 }
 
@@ -113,7 +116,7 @@ bool is_aligned(const void* pointer) { return (uintptr_t)pointer % kCopyBytes ==
 
 const char* refusal(const ScanProblem& p) {
   if (p.dtype < kFloat32 || p.dtype > kFloat16) return "unknown dtype";
-  if (p.length > 1 << 30 || p.channels > 1 << 30) return "L and E must not exceed 2^30";
+  if (p.length > 1 << 30 || p.channels > 1 << 29) return "L must not exceed 2^30, nor E 2^29";
   const RoutedTensor& delta = p.delta;
   const int64_t sizes = p.channels | delta.batch_stride | delta.token_stride | delta.route_stride;
   if (sizes % 8 != 0 || !is_aligned(p.u) || !is_aligned(delta.data))
@@ -125,6 +128,11 @@ const char* refusal(const ScanProblem& p, const ScanGradients& grad) {
   if (const char* reason = refusal(p)) return reason;
   if (!is_aligned(grad.y) || !is_aligned(grad.u) || !is_aligned(grad.delta.data))
     return "the gradients of y, u and delta must be aligned to 16 bytes";
+  const RoutedTensor& delta = grad.delta;
+  if ((p.length > 1 && delta.token_stride != p.channels) ||
+      (p.batch > 1 && delta.batch_stride != p.length * p.channels) ||
+      (p.routes > 1 && delta.route_stride != p.batch * p.length * p.channels))
+    return "the gradient of delta must be laid out as (routes, batch, length, channels)";
   return nullptr;
 }
 

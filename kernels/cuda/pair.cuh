@@ -1,11 +1,7 @@
 // Two neighbouring channels: what one thread computes on, and how they are stored.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#include <cuda_runtime.h>
-
-#include "scan_math.h"
+#include "instructions.cuh"
 
 #define SCAN_METHOD __device__ __forceinline__
 
@@ -15,7 +11,6 @@ struct alignas(8) Pair {
   float x, y;
 };
 
-SCAN_INLINE Pair operator-(Pair a) { return {-a.x, -a.y}; }
 SCAN_INLINE Pair operator+(Pair a, Pair b) { return {a.x + b.x, a.y + b.y}; }
 SCAN_INLINE Pair operator*(Pair a, Pair b) { return {a.x * b.x, a.y * b.y}; }
 SCAN_INLINE Pair operator+(Pair a, float b) { return {a.x + b, a.y + b}; }
@@ -28,6 +23,7 @@ SCAN_INLINE float dot(Pair a, Pair b) { return a.x * b.x + a.y * b.y; }
 struct PairMath {
   SCAN_INLINE Pair exp2(Pair a) { return {exp2f(a.x), exp2f(a.y)}; }
   SCAN_INLINE Pair reciprocal(Pair a) { return {__fdividef(1.0f, a.x), __fdividef(1.0f, a.y)}; }
+  SCAN_INLINE Pair magnitude(Pair a) { return {fabsf(a.x), fabsf(a.y)}; }
   SCAN_INLINE Pair where_positive(Pair test, Pair a, Pair b) {
     return {test.x > 0 ? a.x : b.x, test.y > 0 ? a.y : b.y};
   }
@@ -44,19 +40,25 @@ struct Float32 {
 };
 
 struct Bfloat16 {
-  using Stored = __nv_bfloat162;
+  using Stored = uint32_t;
   using Output = Bfloat16;
   static constexpr uint32_t kMinusInfinity = 0xff80ff80u;
-  SCAN_INLINE Pair widen(Stored a) { return {__low2float(a), __high2float(a)}; }
-  SCAN_INLINE Stored narrow(Pair a) { return __floats2bfloat162_rn(a.x, a.y); }
+  SCAN_INLINE Pair widen(Stored a) {
+    return {__uint_as_float(a << 16), __uint_as_float(a & 0xffff0000u)};
+  }
+  SCAN_INLINE Stored narrow(Pair a) { return pack_bfloat16(a.x, a.y); }
 };
 
 struct Float16 {
-  using Stored = __half2;
+  using Stored = uint32_t;
   using Output = Float32;
   static constexpr uint32_t kMinusInfinity = 0xfc00fc00u;
-  SCAN_INLINE Pair widen(Stored a) { return {__low2float(a), __high2float(a)}; }
-  SCAN_INLINE Stored narrow(Pair a) { return __floats2half2_rn(a.x, a.y); }
+  SCAN_INLINE Pair widen(Stored a) {
+    Pair wide;
+    unpack_float16(a, wide.x, wide.y);
+    return wide;
+  }
+  SCAN_INLINE Stored narrow(Pair a) { return pack_float16(a.x, a.y); }
 };
 
 }  // namespace

@@ -36,6 +36,9 @@ constexpr int kSinglePassWarps = 4;
 constexpr int kChunkedWarps = 40;
 constexpr int kShortestChunk = 32;  // below this, the states outweigh the inputs
 
+// Blocks to fit on a multiprocessor, which leaves a thread 168 or 255 registers.
+constexpr int kManyBlocks = 12, kFewBlocks = 8;
+
 template <int States, int Decays>
 struct BandShape {
   static constexpr int kStates = States, kDecays = Decays;

@@ -6,9 +6,9 @@
 namespace {
 
 template <class Format, class Band, Pass pass>
-__global__ void __launch_bounds__(kWarpSize) summarise_chunks(const Job job) {
+__global__ void __launch_bounds__(kWarpSize, 2 * kFewBlocks) summarise_chunks(const Job job) {
   constexpr int N = Band::kStates;
-  constexpr bool kBackward = pass == Pass::kGradientSummary;
+  constexpr bool kBackward = is_backward(pass);
   const Lane<Band> lane(job, job.p.chunk_count);
   const ScanChunk chunk = job.p.chunks[lane.chunk];
 

@@ -73,7 +73,8 @@ SCAN_INLINE float sum_over_warps(float value) {
   values[threadIdx.x] = value;
   __syncthreads();  // every warp has left its share
   if (threadIdx.x < kWarpSize)
-    for (int warp = 1; warp < kParameterWarps; ++warp) value += values[warp * kWarpSize + threadIdx.x];
+    for (int warp = 1; warp < kParameterWarps; ++warp)
+      value += values[warp * kWarpSize + threadIdx.x];
   return value;
 }
 

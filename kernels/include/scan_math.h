@@ -3,6 +3,7 @@
 // `T` is a float or a vector of floats. `Math` supplies the target's primitives:
 //   exp2(x)       2^x, with NaN kept
 //   reciprocal(x) 1/x
+//   magnitude(x)  |x|
 //   where_positive(x, a, b)   x > 0 ? a : b
 #pragma once
 
@@ -39,7 +40,7 @@ struct StepSize {
 template <class Math, class T>
 SCAN_INLINE StepSize<T> step_size(T raw) {
   const T zero = {};
-  const T tail = Math::exp2(Math::where_positive(raw, -raw, raw) * kLog2E);
+  const T tail = Math::exp2(Math::magnitude(raw) * -kLog2E);
   return {Math::where_positive(raw, raw, zero) + log1p_unit(tail),
           Math::where_positive(raw, zero + 1.0f, tail) * Math::reciprocal(tail + 1.0f)};
 }

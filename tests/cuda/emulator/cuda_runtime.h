@@ -4,8 +4,11 @@
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <functional>
+
+#include "instructions.h"
 
 #define __global__
 #define __device__
@@ -34,6 +37,16 @@ void __syncwarp();
 float __shfl_xor_sync(unsigned lanes, float value, int distance);
 
 inline int min(int a, int b) { return a < b ? a : b; }
+inline float __uint_as_float(unsigned bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+inline unsigned __float_as_uint(float value) {
+  unsigned bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
 inline float __fdividef(float a, float b) { return a / b; }
 
 enum cudaError_t {

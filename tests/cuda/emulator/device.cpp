@@ -12,7 +12,6 @@
 #include <random>
 #include <vector>
 
-#include "cuda_pipeline_primitives.h"
 #include "cuda_runtime.h"
 
 #pragma weak __asan_poison_memory_region
@@ -190,7 +189,7 @@ float __shfl_xor_sync(unsigned lanes, float value, int distance) {
   return threads[threadIdx.x ^ distance].offered[turn];
 }
 
-void __pipeline_memcpy_async(void* shared, const void* global, size_t bytes) {
+void emulator::start_copy(void* shared, const void* global, size_t bytes) {
   if (shared < shared_memory || (unsigned char*)shared + bytes > shared_memory + shared_bytes)
     fault = cudaErrorIllegalAddress;
   else if ((bytes != 4 && bytes != 8 && bytes != 16) ||
@@ -201,9 +200,9 @@ void __pipeline_memcpy_async(void* shared, const void* global, size_t bytes) {
   current().copies.push_back({shared, global, bytes, current().batches});
 }
 
-void __pipeline_commit() { ++current().batches; }
+void commit_copies() { ++current().batches; }
 
-void __pipeline_wait_prior(size_t batches_left) {
+void emulator::finish_copies(size_t batches_left) {
   std::vector<Copy>& copies = current().copies;
   auto copy = copies.begin();
   for (; copy != copies.end() && copy->batch + batches_left < current().batches; ++copy)
