@@ -1,5 +1,6 @@
 """Builds the scan kernels as plain shared libraries. Neither PyTorch nor a GPU is needed."""
 
+import os
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -9,10 +10,12 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 sys.path.insert(0, str(Path(__file__).parent))
 
 from kernels.build_cpu import build_cpu_library, has_compiler
+from kernels.build_cuda import CudaBuildError, build_cuda_library, find_nvcc
 
 REQUIREMENTS = [
     "torch>=2.5",
@@ -49,15 +52,34 @@ def libraries() -> list[Extension]:
     if not has_compiler():
         print("No C++17 compiler found: mmfractal will use its portable scan.", file=sys.stderr)
         return []
-    return [Library("cpu", build_cpu_library)]
+    cpu = Library("cpu", build_cpu_library)
+    if os.environ.get("MMFRACTAL_CUDA") == "0":
+        return [cpu]
+    try:
+        nvcc = find_nvcc()
+    except CudaBuildError as error:
+        sys.exit(f"error: {error}")
+    if nvcc is None:
+        print("No nvcc found: mmfractal will have no CUDA scan.", file=sys.stderr)
+        return [cpu]
+    return [cpu, Library("cuda", lambda target: print(build_cuda_library(target, nvcc)))]
 
 
 class BuildLibraries(build_ext):
     def get_ext_filename(self, fullname: str) -> str:
         return str(Path(*fullname.split("."))) + ".so"
 
+    def build_extensions(self) -> None:
+        # A library that an earlier build left here would be packed, even if skipped now.
+        for stale in Path(self.build_lib).glob("mmfractal/ops/libmmfractal_*.so"):
+            stale.unlink()
+        super().build_extensions()
+
     def build_extension(self, ext: Library) -> None:
-        ext.build(Path(self.get_ext_fullpath(ext.name)))
+        try:
+            ext.build(Path(self.get_ext_fullpath(ext.name)))
+        except CudaBuildError as error:
+            raise CompileError(str(error)) from error  # printed without a traceback
 
 
 class AnyPythonWheel(bdist_wheel):

@@ -44,6 +44,13 @@ class Architecture(NamedTuple):
     ptx: bool = False  # also embed code that the driver can compile for newer GPUs
 
 
+class Resources(NamedTuple):
+    name: str  # mangled
+    architecture: int
+    registers: int
+    spilled_bytes: int
+
+
 def find_nvcc() -> Path | None:
     """``CUDACXX``, or else the first in ``CUDA_HOME``, on ``PATH``, in NVIDIA's compiler wheel
     or in the toolkit's usual folder."""
@@ -59,6 +66,14 @@ def find_nvcc() -> Path | None:
     folders.append(Path("/usr/local/cuda/bin"))
     found = shutil.which("nvcc", path=os.pathsep.join(map(str, folders)))
     return Path(found) if found else None
+
+
+def lacks_nvcc_for_gpu() -> bool:
+    """Whether this machine has an NVIDIA GPU, but nothing to compile its kernel with."""
+    if os.environ.get("MMFRACTAL_CUDA") == "0" or find_nvcc() or not shutil.which("nvidia-smi"):
+        return False
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True)
+    return listing.returncode == 0 and listing.stdout.startswith("GPU")
 
 
 def known_architectures(nvcc: Path) -> list[int]:
@@ -113,6 +128,15 @@ def build_cuda_library(
         output = _run([*command, SOURCES / "cuda" / "library.cu", "-o", built])
         built.replace(target)  # a running process keeps the library that it has loaded
     return output
+
+
+def kernel_resources(output: str) -> list[Resources]:
+    """What each kernel uses, from the output of a build with ``-Xptxas -v``."""
+    pattern = r"entry function '(\w+)' for 'sm_(\d+)'.*?(\d+) bytes spill stores.*?Used (\d+) reg"
+    return [
+        Resources(name, int(architecture), int(registers), int(spilled))
+        for name, architecture, spilled, registers in re.findall(pattern, output, re.DOTALL)
+    ]
 
 
 def _run(command: Sequence[str | Path]) -> str:

@@ -3,6 +3,8 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import torch
 
@@ -20,23 +22,54 @@ class GridCache:
         self._lock = threading.Lock()
 
     def get(self, device: torch.device, *key: Hashable) -> Tensors:
-        """``build(*key)``, on ``device``."""
+        """``build(*key)``, on ``device``, ready for its current stream."""
         if torch.compiler.is_compiling():
-            return self._create(device, key)  # a tracer's stand-in tensors must not be kept
+            # A tracer's stand-in tensors must not be kept.
+            return tuple(tensor.to(device) for tensor in self._build(*key))
+        on_gpu = device.type == "cuda"
+        capturing = on_gpu and torch.cuda.is_current_stream_capturing()
         with self._lock:
             recent = self._recent.setdefault(device, OrderedDict())
             tensors = recent.pop(key, None) or self._captured.get((device, key))
             if tensors is None:
-                # Tensors made under inference_mode could not serve a later training step.
-                with torch.inference_mode(False):
-                    tensors = self._create(device, key)
+                if capturing:
+                    raise RuntimeError(
+                        "A CUDA graph cannot capture the upload of a new grid's tables. "
+                        "Run once with the same shapes before capturing."
+                    )
+                tensors = self._create(device, key)
             recent[key] = tensors
             if len(recent) > self._capacity:
                 recent.popitem(last=False)
-            if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            if capturing:
                 # A graph holds raw pointers and may be replayed at any time.
                 self._captured[device, key] = tensors
-            return tensors
+        if on_gpu and not capturing:
+            # After an eviction, the allocator must wait for this stream before reusing the memory.
+            stream = torch.cuda.current_stream(device)
+            for tensor in tensors:
+                tensor.record_stream(stream)
+        return tensors
 
     def _create(self, device: torch.device, key: tuple[Hashable, ...]) -> Tensors:
-        return tuple(tensor.to(device) for tensor in self._build(*key))
+        # Tensors made under inference_mode could not serve a later training step.
+        with torch.inference_mode(False):
+            tensors = self._build(*key)
+            if device.type != "cuda":
+                return tuple(tensor.to(device) for tensor in tensors)
+        if device.index is None:
+            device = torch.device("cuda", torch.cuda.current_device())
+        # torch.compile's graphs claim whatever the calling thread allocates while they warm up.
+        with ThreadPoolExecutor(1) as helper:
+            return helper.submit(_upload, tensors, device).result()
+
+
+@cache
+def _upload_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _upload(tensors: Tensors, device: torch.device) -> Tensors:
+    """Finished copies, which any stream may read. They do not wait for the caller's kernels."""
+    with torch.cuda.device(device), torch.cuda.stream(_upload_stream(device)):
+        return tuple(tensor.to(device) for tensor in tensors)

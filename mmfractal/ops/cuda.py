@@ -44,7 +44,7 @@ class CudaKernel(Kernel):
         if not path.exists():
             raise KernelUnavailableError(
                 "the CUDA kernel was not built; install the CUDA toolkit or run "
-                "`pip install 'cuda-toolkit[nvcc,cccl]'`, then reinstall mmfractal"
+                "`pip install 'cuda-toolkit[nvcc]'`, then reinstall mmfractal"
                 if path == LIBRARY_PATH
                 else f"{path} does not exist; correct or unset MMFRACTAL_CUDA_LIBRARY"
             )

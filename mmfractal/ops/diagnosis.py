@@ -10,7 +10,9 @@ from torch import Tensor
 from mmfractal.errors import UserError
 from mmfractal.geometry import route_orders, skip_edges
 
+from .abi import KernelUnavailableError
 from .backends import describe_backend, find_kernel, select_backend
+from .cuda import CudaKernel, library_path
 from .operands import Operands
 from .scan import fractal_scan
 
@@ -28,7 +30,16 @@ class Finding(NamedTuple):
 
 def diagnose_scan() -> list[Finding]:
     """Inspect the compiled libraries, and check each device's back end against the reference."""
-    return [_cpu_library(), _active_backend(torch.device("cpu"))]
+    gpus = [torch.device("cuda", index) for index in range(_gpu_count())]
+    findings = [_cpu_library(), _active_backend(torch.device("cpu")), _cuda_library(bool(gpus))]
+    for device in gpus:
+        findings += [_gpu(device), _active_backend(device)]
+    return findings
+
+
+def _gpu_count() -> int:
+    # device_count alone also counts GPUs whose driver is too old for PyTorch.
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def _failure(topic: str, reason: str) -> Finding:
@@ -45,6 +56,28 @@ def _cpu_library() -> Finding:
         return Finding("CPU library", kernel.describe(), True)
     except UserError as error:
         return Finding("CPU library", str(error), False, "unset MMFRACTAL_CPU_ISA")
+
+
+def _cuda_library(needed: bool) -> Finding:
+    topic = "CUDA library"
+    try:
+        kernel = CudaKernel(library_path())
+    except KernelUnavailableError as error:
+        failure = _failure(topic, str(error))
+        return failure if needed else Finding(topic, f"{failure.detail}; PyTorch sees no GPU", True)
+    driver = kernel.driver_release
+    detail = f"{kernel.describe()}; " + (f"driver for CUDA {driver}" if driver else "no driver")
+    return Finding(topic, detail if needed else f"{detail}; PyTorch sees no GPU", True)
+
+
+def _gpu(device: torch.device) -> Finding:
+    gpu = torch.cuda.get_device_properties(device)
+    topic = f"GPU {device.index}"
+    detail = f"{gpu.name}, compute capability {gpu.major}.{gpu.minor}"
+    kernel = find_kernel(device)
+    if isinstance(kernel, str):
+        return _failure(topic, f"{detail}: {kernel}")
+    return Finding(topic, detail, True)
 
 
 def _active_backend(device: torch.device) -> Finding:

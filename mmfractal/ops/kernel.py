@@ -60,9 +60,6 @@ class Kernel(ABC):
         """The context in which the library is called."""
         return nullcontext()
 
-    def allocate_workspace(self, size: int, device: torch.device) -> Tensor:
-        return torch.empty(size, dtype=torch.uint8, device=device)
-
     def forward(self, operands: Operands, routes: Routes) -> Tensor:
         """Returns y, (b, L, E)."""
         native = self._native(operands)
@@ -136,6 +133,6 @@ class Kernel(ABC):
             problem.groups, problem.group_count = groups.data_ptr(), groups.shape[0]
             backward = isinstance(outputs, ScanGradients)
             size = self.library.mmfractal_workspace_bytes(problem, backward)
-            workspace = self.allocate_workspace(size, device)
+            workspace = torch.empty(size, dtype=torch.uint8, device=device)
             if failure := function(problem, outputs, workspace.data_ptr()):
                 raise RuntimeError(f"The scan kernel failed: {failure.decode()}.")
