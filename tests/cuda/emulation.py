@@ -4,6 +4,7 @@ import ctypes
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
@@ -57,9 +58,9 @@ class Controls(ctypes.Structure):
 
 
 class EmulatedKernel(CudaKernel):
-    """The CUDA binding, with stand-ins for its three questions to ``torch.cuda``."""
+    """The CUDA binding, with stand-ins for its questions to ``torch.cuda``."""
 
-    device_index, stream_handle = 3, 0xABC0
+    device_index, stream_handle, multiprocessors = 3, 0xABC0, 132
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
@@ -83,8 +84,11 @@ def emulated_kernel(library: Path, order: str = "shuffled") -> Iterator[Emulated
     """Within this context, the compiled back end of the CPU is the emulated CUDA kernel."""
     kernel = EmulatedKernel(library)
     kernel.controls.order = ORDERS.index(order)
-    kernel.multiprocessors = 132
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(backends, "find_kernel", lambda device: kernel))
         stack.enter_context(mock.patch.dict(os.environ, MMFRACTAL_BACKEND="auto"))
         yield kernel
+
+
+if __name__ == "__main__":
+    build_emulated_library(Path(sys.argv[1]))

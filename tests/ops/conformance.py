@@ -28,6 +28,7 @@ class Case:
     spread: float = 1.0  # deviation of delta
     edges: tuple | None = None  # None: the Hilbert rule
     strided: bool = False
+    loss_scale: float = 1.0  # lifts tiny gradients into the range of float16
 
 
 _SHAPES = {
@@ -43,7 +44,7 @@ _SHAPES = {
     "strong decay": {"rate": 30.0, "bias": 0.0, "spread": 2.0},
     "vanishing decay": {"rate": 1e4, "bias": -4.0, "spread": 4.0},
     "weak decay": {"rate": 1e-5, "length": 4096, "batch": 1, "routes": 1, "channels": 8},
-    "tiny steps": {"bias": -20.0},
+    "tiny steps": {"bias": -20.0, "loss_scale": 2.0**13},
     "huge steps": {"spread": 60.0, "rate": 0.02},
     "edges around chunk bounds": {
         "length": 270,
@@ -97,7 +98,7 @@ def make_inputs(case, dtype=torch.float32, device="cpu"):
     return (
         {name: place(x) for name, x in arguments.items()},
         {name: place(x) for name, x in routes.items()},
-        place(normal(b, L, E).to(dtype)),
+        place((case.loss_scale * normal(b, L, E)).to(dtype)),
     )
 
 
@@ -122,8 +123,10 @@ def relative_error(actual, expected):
 
 
 def assert_conforms(case, backend, dtype=torch.float32, device="cpu"):
-    arguments, routes, grad_y = make_inputs(case, dtype, device)
-    results = differentiate(arguments, routes, grad_y, backend)
+    assert_matches(differentiate(*make_inputs(case, dtype, device), backend), case, dtype)
+
+
+def assert_matches(results, case, dtype):
     assert results["y"].dtype == (torch.float32 if dtype == torch.float16 else dtype)
     for name, expected in expected_results(case, dtype).items():
         actual = results[name]

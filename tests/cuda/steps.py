@@ -1,0 +1,139 @@
+"""The steps of tools/gpu_check.py that use PyTorch, each run in a process of its own.
+
+A step yields rows. One with a ``status`` of ``failed`` fails the step.
+"""
+
+import argparse
+import importlib.util
+import json
+import sys
+import traceback
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from unittest import SkipTest
+
+import torch
+
+from benchmarks.scan import Shape, benchmark_scan
+from benchmarks.timing import Effort
+from mmfractal.ops.diagnosis import diagnose_scan
+from tests.ops.conformance import assert_matches
+
+from . import suite
+from .checks import CHECKS
+
+# Rehearsals run on the CPU, at sizes that the emulator gets through in seconds.
+_REHEARSAL_EFFORT = Effort(warm_ups=0, samples=1)
+_REHEARSAL_ARCH = {"embed_dims": 16, "depths": (1, 1)}
+
+
+def _attempt(name, check):
+    torch.manual_seed(0)
+    try:
+        check()
+    except SkipTest as reason:
+        return {"name": name, "status": "skipped", "detail": str(reason)}
+    except Exception:
+        return {"name": name, "status": "failed", "detail": traceback.format_exc()}
+    return {"name": name, "status": "passed"}
+
+
+def environment(device):
+    gpu = torch.cuda.get_device_properties(device)
+    packages = ("mmengine", "mmcv", "mmdet", "mmpretrain", "mmseg")
+    yield {
+        "name": gpu.name,
+        "capability": f"{gpu.major}.{gpu.minor}",
+        "multiprocessors": gpu.multi_processor_count,
+        "torch": torch.__version__,
+        "openmmlab": all(map(importlib.util.find_spec, packages)),
+    }
+
+
+def doctor(device):
+    for finding in diagnose_scan():
+        # A checkout that was never installed has no CPU library, and needs none here.
+        if "cpu" not in finding.topic.lower():
+            status = "passed" if finding.ok else "failed"
+            detail = "; ".join(filter(None, (finding.detail, finding.fix)))
+            yield {"name": finding.topic, "status": status, "detail": detail}
+
+
+def conformance(device):
+    for name, case in suite.CASES.items():
+        for dtype_name, dtype in suite.DTYPES.items():
+            yield _attempt(
+                f"{name}, {dtype_name}", partial(suite.assert_conforms, case, dtype, device)
+            )
+
+
+def sample(device):
+    """What a sanitizer watches. Its memory is not poisoned, which would count as a write."""
+
+    def check(case):
+        for dtype in suite.DTYPES.values():
+            for plan in suite.plans_for(case):
+                assert_matches(suite.run(case, dtype, device, plan), case, dtype)
+
+    for name in suite.SAMPLE:
+        yield _attempt(name, partial(check, suite.CASES[name]))
+
+
+def checks(device):
+    for name, check in CHECKS.items():
+        yield _attempt(name, partial(check, device))
+
+
+def scan(device):
+    if device.type == "cpu":
+        return benchmark_scan(device, _REHEARSAL_EFFORT, [Shape(2, 7, 32)], cache_bytes=2**16)
+    return benchmark_scan(device, Effort())
+
+
+def models(device):
+    from benchmarks import models  # the other steps do without torchvision
+
+    if device.type == "cpu":
+        small = {**models.MODELS, models.TINY: lambda: models.Classifier(_REHEARSAL_ARCH)}
+        return models.benchmark_models(device, _REHEARSAL_EFFORT, [(1, 32)], small)
+    torch.backends.cudnn.benchmark = True
+    return models.benchmark_models(device, Effort(samples=5, sample_seconds=0.2))
+
+
+def profile(device):
+    from benchmarks.models import SIZES, Classifier, Workload, profile_kernels
+
+    arch, size = (_REHEARSAL_ARCH, (1, 32)) if device.type == "cpu" else ("tiny", SIZES[0])
+    return profile_kernels(Workload(Classifier(arch), *size, device))
+
+
+STEPS = {
+    step.__name__: step
+    for step in (environment, doctor, conformance, sample, checks, scan, models, profile)
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=STEPS)
+    parser.add_argument("rows", type=Path, help="the file to write, one JSON object a line")
+    parser.add_argument("--emulator", type=Path, help="rehearse with this emulated library")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        if options.emulator:
+            from .emulation import emulated_kernel
+            from .rehearsal import pretend_gpu
+
+            stack.enter_context(emulated_kernel(options.emulator))
+            stack.enter_context(pretend_gpu())
+        elif not torch.cuda.is_available():
+            sys.exit("PyTorch sees no GPU. To run without one: make gpu-check ARGS=--rehearse")
+        device = torch.device("cpu") if options.emulator else torch.device("cuda", 0)
+        file = stack.enter_context(options.rows.open("w"))
+        for row in STEPS[options.step](device):
+            print(json.dumps(row), file=file, flush=True)  # a later crash keeps the rows so far
+
+
+if __name__ == "__main__":
+    main()
