@@ -1,6 +1,7 @@
 """Training and evaluating from a config."""
 
 import copy
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -105,12 +106,15 @@ def _draw_into(config: Config, folder: Path) -> None:
     """Each toolbox's visualisation hook has its own switches."""
     hook = config.get("default_hooks", {}).get("visualization") or {}
     switches: dict[str, dict[str, Any]] = {
-        "VisualizationHook": {"enable": True, "interval": 1, "out_dir": str(folder)},
+        "VisualizationHook": {"type": "ClassFolderVisualizationHook", "out_dir": str(folder)},
         "DetVisualizationHook": {"draw": True, "test_out_dir": str(folder)},
         "SegVisualizationHook": {"draw": True, "interval": 1},
+        "mmfractal.ChangeVisualizationHook": {"out_dir": str(folder)},
     }
     if hook.get("type") not in switches:
         raise UserError("--show-dir needs a toolbox's default_hooks.visualization in the config.")
+    if hook["type"] == "VisualizationHook":
+        import_module("mmfractal.compat.class_pictures")
     hook.update(switches[hook["type"]])
     if hook["type"] == "SegVisualizationHook":
         config.visualizer.save_dir = str(folder)

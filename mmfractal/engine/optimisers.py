@@ -9,7 +9,10 @@ import torch
 from mmengine.device import get_device
 from mmengine.logging import MMLogger
 from mmengine.optim import AmpOptimWrapper, DefaultOptimWrapperConstructor, OptimWrapper
+from mmengine.registry import OPTIMIZERS
 from torch import nn
+
+from mmfractal.errors import UserError
 
 
 class AutocastOptimWrapper(AmpOptimWrapper):
@@ -49,6 +52,15 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
 
     PyTorch's multi-tensor optimisers launch their kernels once per group.
     """
+
+    def __call__(self, model: nn.Module) -> OptimWrapper:
+        name = self.optimizer_cfg.get("type")
+        with OPTIMIZERS.switch_scope_and_registry(None) as registry:
+            if isinstance(name, str) and registry.get(name) is None:
+                raise UserError(
+                    f"There is no optimizer {name}. Check optim_wrapper.optimizer.type."
+                )
+        return super().__call__(model)
 
     def add_params(
         self, params: list[dict], module: nn.Module, prefix: str = "", **options: Any

@@ -16,7 +16,7 @@ from torch import nn
 from mmfractal import __version__
 from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoint
 from mmfractal.checkpoints.weights import check_variant, check_weights
-from mmfractal.compat import distributed
+from mmfractal.compat import distributed, precision
 from mmfractal.config_tree import dictionaries
 from mmfractal.errors import UserError, building, listing
 from mmfractal.ops import describe_backend, select_backend
@@ -124,7 +124,7 @@ class Runner(runner.Runner):
         loader = self.build_dataloader(loader, self.seed, diff_rank_seed=by_rank)
         preflight.check_class_count(self.bare_model, loader.dataset)
         if self.cfg.get("check_data", True):
-            preflight.check_files(loader.dataset, split)
+            preflight.check_files(loader.dataset, split, self.bare_model)
         return loader
 
     def build_train_loop(self, loop: Any) -> Any:
@@ -151,6 +151,7 @@ class Runner(runner.Runner):
         with building("evaluator"):
             built = super().build_evaluator(evaluator)
         distributed.gather_without_shared_disk(built)
+        precision.widen_before_scoring(built)
         return built
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:

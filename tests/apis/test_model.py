@@ -1,0 +1,78 @@
+import pytest
+import torch
+
+from mmfractal.apis import load_model
+from mmfractal.errors import UserError
+
+from ..commands import open_checkpoint
+
+
+def edited(task, folder, path, value):
+    """A copy of the task's checkpoint, with one dotted entry of its config set."""
+    checkpoint = open_checkpoint(task.checkpoint)
+    *parents, key = path.split(".")
+    node = checkpoint["config"]
+    for parent in parents:
+        node = node[int(parent) if parent.isdigit() else parent]
+    node[key] = value
+    torch.save(checkpoint, folder / "edited.pth")
+    return folder / "edited.pth"
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["stored config", "config file"])
+def test_the_model_has_the_checkpoints_weights_and_classes(task, given):
+    model = load_model(task.checkpoint, config=task.config if given else None)
+    stored = open_checkpoint(task.checkpoint)
+    torch.testing.assert_close(dict(model.state_dict()), stored["state_dict"], rtol=0, atol=0)
+    assert model.dataset_meta["classes"] == stored["meta"]["dataset_meta"]["classes"]
+    assert not any(module.training for module in model.modules())
+    assert model.data_preprocessor.mean.flatten().tolist() == pytest.approx(
+        [123.675, 116.28, 103.53]
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("model.neck", {"type": "os.mkdir", "path": "ran"}),
+        ("model.neck.type", "os.FPN"),
+        ("model.neck._scope_", "antigravity"),
+        ("default_scope", "antigravity"),
+        ("model.test_cfg.rpn.nms.type", "__import__('os').mkdir('ran')"),
+        ("model.test_cfg.rpn.nms", [("type", "__import__('os').mkdir('ran')")]),
+        ("test_dataloader.dataset.pipeline.1.type", "torchvision/Resize"),
+    ],
+)
+def test_a_stored_config_that_could_run_code_is_refused(
+    detector, tmp_path, monkeypatch, path, value
+):
+    monkeypatch.chdir(tmp_path)
+    checkpoint = edited(detector, tmp_path, path, value)
+    with pytest.raises(UserError, match="Pass the config file"):
+        load_model(checkpoint)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("custom_imports", {"imports": ["absent_module"]}),
+        ("model.backbone.init_cfg", {"type": "Pretrained", "checkpoint": "absent.pth"}),
+        ("model.decode_head.loss_decode.class_weight", "absent.pkl"),
+    ],
+)
+def test_stored_references_to_other_files_are_dropped(segmentor, tmp_path, path, value):
+    model = load_model(edited(segmentor, tmp_path, path, value))
+    assert "absent" not in str(model.cfg.to_dict())
+
+
+def test_bare_weights_need_a_config(segmentor, tmp_path):
+    torch.save(open_checkpoint(segmentor.checkpoint)["state_dict"], tmp_path / "bare.pth")
+    with pytest.raises(UserError, match="stores no config"):
+        load_model(tmp_path / "bare.pth")
+    assert load_model(tmp_path / "bare.pth", config=segmentor.config).num_classes == 150
+
+
+def test_an_unknown_device_is_named(classifier):
+    with pytest.raises(UserError, match="device gpu"):
+        load_model(classifier.checkpoint, "gpu")

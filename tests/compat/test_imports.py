@@ -1,0 +1,37 @@
+import subprocess
+import sys
+
+from mmengine.config import utils
+
+from mmfractal.apis import load_config
+
+from ..commands import CONFIGS
+
+SCRIPT = """
+import sys
+import mmcv
+mmcv.__version__ = "2.2.0"
+import mmfractal.models
+assert not {"mmdet", "mmseg", "mmpretrain"} & sys.modules.keys()
+
+from mmpretrain.utils import dependency
+real = dependency.satisfy_requirement
+dependency.WITH_MULTIMODAL = True
+dependency.satisfy_requirement = lambda name: name.startswith("transformers") or real(name)
+
+import mmdet.registry, mmpretrain.models, mmpretrain.registry, mmseg.registry
+assert not dependency.WITH_MULTIMODAL
+for toolbox in (mmdet, mmpretrain, mmseg):
+    backbone = toolbox.registry.MODELS.build(dict(type="mmfractal.FractalMamba", arch="nano"))
+    print(mmcv.__version__, backbone.out_channels)
+"""
+
+
+def test_each_toolbox_builds_the_backbone_beside_mmcv_2_2_and_transformers_5(tmp_path):
+    output = subprocess.check_output([sys.executable, "-c", SCRIPT], cwd=tmp_path, text=True)
+    assert output.splitlines() == 3 * ["2.2.0 (384,)"]
+
+
+def test_a_toolbox_base_is_found_without_its_model_index(monkeypatch):
+    monkeypatch.delattr(utils, "_get_cfg_metainfo")
+    assert load_config(CONFIGS / "examples/upernet.py").model.type == "EncoderDecoder"

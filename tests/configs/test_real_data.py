@@ -1,0 +1,53 @@
+"""The papers' configs take steps and evaluate on real images.
+
+By default this runs every classifier, and the smallest model of each dense task on two images.
+MMFRACTAL_ALL_CONFIGS=1 runs them all, and evaluates on the whole subsets.
+"""
+
+import json
+import math
+import os
+
+import pytest
+
+from ..commands import open_checkpoint, run
+from .test_recipes import ADE20K, COCO, IMAGENET
+
+EVERYTHING = os.environ.get("MMFRACTAL_ALL_CONFIGS") == "1"
+TASKS = {
+    "imagenet": ("imagenet", "accuracy/top5", 8),
+    "coco": ("coco", "coco/segm_mAP", 2),
+    "ade20k": ("ADEChallengeData2016", "mIoU", 2),
+}
+OPTIONS = {
+    "imagenet": ["train_dataloader.dataset.split=val", "train_dataloader.batch_size=2"],
+    # An untrained detector has no confident box to be scored on.
+    "coco": ["train_dataloader.batch_size=1", "model.test_cfg.rcnn.score_thr=0.0"],
+    "ade20k": [],
+}
+SMALLEST = [COCO[0], ADE20K[1]]
+
+
+@pytest.mark.parametrize(
+    "path", IMAGENET + (COCO + ADE20K if EVERYTHING else SMALLEST), ids=lambda path: path.stem
+)
+def test_config_trains_and_evaluates(shared, tmp_path, capsys, path):
+    folder, metric, images = TASKS[path.parent.name]
+    steps = 2 if EVERYTHING or path in IMAGENET else 1
+    options = [f"{split}_dataloader.num_workers=0" for split in ("train", "val")]
+    options += OPTIONS[path.parent.name] + ["default_hooks.checkpoint.save_best=None"]
+    options += ["val_dataloader.batch_size=1"]
+    options += [] if EVERYTHING else [f"val_dataloader.dataset.indices={images}"]
+    data = shared / "data" / folder
+    arguments = ("--data-root", data, "--work-dir", tmp_path, "--max-steps", steps)
+    run("train", path, *arguments, "--cfg-options", *options)
+
+    log = capsys.readouterr().out
+    assert "Scan back end: " in log
+    assert ("NO PRETRAINED WEIGHTS" in log) == (path not in IMAGENET)
+    checkpoint = tmp_path / f"iter_{steps}.pth"
+    moments = open_checkpoint(checkpoint)["optimizer"]["state"].values()
+    assert all(state["step"] == steps and state["exp_avg"].isfinite().all() for state in moments)
+    checkpoint.unlink()
+    scalars = next(tmp_path.glob("*/vis_data/scalars.json")).read_text().splitlines()
+    assert math.isfinite(json.loads(scalars[-1])[metric])
