@@ -29,11 +29,20 @@ class _Registry(root.Registry):
         return super().get(key)
 
 
-MODELS = _Registry(root.MODELS, "mmfractal.models")
+MODELS = _Registry(
+    root.MODELS,
+    "mmfractal.models",
+    {
+        "change_decoder": "ChangeDecoder",
+        "change_detector": "SiameseSegmentor PairPreprocessor",
+        "change_loss": "ChangeLoss",
+    },
+)
 DATASETS = _Registry(
     root.DATASETS,
     "mmfractal.datasets",
     {
+        "change": "ChangeDataset",
         "classification": "ImageFolder",
         "detection": "CocoDataset",
         "segmentation": "SegmentationFolder ADE20K",
@@ -42,6 +51,11 @@ DATASETS = _Registry(
 TRANSFORMS = _Registry(
     root.TRANSFORMS,
     "mmfractal.datasets",
-    {"transforms": "LoadImageFromFile LoadClassMap"},
+    {
+        "pair_transforms": "LoadPair RandomQuarterTurn JitterDates PackPair",
+        "transforms": "LoadImageFromFile LoadClassMap",
+    },
 )
+METRICS = _Registry(root.METRICS, "mmfractal.evaluation")
+HOOKS = _Registry(root.HOOKS, "mmfractal.engine", {"change_hook": "ChangeVisualizationHook"})
 RUNNERS = _Registry(root.RUNNERS, "mmfractal.engine")

@@ -1,9 +1,20 @@
 """What the commands do, as functions."""
 
+from .change_prediction import predict_pairs
+from .change_scenes import predict_change
 from .config import load_config
 from .convert import convert_vmamba
 from .model import load_model
 from .prediction import predict
 from .training import evaluate, train
 
-__all__ = ["convert_vmamba", "evaluate", "load_config", "load_model", "predict", "train"]
+__all__ = [
+    "convert_vmamba",
+    "evaluate",
+    "load_config",
+    "load_model",
+    "predict",
+    "predict_change",
+    "predict_pairs",
+    "train",
+]

@@ -201,6 +201,8 @@ _PREDICTORS: dict[str, type[Predictor]] = {
 def predictor_for(model: Any, out: Path, score_threshold: float, pictures: bool) -> Predictor:
     """By the names of the model's bases, so that no other toolbox is imported."""
     for base in type(model).__mro__:
+        if base.__name__ == "SiameseSegmentor":
+            raise UserError("A change detector takes two dates: call predict_pairs.")
         if base.__name__ in _PREDICTORS:
             return _PREDICTORS[base.__name__](model, out, score_threshold, pictures)
     raise UserError(f"predict does not know the task of a {type(model).__name__}.")

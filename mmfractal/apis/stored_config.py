@@ -22,6 +22,7 @@ _ALLOWED_TYPES = {
         DeltaXYWHBBoxCoder StandardRoIHead SingleRoIExtractor RoIAlign Shared2FCBBoxHead
         Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms""",
     "segmentation": "EncoderDecoder SegDataPreProcessor UPerHead FCNHead OHEMPixelSampler",
+    "change": "SiameseSegmentor PairPreprocessor ChangeDecoder ChangeLoss LoadPair PackPair",
     "transforms": """LoadImageFromFile LoadAnnotations Resize ResizeEdge CenterCrop Pad PackInputs
         PackDetInputs PackSegInputs""",
 }

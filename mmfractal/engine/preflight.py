@@ -47,10 +47,11 @@ def check_class_count(model: nn.Module, dataset: Any) -> None:
             )
 
 
-def check_files(dataset: Any, split: str) -> None:
+def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> None:
     """Look at every sample's files, the ranks sharing the work and the verdict.
 
-    A data set may bring its own ``check_sample(info)``, which returns the labels of its mask.
+    A data set may bring its own ``check_sample(info)``, which returns the labels of its mask,
+    and ``check_split(split, labels, model)``, which gets those of all masks.
     """
     if len(dataset) == 0:
         raise UserError(f"The {split} data set has no samples. Check its paths and its classes.")
@@ -71,7 +72,11 @@ def check_files(dataset: Any, split: str) -> None:
         shown = [fault for _, some, _ in gathered for fault in some][:_FAULTS_SHOWN]
         more = f" {total - len(shown)} more samples have faults." if total > len(shown) else ""
         raise UserError("\n".join(shown) + more)
-    if set().union(*(some for _, _, some in gathered)) == {0, IGNORED}:
+    labels = set().union(*(some for _, _, some in gathered))
+    for part in _parts(dataset):
+        if hasattr(part, "check_split"):
+            part.check_split(split, labels, model)
+    if labels == {0, IGNORED}:
         raise UserError(
             f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
             f"{IGNORED} is a class, give mmfractal.SegmentationFolder mask_values=(0, {IGNORED})."

@@ -1,0 +1,152 @@
+"""Pairs of images with a mask of what changed between them."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from mmengine.dataset import BaseDataset
+from mmengine.logging import print_log
+
+from mmfractal.errors import UserError
+from mmfractal.registry import DATASETS
+
+from .binary_masks import read_mask
+from .class_maps import IGNORED
+from .pair_layouts import Layout
+from .pairs import (
+    band_statistics,
+    check_same_place,
+    check_scale,
+    no_data,
+    open_pair,
+    sample_pixels,
+)
+
+#: Pixels times bands of one date. A labelled pair is held whole, as floats.
+MAX_LABELLED_VALUES = 250_000_000
+_PAIRS_SAMPLED = 16
+
+
+def load_labelled_pair(sample: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    """float32 (H, W, 2 * bands), and uint8 (H, W) labels that ignore where there is no data."""
+    with open_pair(sample["before_path"], sample["img_path"]) as pair:
+        image = pair.after
+        if image.height * image.width * image.bands > MAX_LABELLED_VALUES:
+            raise UserError(
+                f"{pair} are {image.width}x{image.height} pixels of {image.bands} bands. A "
+                f"labelled image may hold {MAX_LABELLED_VALUES:,} values: cut them into tiles."
+            )
+        mask = read_mask(sample["seg_map_path"])
+        if (size := mask.values.shape[:2]) != (image.height, image.width):
+            raise UserError(
+                f"{pair} are {image.width}x{image.height} pixels, but their mask {mask.path} is "
+                f"{size[1]}x{size[0]}."
+            )
+        if mask.georeference and image.georeference:
+            check_same_place(image, mask.georeference, str(mask.path))
+        values, labels = pair.read(), mask.labels(sample["ignore_255"])
+    labels[no_data(values)] = IGNORED
+    return values, labels
+
+
+@DATASETS.register_module()
+class ChangeDataset(BaseDataset):
+    """One split of ``data_root``, in any layout of docs/change_detection.md.
+
+    Args:
+        split: the folder or list to read. It also labels the metrics.
+        ann_file: a list of the split's names, relative to ``data_root``. By default
+            ``list/<split>.txt`` or ``<split>_set.txt``, if there is one.
+        names: the pairs to use instead, from any split.
+        folders: of the earlier date, the later date and the masks, if they have unusual names.
+        ignore_255: masks hold 0 and 1, and 255 for pixels to ignore.
+        official_size: the name of the data set and the number of pairs in its split. Another
+            number is warned of.
+    """
+
+    METAINFO: ClassVar = {
+        "classes": ("unchanged", "changed"),
+        "palette": [[0, 0, 0], [255, 255, 255]],
+    }
+
+    def __init__(
+        self,
+        data_root: str,
+        split: str = "train",
+        ann_file: str | None = None,
+        names: Sequence[str] | None = None,
+        folders: Sequence[str] | None = None,
+        ignore_255: bool = False,
+        official_size: tuple[str, int] | None = None,
+        **options: Any,
+    ) -> None:
+        self.layout, self.split, self.list_file = Layout(data_root, folders), split, ann_file
+        self.names, self.ignore_255, self.official_size = names, ignore_255, official_size
+        options.setdefault("serialize_data", False)  # it collects garbage, which takes a second
+        super().__init__(data_root=str(self.layout.root), **options)
+        self._metainfo["split"] = split
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        if self.names is None:
+            pairs = self.layout.split(self.split, self.list_file)
+        else:
+            pairs = self.layout.named(self.names, self.split)
+        if self.official_size and len(pairs) != self.official_size[1]:
+            title, count = self.official_size
+            _warn(
+                f"The {self.split} split of {title} has {count} pairs, but {self.data_root} has "
+                f"{len(pairs)}, so results will not compare with published ones. (LEVIR-CD+ has "
+                f"985 pairs in all, 637 + 348; LEVIR-CD has 637, 445 + 64 + 128.)"
+            )
+        return [
+            {
+                "name": name,
+                "before_path": str(before),
+                "img_path": str(after),
+                "seg_map_path": str(mask),
+                "ignore_255": self.ignore_255,
+            }
+            for name, (before, after, mask) in pairs.items()
+        ]
+
+    def check_sample(self, sample: Mapping[str, Any]) -> set[int]:
+        """For the runner's preflight. Returns the classes in the mask."""
+        _, labels = load_labelled_pair(sample)
+        return {label for label in (0, 1) if (labels == label).any()}
+
+    def check_split(self, role: str, labels: set[int], model: Any) -> None:
+        """For the runner's preflight, with the classes in all masks of the loader ``role``."""
+        if 1 not in labels:
+            cause = " With ignore_255=True, only 1 means changed." if self.ignore_255 else ""
+            message = f"No mask of the {self.split} split of {self.data_root} has a changed pixel"
+            if role == "train":
+                raise UserError(f"{message}, so there is nothing to learn.{cause}")
+            _warn(f"{message}, so its IoU and F1 will be 0.{cause}")
+        if hasattr(model, "bands") and hasattr(model.data_preprocessor, "band_mean"):
+            self._check_fit(model)
+
+    def _check_fit(self, model: Any) -> None:
+        samples: dict[str, np.ndarray] = {}
+        for index in np.unique(np.linspace(0, len(self) - 1, _PAIRS_SAMPLED).astype(int)):
+            info = self.get_data_info(index)
+            with open_pair(info["before_path"], info["img_path"]) as pair:
+                samples |= {date.name: sample_pixels(date) for date in (pair.before, pair.after)}
+        bands, normaliser = pair.after.bands, model.data_preprocessor
+        measured = band_statistics(p for p in samples.values() if p.shape[1] == bands)
+        fix = (
+            f"For the {self.split} split, set model.backbone.in_channels={bands}, and give "
+            f"model.data_preprocessor mean={measured['mean']}, std={measured['std']}."
+        )
+        if not bands == model.bands == len(normaliser.band_mean) == len(normaliser.band_std):
+            raise UserError(
+                f"{pair} have {bands} bands, but the backbone takes {model.bands}, the mean has "
+                f"{len(normaliser.band_mean)} and the std {len(normaliser.band_std)}. {fix}"
+            )
+        check_scale(
+            np.concatenate([p.ravel() for p in samples.values()]), str(pair), normaliser, fix
+        )
+
+
+def _warn(message: str) -> None:
+    print_log(message, logger="current", level=logging.WARNING)

@@ -1,0 +1,94 @@
+"""Finding the files of each pair in the folder layouts of change detection data sets."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from mmfractal.errors import UserError, listing
+
+from .images import existing_folder, subfolders
+from .segmentation import images_by_stem, listed_stems
+
+#: Earlier date, later date, mask.
+FOLDER_NAMES = (("A", "B", "label"), ("T1", "T2", "GT"))
+
+Files = tuple[Path, ...]
+
+
+def match_by_stem(folders: Sequence[Path], stems: Iterable[str] | None = None) -> dict[str, Files]:
+    """One file from each folder, for ``stems`` or else for every stem in any of them."""
+    contents = [images_by_stem(folder) for folder in folders]
+    wanted = sorted(set().union(*contents)) if stems is None else list(stems)
+    for folder, files in zip(folders, contents, strict=True):
+        if missing := [stem for stem in wanted if stem not in files]:
+            partners = (next((c[stem] for c in contents if stem in c), stem) for stem in missing)
+            raise UserError(f"{folder} has no file for {listing(partners)}. Pairs match by name.")
+    return {stem: tuple(files[stem] for files in contents) for stem in wanted}
+
+
+class Layout:
+    """``root/<split>/<folders>``, or ``root/<folders>`` with a list of each split's names.
+
+    Args:
+        folders: the names of the three folders, if they are none of ``FOLDER_NAMES``.
+    """
+
+    def __init__(self, root: str | Path, folders: Sequence[str] | None = None) -> None:
+        if folders is not None and (isinstance(folders, str) or len(folders) != 3):
+            raise UserError(f"folders names the earlier date, later date and mask; got {folders}.")
+        self.root = existing_folder(root)
+        self.choices = [tuple(folders)] if folders else list(FOLDER_NAMES)
+
+    def split(self, name: str, list_file: str | None = None) -> dict[str, Files]:
+        listed = self.root / list_file if list_file else self._list_of(name)
+        folders = self._folders_in(self.root / name)
+        if folders is None and listed:
+            folders = self._folders_in(self.root)
+        if folders is None:
+            raise self._no_split(name)
+        stems = listed_stems(listed) if listed else None
+        if stems == []:
+            raise UserError(f"{listed} lists no pairs.")
+        return match_by_stem(folders, stems)
+
+    def named(self, stems: Sequence[str], preferred_split: str) -> dict[str, Files]:
+        """The pairs of these names, in whichever split they are."""
+        places = [self.root, *(self.root / name for name in subfolders(self.root))]
+        held: Mapping[Path, tuple[Files, set[str]]] = {
+            place: (folders, set().union(*map(images_by_stem, folders)))
+            for place in places
+            if (folders := self._folders_in(place))
+        }
+        chosen: dict[Files, list[str]] = {}
+        for stem in stems:
+            homes = [place for place, (_, names) in held.items() if stem in names]
+            homes = [place for place in homes if place.name == preferred_split] or homes
+            if len(homes) != 1:
+                where = f"is in each of {listing(homes)}" if homes else f"is not under {self.root}"
+                raise UserError(f"The pair {stem}, from the data set's names, {where}.")
+            chosen.setdefault(held[homes[0]][0], []).append(stem)
+        found = {k: v for item in chosen.items() for k, v in match_by_stem(*item).items()}
+        return {stem: found[stem] for stem in stems}
+
+    def _list_of(self, split: str) -> Path | None:
+        lists = (self.root / f"list/{split}.txt", self.root / f"{split}_set.txt")
+        return next((path for path in lists if path.is_file()), None)
+
+    def _folders_in(self, place: Path) -> Files | None:
+        present = {name.lower(): name for name in subfolders(place)} if place.is_dir() else {}
+        for names in self.choices:
+            folders = tuple(place / present.get(name.lower(), name) for name in names)
+            if all(map(os.path.isdir, folders)):
+                return folders
+        return None
+
+    def _no_split(self, name: str) -> UserError:
+        place = self.root / name if (self.root / name).is_dir() else self.root
+        expected = " or ".join(f"{name}/{{{','.join(names)}}}" for names in self.choices)
+        hint = " To train without validation, add --no-validate." if name == "val" else ""
+        return UserError(
+            f"{self.root} has no {name} split: {place} holds "
+            f"{listing(subfolders(place), 10) or 'no folders'}. Expected {expected}, or those "
+            f"three folders at the top with list/{name}.txt. The data set's `folders` takes other "
+            f"names.{hint}"
+        )

@@ -1,0 +1,109 @@
+"""Pipeline steps for pairs.
+
+Both dates travel as one (H, W, 2 * bands) image, so any geometric step that takes many channels,
+such as MMSegmentation's ``RandomCrop`` and ``RandomFlip``, moves them and the mask alike.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from mmcv.transforms import BaseTransform
+from mmseg.datasets import PackSegInputs
+
+from mmfractal.registry import TRANSFORMS
+
+from .change import load_labelled_pair
+from .pairs import no_data
+
+Results = dict[str, Any]
+
+
+@TRANSFORMS.register_module()
+class LoadPair(BaseTransform):
+    """Loads both dates and the mask.
+
+    Args:
+        cache: keep each pair in memory, at 8 bytes per pixel and band, in every loader process.
+    """
+
+    def __init__(self, cache: bool = False) -> None:
+        self.cache = cache
+        self._kept: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def transform(self, results: Results) -> Results:
+        image, labels = self._kept.get(results["img_path"]) or load_labelled_pair(results)
+        if self.cache:
+            self._kept[results["img_path"]] = image, labels
+        shapes = dict.fromkeys(("img_shape", "ori_shape"), labels.shape)
+        return {
+            **results,
+            **shapes,
+            "img": image,
+            "gt_seg_map": labels,
+            "seg_fields": ["gt_seg_map"],
+        }
+
+
+@TRANSFORMS.register_module()
+class RandomQuarterTurn(BaseTransform):
+    """Turns the pair and its mask by one of ``turns`` times 90 degrees."""
+
+    def __init__(self, turns: Sequence[int] = (0, 1, 2, 3)) -> None:
+        self.turns = list(turns)
+
+    def transform(self, results: Results) -> Results:
+        turns = np.random.choice(self.turns)
+        for key in ("img", *results["seg_fields"]):
+            results[key] = np.rot90(results[key], turns)
+        results["img_shape"] = results["img"].shape[:2]
+        return results
+
+
+@TRANSFORMS.register_module()
+class JitterDates(BaseTransform):
+    """Changes the light of each date on its own, by factors, so in any units and bands.
+
+    Each argument is the largest relative change: of all values, of their distance from the
+    band's mean, of their distance from the pixel's mean, and of each band by itself.
+    """
+
+    def __init__(
+        self,
+        brightness: float = 0.2,
+        contrast: float = 0.2,
+        saturation: float = 0.0,
+        tint: float = 0.05,
+    ) -> None:
+        self.brightness, self.contrast = brightness, contrast
+        self.saturation, self.tint = saturation, tint
+
+    def transform(self, results: Results) -> Results:
+        if not no_data(results["img"]).all():
+            dates = np.split(results["img"].transpose(2, 0, 1).copy(), 2)
+            results["img"] = np.concatenate([self._jitter(d) for d in dates]).transpose(1, 2, 0)
+        return results
+
+    def _jitter(self, date: np.ndarray) -> np.ndarray:
+        """(bands, H, W)."""
+        known = ~np.isnan(date)
+        for axes, spread in (((0,), self.saturation), ((1, 2), self.contrast)):
+            count = known.sum(axes, np.float32, keepdims=True).clip(min=1)
+            mean = np.nansum(date, axes, keepdims=True) / count
+            date = mean + (date - mean) * _factor(spread)
+        return date * (_factor(self.brightness) * _factor(self.tint, len(date), 1, 1))
+
+
+def _factor(spread: float, *shape: int) -> np.ndarray:
+    return np.random.uniform(1 - spread, 1 + spread, shape).astype(np.float32)
+
+
+@TRANSFORMS.register_module()
+class PackPair(PackSegInputs):
+    """A (2 * bands, H, W) tensor and its ``SegDataSample``. ``img_path`` is the later date."""
+
+    meta_keys: tuple[str, ...]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.meta_keys = (*self.meta_keys, "name", "before_path")

@@ -1,0 +1,102 @@
+"""The Siamese segmentor. Its input is both dates' bands, the earlier date's first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from mmseg.models import EncoderDecoder, SegDataPreProcessor
+from torch import Tensor
+
+from mmfractal.errors import UserError
+from mmfractal.registry import MODELS
+
+from .tiling import Tiling
+
+_COARSEST_STRIDE = 32
+
+
+@MODELS.register_module()
+class PairPreprocessor(SegDataPreProcessor):
+    """Normalises each band of (2 * bands, H, W) inputs, and pads them to one size.
+
+    NaN, which marks no data, becomes the band's mean.
+
+    Args:
+        mean, std: one value per band of one date, in the files' units and order.
+    """
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        if not all(value > 0 for value in std):
+            raise UserError(f"model.data_preprocessor.std must be above 0, got {list(std)}.")
+        self.band_mean, self.band_std = list(map(float, mean)), list(map(float, std))
+        super().__init__(
+            self.band_mean * 2, self.band_std * 2, size_divisor=1, test_cfg={"size_divisor": 1}
+        )
+
+    def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
+        for pair, sample in zip(data["inputs"], data["data_samples"], strict=True):
+            self.check_bands(len(pair) // 2, f"{sample.get('img_path', 'The input')} has")
+        batch = super().forward(data, training)
+        return {**batch, "inputs": batch["inputs"].nan_to_num(0.0)}
+
+    def normalise(self, pairs: Tensor) -> Tensor:
+        """(..., 2 * bands, H, W), on any device -> the model's input."""
+        return ((pairs.to(self.mean.device) - self.mean) / self.std).nan_to_num(0.0)
+
+    def check_bands(self, bands: int, subject: str) -> None:
+        if not bands == len(self.band_mean) == len(self.band_std):
+            raise UserError(
+                f"{subject} {bands} bands, but model.data_preprocessor has a mean for "
+                f"{len(self.band_mean)} and a std for {len(self.band_std)}."
+            )
+
+
+@MODELS.register_module()
+class SiameseSegmentor(EncoderDecoder):
+    """One backbone for both dates: (b, 2 * bands, H, W) -> unchanged and changed.
+
+    Args:
+        test_cfg: ``tile`` and ``overlap``, in pixels. A pair that fits one tile is run whole, and
+            a larger one in blended tiles. The overlap defaults to a quarter of the tile.
+        **options: those of MMSegmentation's ``EncoderDecoder``.
+    """
+
+    def __init__(
+        self, backbone: dict[str, Any], test_cfg: dict[str, Any] | None = None, **options: Any
+    ) -> None:
+        super().__init__(backbone, test_cfg={"tile": 1024, **(test_cfg or {})}, **options)
+        if unknown := self.test_cfg.keys() - {"tile", "overlap"}:
+            raise UserError(f"model.test_cfg takes tile and overlap, not {', '.join(unknown)}.")
+        self.tiling()  # refuses wrong sizes now, rather than after the training
+        #: Of one date.
+        self.bands: int = backbone.get("in_channels", 3)
+
+    def tiling(self, tile: int | None = None, overlap: int | None = None) -> Tiling:
+        """The config's, unless sizes are given."""
+        if tile is None:
+            tile = self.test_cfg["tile"]
+            overlap = self.test_cfg.get("overlap") if overlap is None else overlap
+        return Tiling(tile, tile // 4 if overlap is None else overlap)
+
+    def extract_feat(self, inputs: Tensor) -> list[Tensor]:
+        """One map (b, 2 * d_i, H_i, W_i) per level."""
+        features = super().extract_feat(inputs.unflatten(1, (2, -1)).flatten(0, 1))
+        return [level.unflatten(0, (-1, 2)).flatten(1, 2) for level in features]
+
+    def encode_decode(self, inputs: Tensor, batch_img_metas: Any = None) -> Tensor:
+        """Logits (b, 2, H, W), in one pass."""
+        height, width = inputs.shape[2:]
+        # Resizing between levels shifts the maps, unless their strides divide the size.
+        padding = (0, -width % _COARSEST_STRIDE, 0, -height % _COARSEST_STRIDE)
+        padded = F.pad(inputs, padding, mode="replicate")
+        logits = self.decode_head(self.extract_feat(padded))
+        logits = F.interpolate(logits, padded.shape[2:], mode="bilinear", align_corners=False)
+        return logits[..., :height, :width]
+
+    def inference(self, inputs: Tensor, batch_img_metas: Any = None) -> Tensor:
+        """Logits (b, 2, H, W), tile by tile."""
+        strips = self.tiling().blend(
+            lambda rows, columns: self.encode_decode(inputs[..., rows, columns]), *inputs.shape[2:]
+        )
+        return torch.cat(list(strips), dim=2)
