@@ -33,7 +33,7 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, end=3, convert_to_iter_based=True),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, begin=3, convert_to_iter_based=True),
 ]
-train_cfg = dict(max_epochs=50, val_interval=5)
+train_cfg = dict(max_epochs=40, val_interval=5)
 auto_scale_lr = dict(base_batch_size=64)
 custom_hooks = []  # an EMA of 0.9999 would never leave its start
 randomness = dict(seed=0)
