@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,12 @@ write_example_data(*map(pathlib.Path, sys.argv[1:]))
 
 def _skipped(reason: str) -> Result:
     return {"status": "skipped", "detail": reason}
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 class Check:
@@ -134,7 +141,9 @@ class Check:
         result = self.command(sys.executable, "-c", _WRITE_DATA, config, data)
         if result["status"] != "passed":
             return result
-        launcher = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=1")
+        # --standalone would look the host's name up, which can hang without a network.
+        address = ("--master-addr=127.0.0.1", f"--master-port={_free_port()}")
+        launcher = ("-m", "torch.distributed.run", "--nproc-per-node=1", *address)
         return self.command(
             *(sys.executable, *launcher, "tools/train.py", config, "--launcher", "pytorch"),
             *("--amp", "--max-steps", str(_TRAINING_STEPS)),

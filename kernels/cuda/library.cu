@@ -24,8 +24,9 @@ class Queue {
     if (failure) return;
     if (blocks > INT32_MAX) return check(name, cudaErrorInvalidConfiguration);
     void* arguments[] = {&argument};
-    check(name,
-          cudaLaunchKernel(kernel, dim3(blocks), dim3(threads), arguments, shared_bytes, stream));
+    // Early releases of CUDA 12 cannot deduce the kernel's type.
+    check(name, cudaLaunchKernel<void(Argument)>(kernel, dim3(blocks), dim3(threads), arguments,
+                                                 shared_bytes, stream));
   }
 
   const char* failure = nullptr;

@@ -73,6 +73,11 @@ cudaError_t load_image();
 cudaError_t launch(const std::function<void()>& thread, dim3 grid, dim3 block, size_t shared_bytes,
                    cudaStream_t stream);
 
+template <class Argument>
+void call(void (*kernel)(Argument), void** arguments) {
+  kernel(*(Argument*)arguments[0]);
+}
+
 }  // namespace emulator
 
 template <class Kernel>
@@ -80,9 +85,9 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
   return emulator::load_image();
 }
 
-template <class Argument>
-cudaError_t cudaLaunchKernel(void (*kernel)(Argument), dim3 grid, dim3 block, void** arguments,
+template <class Kernel>
+cudaError_t cudaLaunchKernel(Kernel* kernel, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
-  return emulator::launch([=] { kernel(*(Argument*)arguments[0]); }, grid, block, shared_bytes,
+  return emulator::launch([=] { emulator::call(kernel, arguments); }, grid, block, shared_bytes,
                           stream);
 }
