@@ -6,7 +6,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ImageOps
 
 from mmfractal.errors import UserError, listing
 
@@ -16,9 +15,9 @@ from .rasters import (
     GDAL_DRIVERS,
     check_decodable,
     colour_table,
+    decode,
     gdal_dataset,
     georeference_of,
-    pillow_image,
 )
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps sharpest
@@ -64,13 +63,8 @@ def read_mask(path: str | Path) -> MaskFile:
     if driver := GDAL_DRIVERS.get(path.suffix.lower()):
         with gdal_dataset(path, driver) as dataset, naming(path, "mask"):
             return _read_dataset(path, dataset)
-    with pillow_image(path, "mask") as image:
-        has_palette, is_lossy = image.mode in ("P", "PA"), image.format in ("JPEG", "MPO")
-        upright = ImageOps.exif_transpose(image)
-        if has_palette or upright.mode == "CMYK":
-            upright = upright.convert("RGBA")
-        values = np.asarray(upright.convert("L") if upright.mode == "1" else upright)
-    return MaskFile(path, np.atleast_3d(values), has_palette, is_lossy)
+    values, header = decode(path, "mask")
+    return MaskFile(path, values, header.mode == "P", header.format in ("JPEG", "MPO"))
 
 
 def _read_dataset(path: Path, dataset: Any) -> MaskFile:
@@ -164,7 +158,8 @@ def _has_only_soft_edges(grey: np.ndarray, is_lossy: bool) -> bool:
     """Resizing and JPEG leave greys on slopes between black and white. A class is a flat area."""
     levels = np.flatnonzero(np.bincount(grey.ravel()))
     between = levels[(levels > 0) & (levels < 255)]
-    is_noisy = is_lossy or (between >= 255 - _NOISE).any()
+    # Ringing shows just below white as well as just above black; class numbers do not.
+    is_noisy = is_lossy or ((between >= 255 - _NOISE).any() and (between <= _NOISE).any())
     margin = _NOISE if is_noisy else 0
     middle = (grey > margin) & (grey < 255 - margin)
     if is_lossy or len(levels) > _FEW_LEVELS:

@@ -49,14 +49,23 @@ def gdal_dataset(path: Path, driver: str, mode: str = "r", **profile: Any) -> It
             yield dataset
 
 
-@contextmanager
-def pillow_image(path: Path, kind: str) -> Iterator[Image.Image]:
-    """The opened file, not yet decoded."""
+def decode(path: Path, kind: str) -> tuple[np.ndarray, Image.Image]:
+    """(H, W, 1 to 4) grey or RGB, then perhaps alpha, at the file's depth; and its header."""
     with naming(path, kind), warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        with Image.open(path) as image:
-            check_decodable(path, *image.size)
-            yield image
+        with Image.open(path) as header:
+            check_decodable(path, *header.size)
+        # Pillow would narrow 16-bit colour to 8 bits. Of OpenCV's flags, only the first keeps a
+        # fourth channel, and only the others follow the EXIF orientation.
+        upright = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+        flags = cv2.IMREAD_UNCHANGED if header.has_transparency_data else upright
+        decoded = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        if decoded is None:
+            raise ValueError("not an image")
+    channels = np.atleast_3d(decoded)
+    if channels.shape[2] == 4:
+        return channels[..., [0, 3] if header.mode == "LA" else [2, 1, 0, 3]], header
+    return channels[..., :1] if header.mode in ("1", "L") else channels[..., ::-1], header
 
 
 def check_decodable(path: Path, width: int, height: int) -> None:
@@ -128,24 +137,11 @@ class ArrayRaster(Raster):
         return self.read(*[slice(None, None, step)] * 2)
 
 
-def _decode(path: Path) -> ArrayRaster:
-    """OpenCV decodes, since Pillow narrows 16-bit colour to 8 bits."""
-    with pillow_image(path, "image") as image:
-        palette = np.reshape(image.getpalette() or [], (-1, 3)) if image.mode == "P" else None
-        grey = image.mode == "LA" or (palette is not None and (palette == palette[:, :1]).all())
-        transparent = image.has_transparency_data
-        # Only this flag keeps a fourth channel, and only the others follow the EXIF orientation.
-        flags = cv2.IMREAD_UNCHANGED if transparent else cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-        decoded = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-        if decoded is None:
-            raise ValueError("not an image")
-    channels = np.atleast_3d(decoded)
-    values = channels[..., :1] if grey else channels[..., 2::-1]
-    if channels.shape[2] < 4:
-        return ArrayRaster(values, str(path))
-    if _is_transparency(channels[..., 3]):
-        return ArrayRaster(values, str(path), absent=channels[..., 3] == 0)
-    return ArrayRaster(np.dstack([values, channels[..., 3]]), str(path))
+def _picture(path: Path) -> ArrayRaster:
+    values, _ = decode(path, "image")
+    if values.shape[2] in (2, 4) and _is_transparency(values[..., -1]):
+        return ArrayRaster(values[..., :-1], str(path), absent=values[..., -1] == 0)
+    return ArrayRaster(values, str(path))
 
 
 def georeference_of(dataset: Any) -> dict[str, Any]:
@@ -222,4 +218,4 @@ def open_raster(source: str | Path | np.ndarray, name: str = "The array") -> Ite
                 raster = GdalRaster(dataset, str(path))
             yield raster
     else:
-        yield _decode(path)
+        yield _picture(path)
