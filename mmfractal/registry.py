@@ -36,6 +36,8 @@ MODELS = _Registry(
         "change_decoder": "ChangeDecoder",
         "change_detector": "SiameseSegmentor PairPreprocessor",
         "change_loss": "ChangeLoss",
+        "multi_scale": "MultiScalePreprocessor",
+        "pgnet": "PGNet",
     },
 )
 DATASETS = _Registry(
@@ -45,6 +47,7 @@ DATASETS = _Registry(
         "change": "ChangeDataset",
         "classification": "ImageFolder",
         "detection": "CocoDataset",
+        "saliency": "SaliencyDataset",
         "segmentation": "SegmentationFolder ADE20K",
     },
 )
@@ -53,6 +56,7 @@ TRANSFORMS = _Registry(
     "mmfractal.datasets",
     {
         "pair_transforms": "LoadPair RandomQuarterTurn JitterDates PackPair",
+        "saliency": "LoadSaliencyMask RandomTrim",
         "transforms": "LoadImageFromFile LoadClassMap",
     },
 )

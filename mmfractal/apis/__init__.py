@@ -6,6 +6,7 @@ from .config import load_config
 from .convert import convert_vmamba
 from .model import load_model
 from .prediction import predict
+from .resolution_sweep import sweep
 from .training import evaluate, train
 
 __all__ = [
@@ -16,5 +17,6 @@ __all__ = [
     "predict",
     "predict_change",
     "predict_pairs",
+    "sweep",
     "train",
 ]

@@ -15,14 +15,15 @@ _ALLOWED_TYPES = {
     "layers": "BN SyncBN GN LN ReLU GELU Conv Conv2d Linear deconv nearest bilinear",
     "losses": """CrossEntropyLoss LabelSmoothLoss FocalLoss DiceLoss LovaszLoss L1Loss SmoothL1Loss
         GIoULoss IoULoss""",
-    "backbones": "FractalMamba ResNet ResNetV1c ConvNeXt SwinTransformer",
+    "backbones": "FractalMamba Vim ResNet ResNetV1c ConvNeXt SwinTransformer",
     "classification": """ImageClassifier ClsDataPreprocessor GlobalAveragePooling LinearClsHead
-        Mixup CutMix""",
+        Mixup CutMix MultiScalePreprocessor""",
     "detection": """MaskRCNN FasterRCNN DetDataPreprocessor FPN RPNHead AnchorGenerator
         DeltaXYWHBBoxCoder StandardRoIHead SingleRoIExtractor RoIAlign Shared2FCBBoxHead
         Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms""",
     "segmentation": "EncoderDecoder SegDataPreProcessor UPerHead FCNHead OHEMPixelSampler",
     "change": "SiameseSegmentor PairPreprocessor ChangeDecoder ChangeLoss LoadPair PackPair",
+    "saliency": "PGNet LoadSaliencyMask",
     "transforms": """LoadImageFromFile LoadAnnotations Resize ResizeEdge CenterCrop Pad PackInputs
         PackDetInputs PackSegInputs""",
 }

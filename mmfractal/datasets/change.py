@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from .binary_masks import read_mask
 from .class_maps import IGNORED
 from .pair_layouts import Layout
 from .pairs import (
+    Pair,
     band_statistics,
     check_same_place,
     check_scale,
@@ -22,30 +24,36 @@ from .pairs import (
     open_pair,
     sample_pixels,
 )
+from .rasters import Raster, open_raster
 
 #: Pixels times bands of one date. A labelled pair is held whole, as floats.
 MAX_LABELLED_VALUES = 250_000_000
 _PAIRS_SAMPLED = 16
+_SCALES_APART = 4
 
 
 def load_labelled_pair(sample: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """float32 (H, W, 2 * bands), and uint8 (H, W) labels that ignore where there is no data."""
     with open_pair(sample["before_path"], sample["img_path"]) as pair:
-        image = pair.after
-        if image.height * image.width * image.bands > MAX_LABELLED_VALUES:
-            raise UserError(
-                f"{pair} are {image.width}x{image.height} pixels of {image.bands} bands. A "
-                f"labelled image may hold {MAX_LABELLED_VALUES:,} values: cut them into tiles."
-            )
-        mask = read_mask(sample["seg_map_path"])
-        if (size := mask.values.shape[:2]) != (image.height, image.width):
-            raise UserError(
-                f"{pair} are {image.width}x{image.height} pixels, but their mask {mask.path} is "
-                f"{size[1]}x{size[0]}."
-            )
-        if mask.georeference and image.georeference:
-            check_same_place(image, mask.georeference, str(mask.path))
-        values, labels = pair.read(), mask.labels(sample["ignore_255"])
+        return _read_labelled(pair, sample)
+
+
+def _read_labelled(pair: Pair, sample: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    image = pair.after
+    if image.height * image.width * image.bands > MAX_LABELLED_VALUES:
+        raise UserError(
+            f"{pair} are {image.width}x{image.height} pixels of {image.bands} bands. A "
+            f"labelled image may hold {MAX_LABELLED_VALUES:,} values: cut them into tiles."
+        )
+    mask = read_mask(sample["seg_map_path"])
+    if (size := mask.values.shape[:2]) != (image.height, image.width):
+        raise UserError(
+            f"{pair} are {image.width}x{image.height} pixels, but their mask {mask.path} is "
+            f"{size[1]}x{size[0]}."
+        )
+    if mask.georeference and image.georeference:
+        check_same_place(image, mask.georeference, str(mask.path))
+    values, labels = pair.read(), mask.labels(sample["ignore_255"])
     labels[no_data(values)] = IGNORED
     return values, labels
 
@@ -112,8 +120,26 @@ class ChangeDataset(BaseDataset):
 
     def check_sample(self, sample: Mapping[str, Any]) -> set[int]:
         """For the runner's preflight. Returns the classes in the mask."""
-        _, labels = load_labelled_pair(sample)
+        with open_pair(sample["before_path"], sample["img_path"]) as pair:
+            _, labels = _read_labelled(pair, sample)
+            for date in (pair.before, pair.after):
+                self._check_like_first(date)
         return {label for label in (0, 1) if (labels == label).any()}
+
+    @cached_property
+    def _first_image(self) -> tuple[str, int, np.dtype, float]:
+        with open_raster(self.get_data_info(0)["before_path"]) as image:
+            return image.name, image.bands, image.dtype, _peak(image)
+
+    def _check_like_first(self, image: Raster) -> None:
+        """One 16-bit file among 8-bit ones would hide in the statistics of the split."""
+        name, bands, dtype, peak = self._first_image
+        peaks = sorted((peak, _peak(image))) if image.dtype != dtype else (0, 0)
+        if image.bands != bands or 0 < peaks[0] * _SCALES_APART < peaks[1]:
+            raise UserError(
+                f"{image.name} has {image.bands} bands of {image.dtype}, but {name} has "
+                f"{bands} of {dtype}. Give all images the same bands and scale."
+            )
 
     def check_split(self, role: str, labels: set[int], model: Any) -> None:
         """For the runner's preflight, with the classes in all masks of the loader ``role``."""
@@ -146,6 +172,10 @@ class ChangeDataset(BaseDataset):
         check_scale(
             np.concatenate([p.ravel() for p in samples.values()]), str(pair), normaliser, fix
         )
+
+
+def _peak(image: Raster) -> float:
+    return float(np.nanmax(np.abs(sample_pixels(image)), initial=0))
 
 
 def _warn(message: str) -> None:

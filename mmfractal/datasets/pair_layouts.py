@@ -71,8 +71,8 @@ class Layout:
         return {stem: found[stem] for stem in stems}
 
     def _list_of(self, split: str) -> Path | None:
-        lists = (self.root / f"list/{split}.txt", self.root / f"{split}_set.txt")
-        return next((path for path in lists if path.is_file()), None)
+        patterns = (f"[Ll]ist/{split}.[Tt][Xx][Tt]", f"{split}_set.[Tt][Xx][Tt]")
+        return next((path for pattern in patterns for path in self.root.glob(pattern)), None)
 
     def _folders_in(self, place: Path) -> Files | None:
         present = {name.lower(): name for name in subfolders(place)} if place.is_dir() else {}

@@ -55,7 +55,7 @@ def test_folders_of_other_names(tmp_path):
 
 
 @pytest.mark.parametrize("text", ["p.3.png\np.1.png\n", "\ufeffp.3.PNG\r\n\r\n  p.1 \r\n\r\n"])
-@pytest.mark.parametrize(("place", "name"), [("", "list/val.txt"), ("val", "val_set.txt")])
+@pytest.mark.parametrize(("place", "name"), [("", "list/val.txt"), ("val", "val_set.TXT")])
 def test_lists(tmp_path, text, place, name):
     write(tmp_path / place, stems=("p.1", "p.2", "p.3"))
     (tmp_path / "list").mkdir()
@@ -103,6 +103,22 @@ def test_a_mask_of_another_size_or_place_is_named(tmp_path):
     save_geotiff(mask, tmp_path / "train/label/p.tif", transform=from_origin(0, 9, 0.5, 0.5))
     with pytest.raises(UserError, match=r"label/p\.tif.*georeferencing"):
         build(tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("convert", "cause"),
+    [(lambda a: a * np.uint16(16), "3 bands of uint16"), (lambda a: a[..., 0], "1 bands of uint8")],
+)
+def test_a_pair_unlike_the_others_is_named(tmp_path, convert, cause):
+    write(tmp_path / "train", stems=("p.1",))
+    *dates, mask = make_pair()
+    for stem, arrays in (("p.2", map(convert, dates)), ("p.3", map(np.float32, dates))):
+        for folder, array in zip(("A", "B", "label"), (*arrays, mask), strict=True):
+            save_geotiff(array, tmp_path / "train" / folder / f"{stem}.tif")
+    dataset = build(tmp_path)
+    with pytest.raises(UserError, match=rf"p\.2\.tif has {cause}, but .*p\.1\.png"):
+        dataset.check_sample(dataset.get_data_info(1))
+    assert dataset.check_sample(dataset.get_data_info(2)) == {0, 1}
 
 
 def test_size_limit(pairs, monkeypatch):
