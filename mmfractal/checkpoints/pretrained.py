@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mmfractal.errors import UserError
-from mmfractal.nn import FractalMamba, FractalMixer
+from mmfractal.nn import FractalMamba, FractalMixer, Vim
 
 from .format import read_checkpoint
 from .weights import check_variant, load_weights, stored_backbone, variant_changes
@@ -39,6 +39,16 @@ def load_pretrained(backbone: FractalMamba, path: str | Path, prefix: str = "bac
     load_weights(backbone, weights, path)
     kind = "EMA weights" if "ema_state_dict" in checkpoint else "weights"
     return "; ".join([f"Backbone: loaded the {kind} of {path}", *notes]) + "."
+
+
+def load_whole_backbone(backbone: Vim, path: str | Path, prefix: str = "backbone.") -> str:
+    """As ``load_pretrained``, for a backbone that is the same in every task."""
+    checkpoint = read_checkpoint(path)
+    stored = checkpoint["state_dict"]
+    weights = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
+    check_variant(backbone, checkpoint, path)
+    load_weights(backbone, weights or stored, path)
+    return f"Backbone: loaded {path}."
 
 
 def _mixers(backbone: FractalMamba) -> dict[str, FractalMixer]:

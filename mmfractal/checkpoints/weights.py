@@ -1,14 +1,13 @@
 """Strict loading of a state dictionary, with one message for all that does not fit."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError, listing
-from mmfractal.nn import FractalMamba, FractalMixer
-
-_VARIANT_DEFAULTS = {"curve": "hilbert", "fhsc": "hilbert", "rope": "fractal"}
+from mmfractal.nn import FractalMamba, Vim
 
 
 def check_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
@@ -49,14 +48,15 @@ def stored_backbone(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
 def variant_changes(model: nn.Module, checkpoint: Mapping[str, Any]) -> str:
     """How ``model``'s backbone differs from the checkpoint's in options that no tensor shows."""
     stored = stored_backbone(checkpoint)
-    backbone = next((m for m in model.modules() if isinstance(m, FractalMamba)), None)
+    backbone = next((m for m in model.modules() if isinstance(m, FractalMamba | Vim)), None)
     if backbone is None or not stored:
         return ""
-    mixer = next(m for m in backbone.modules() if isinstance(m, FractalMixer))
+    defaults = inspect.signature(type(backbone)).parameters
+    trained = {option: stored.get(option, defaults[option].default) for option in backbone.variant}
     return ", ".join(
-        f"{option} {stored.get(option, default)} -> {getattr(mixer, option)}"
-        for option, default in _VARIANT_DEFAULTS.items()
-        if stored.get(option, default) != getattr(mixer, option)
+        f"{option} {trained[option]} -> {value}"
+        for option, value in backbone.variant.items()
+        if trained[option] != value
     )
 
 

@@ -1,5 +1,5 @@
 """The registered models. Importing this module also adapts the OpenMMLab packages."""
 
-from .backbones import FractalMamba
+from .backbones import FractalMamba, Vim
 
-__all__ = ["FractalMamba"]
+__all__ = ["FractalMamba", "Vim"]

@@ -7,13 +7,35 @@ from mmengine.logging import print_log
 from mmengine.model import BaseModule
 
 from mmfractal import nn
-from mmfractal.checkpoints.pretrained import load_pretrained
+from mmfractal.checkpoints.pretrained import load_pretrained, load_whole_backbone
 from mmfractal.errors import UserError
 from mmfractal.registry import MODELS
 
+InitCfg = dict[str, Any] | list[dict[str, Any]] | None
+
+
+class _Registered(BaseModule):
+    """Loads ``Pretrained`` rules strictly, with the subclass's ``_load_pretrained``."""
+
+    def _take_init_cfg(self, init_cfg: InitCfg) -> None:
+        rules = [init_cfg] if isinstance(init_cfg, dict) else list(init_cfg or [])
+        # MMEngine's own Pretrained rule unpickles freely, and skips whatever does not fit.
+        self.init_cfg = [rule for rule in rules if rule.get("type") != "Pretrained"]
+        self._pretrained = [rule for rule in rules if rule.get("type") == "Pretrained"]
+        if not all(rule.get("checkpoint") for rule in self._pretrained):
+            raise UserError("The backbone's init_cfg of type Pretrained names no checkpoint.")
+
+    def init_weights(self) -> None:
+        if self.is_init:
+            return
+        super().init_weights()
+        for rule in self._pretrained:
+            prefix = (rule.get("prefix") or "backbone").removesuffix(".") + "."
+            print_log(self._load_pretrained(rule["checkpoint"], prefix), logger="current")
+
 
 @MODELS.register_module()
-class FractalMamba(nn.FractalMamba, BaseModule):
+class FractalMamba(nn.FractalMamba, _Registered):
     """``mmfractal.nn.FractalMamba``, which documents the other arguments, for the toolboxes.
 
     Args:
@@ -33,23 +55,42 @@ class FractalMamba(nn.FractalMamba, BaseModule):
         drop_path_rate: float = 0.0,
         frozen_stages: int = -1,
         with_cp: bool = False,
-        init_cfg: dict[str, Any] | list[dict[str, Any]] | None = None,
+        init_cfg: InitCfg = None,
     ) -> None:
         super().__init__(
             *(arch, in_channels, out_indices, curve, fhsc, rope, d_state),
             *(drop_path_rate, frozen_stages, with_cp),
         )
-        rules = [init_cfg] if isinstance(init_cfg, dict) else list(init_cfg or [])
-        # MMEngine's own Pretrained rule unpickles freely, and skips whatever does not fit.
-        self.init_cfg = [rule for rule in rules if rule.get("type") != "Pretrained"]
-        self._pretrained = [rule for rule in rules if rule.get("type") == "Pretrained"]
-        if not all(rule.get("checkpoint") for rule in self._pretrained):
-            raise UserError("The backbone's init_cfg of type Pretrained names no checkpoint.")
+        self._take_init_cfg(init_cfg)
 
-    def init_weights(self) -> None:
-        if self.is_init:
-            return
-        super().init_weights()
-        for rule in self._pretrained:
-            prefix = (rule.get("prefix") or "backbone").removesuffix(".") + "."
-            print_log(load_pretrained(self, rule["checkpoint"], prefix), logger="current")
+    def _load_pretrained(self, path: str, prefix: str) -> str:
+        return load_pretrained(self, path, prefix)
+
+
+@MODELS.register_module()
+class Vim(nn.Vim, _Registered):
+    """``mmfractal.nn.Vim``, which documents the other arguments, with ``init_cfg``."""
+
+    def __init__(
+        self,
+        embed_dims: int = 192,
+        depth: int = 24,
+        in_channels: int = 3,
+        img_size: int = 224,
+        patch_size: int = 16,
+        curve: str = "raster",
+        fhsc: str | None = None,
+        rope: str | None = None,
+        d_state: int = 16,
+        drop_path_rate: float = 0.0,
+        with_cp: bool = False,
+        init_cfg: InitCfg = None,
+    ) -> None:
+        super().__init__(
+            *(embed_dims, depth, in_channels, img_size, patch_size, curve, fhsc, rope, d_state),
+            *(drop_path_rate, with_cp),
+        )
+        self._take_init_cfg(init_cfg)
+
+    def _load_pretrained(self, path: str, prefix: str) -> str:
+        return load_whole_backbone(self, path, prefix)

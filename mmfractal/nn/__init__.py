@@ -4,6 +4,8 @@ from .backbone import ARCHITECTURES, FractalMamba
 from .block import FractalBlock
 from .mixer import FractalMixer
 from .rotary import ROPE_MODES, rotary_angles, rotate_pairs
+from .scan import Scan
+from .vim import Vim
 
 __all__ = [
     "ARCHITECTURES",
@@ -11,6 +13,8 @@ __all__ = [
     "FractalBlock",
     "FractalMamba",
     "FractalMixer",
+    "Scan",
+    "Vim",
     "rotary_angles",
     "rotate_pairs",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
@@ -76,6 +77,8 @@ class FractalMamba(nn.Module):
         if not -1 <= frozen_stages < len(depths):
             raise UserError(f"frozen_stages must be -1 to {len(depths) - 1}, got {frozen_stages}.")
         self.in_channels, self.frozen_stages = in_channels, frozen_stages
+        #: The options that change the output but no tensor's shape.
+        self.variant = {"curve": curve, "fhsc": fhsc, "rope": rope}
         widths = [width * 2**stage for stage in range(self.out_indices[-1] + 1)]
         #: The channels of each returned feature map.
         self.out_channels = tuple(widths[stage] for stage in self.out_indices)
@@ -119,6 +122,10 @@ class FractalMamba(nn.Module):
             x = blocks(self.downsamples[stage - 1](x) if stage else x)
             if stage in self.out_indices:
                 features.append(self.out_norms[str(stage)](x).permute(0, 3, 1, 2).contiguous())
+        if self.training and len(features) > 1:
+            # A head may skip earlier outputs, and distributed training waits for every gradient.
+            unused = torch.cat(list(self.out_norms.parameters())).sum()
+            features[-1] = features[-1] + 0 * unused
         return tuple(features)
 
     def train(self, mode: bool = True) -> "FractalMamba":

@@ -6,25 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmfractal.errors import UserError
-from mmfractal.geometry import CURVES, EDGE_RULES
-from mmfractal.ops import grid_scan
-
 from .layers import ChannelsLastConv2d, linear
-from .rotary import ROPE_MODES, rotate_factors
+from .rotary import rotate_factors
+from .scan import Scan, check_options, initial_step_bias, uniform
 
 ROUTES = 4
-_INITIAL_STEP_RANGE = (0.001, 0.1)
-
-
-def _uniform(bound: float, *shape: int) -> nn.Parameter:
-    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
-
-
-def _initial_step_bias(channels: int) -> nn.Parameter:
-    """The inverse softplus of log-uniform step sizes."""
-    low, high = map(math.log, _INITIAL_STEP_RANGE)
-    return nn.Parameter(torch.empty(ROUTES, channels).uniform_(low, high).exp().expm1().log())
 
 
 class FractalMixer(nn.Module):
@@ -44,20 +30,7 @@ class FractalMixer(nn.Module):
         d_state: int = 6,
     ) -> None:
         super().__init__()
-        for name, value, choices in (
-            ("curve", curve, CURVES),
-            ("fhsc", fhsc, (*EDGE_RULES, None)),
-            ("rope", rope, (*ROPE_MODES, None)),
-        ):
-            if value not in choices:
-                raise UserError(f"Unknown {name} {value!r}; choose from {choices}.")
-        if d_state < 1:
-            raise UserError(f"d_state must be at least 1, got {d_state}.")
-        if rope is not None and d_state % 2:
-            raise UserError(
-                f"rope={rope!r} turns pairs of states, so d_state must be even, not {d_state}. "
-                f"rope=None allows any size."
-            )
+        check_options(curve, fhsc, rope, d_state)
         self.curve, self.fhsc, self.rope, self.d_state = curve, fhsc, rope, d_state
         channels, rank = int(ssm_ratio * dim), math.ceil(dim / 16)
 
@@ -66,13 +39,14 @@ class FractalMixer(nn.Module):
             channels, channels, 3, padding=1, groups=channels, bias=False
         )
         # The step size is a low-rank function of the token. `factor_weight` gives B, then C.
-        self.step_down_weight = _uniform(channels**-0.5, ROUTES, rank, channels)
-        self.step_up_weight = _uniform(rank**-0.5, ROUTES, channels, rank)
-        self.step_bias = _initial_step_bias(channels)
-        self.factor_weight = _uniform(channels**-0.5, ROUTES, 2 * d_state, channels)
+        self.step_down_weight = uniform(channels**-0.5, ROUTES, rank, channels)
+        self.step_up_weight = uniform(rank**-0.5, ROUTES, channels, rank)
+        self.step_bias = initial_step_bias(ROUTES, channels)
+        self.factor_weight = uniform(channels**-0.5, ROUTES, 2 * d_state, channels)
         self.A_log = nn.Parameter(torch.zeros(ROUTES, channels, 1))
         self.D = nn.Parameter(torch.ones(ROUTES, channels))
         self.gamma = None if fhsc is None else nn.Parameter(torch.zeros(()))
+        self.scan = Scan(curve, fhsc)
         self.out_norm = nn.LayerNorm(channels)
         self.out_proj = linear(channels, dim, bias=False)
 
@@ -84,14 +58,7 @@ class FractalMixer(nn.Module):
             factors = rotate_factors(factors, self.rope, self.curve, grid)
         B, C = factors.chunk(2, dim=3)
         A = -self.A_log.to(torch.promote_types(u.dtype, torch.float32)).exp()
-        y = grid_scan(
-            *(u, self._step_sizes(u), A, B, C, self.D, grid),
-            curve=self.curve,
-            rule=self.fhsc,
-            delta_bias=self.step_bias,
-            gamma=self.gamma,
-            training=self.training and torch.is_grad_enabled(),
-        )
+        y = self.scan(u, self._step_sizes(u), A, B, C, self.D, self.step_bias, self.gamma, grid)
         return self.out_proj(self._normalise(y, u.dtype)).unflatten(1, grid)
 
     def _step_sizes(self, u: Tensor) -> Tensor:

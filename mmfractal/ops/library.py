@@ -1,7 +1,8 @@
 """Registers the compiled scan with ``torch.library``, for autograd, compilation and export.
 
 ``mmfractal::scan`` takes its routes as tensors, which it trusts. ``mmfractal::grid_scan`` takes
-a grid and finds them in a cache, so it never waits for a GPU.
+a grid, and ``mmfractal::sequence_scan`` a length. They find their routes in a cache, so they never
+wait for a GPU.
 """
 
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from torch import Tensor
 from .backends import require_kernel
 from .kernel import empty_gradients
 from .operands import Operands, output_dtype
-from .routes import ExplicitRoutes, GridRoutes, Routes
+from .routes import ExplicitRoutes, GridRoutes, Routes, SequenceRoutes
 
 _COUNT = len(Operands._fields)
 _OPERANDS = ", ".join(f"Tensor {name}" for name in Operands._fields)
@@ -62,3 +63,4 @@ def _define(name: str, route_schema: str, make_routes: Callable[..., Routes]) ->
 
 scan_op = _define("scan", "Tensor order, Tensor edges", ExplicitRoutes)
 grid_scan_op = _define("grid_scan", "str curve, str? rule, SymInt height, SymInt width", GridRoutes)
+sequence_scan_op = _define("sequence_scan", "str? rule, SymInt length", SequenceRoutes)

@@ -105,6 +105,16 @@ class GridRoutes:
         return _chunks.get(device, self.height * self.width, self.rule, chunk_length)
 
 
+class SequenceRoutes(GridRoutes):
+    """One route, through tokens that are already in order."""
+
+    def __init__(self, rule: str | None, length: int) -> None:
+        super().__init__("raster", rule, 1, length)
+
+    def order(self, device: torch.device) -> Tensor:
+        return super().order(device)[:1]
+
+
 @lru_cache(maxsize=256)
 def _rule_edges(length: int, rule: str | None) -> Edges:
     return [] if rule is None else edge_pairs(length, rule)

@@ -1,14 +1,14 @@
-"""The scan's two entry points."""
+"""The scan's entry points."""
 
 import torch
 from torch import Tensor
 
 from .backends import select_backend
-from .library import grid_scan_op, scan_op
+from .library import grid_scan_op, scan_op, sequence_scan_op
 from .operands import Operands, check_operands, check_routes, output_dtype
 from .portable import portable_scan
 from .reference import reference_scan
-from .routes import ExplicitRoutes, GridRoutes, Routes
+from .routes import ExplicitRoutes, GridRoutes, Routes, SequenceRoutes
 
 _PYTORCH_BACKENDS = {"reference": reference_scan, "portable": portable_scan}
 
@@ -100,6 +100,29 @@ def grid_scan(
     if backend in _PYTORCH_BACKENDS:
         return _scan_in_pytorch(backend, operands, GridRoutes(curve, rule, height, width))
     return grid_scan_op(*operands, curve, rule, height, width)
+
+
+def sequence_scan(
+    u: Tensor,
+    delta: Tensor,
+    A: Tensor,
+    B: Tensor,
+    C: Tensor,
+    D: Tensor,
+    *,
+    rule: str | None = None,
+    delta_bias: Tensor | None = None,
+    gamma: Tensor | None = None,
+    training: bool = False,
+) -> Tensor:
+    """As ``grid_scan``, but with K = 1: the one route takes the tokens in their given order."""
+    operands = _checked_operands(u, delta, A, B, C, D, delta_bias, gamma)
+    if delta.shape[2] != 1:
+        raise ValueError(f"A sequence needs K = 1, but delta has shape {tuple(delta.shape)}.")
+    backend = select_backend(u.device, _working_dtype(operands), training=training)
+    if backend in _PYTORCH_BACKENDS:
+        return _scan_in_pytorch(backend, operands, SequenceRoutes(rule, u.shape[1]))
+    return sequence_scan_op(*operands, rule, u.shape[1])
 
 
 def _checked_operands(

@@ -23,7 +23,7 @@ def metrics_of(command, *arguments, out):
 
 
 def test_two_nodes_have_the_gradients_of_one_process_on_the_joined_batch(classifier, tmp_path):
-    # After one step, SGD's momentum is the gradient.
+    # SGD's momentum is a sum of the gradients. The head skips one of the backbone's outputs.
     text = PLAIN_SGD + "model['backbone'].update(with_cp=True, frozen_stages=0, out_indices=(1, 2))"
     text += "\nmodel['head'] = dict(in_channels=32)"
     config = derive_config(tmp_path / "sgd.py", classifier.config, text)
@@ -39,11 +39,7 @@ def test_two_nodes_have_the_gradients_of_one_process_on_the_joined_batch(classif
     first, _ = map(finish, nodes)
     assert "2 x cpu" in first
     one, two = (open_checkpoint(tmp_path / name / "iter_2.pth") for name in ("one", "two"))
-    assert all(
-        s["momentum_buffer"].any()
-        for s in two["optimizer"]["state"].values()
-        if s["momentum_buffer"].ndim > 1
-    )
+    assert two["optimizer"]["state"][max(two["optimizer"]["state"])]["momentum_buffer"].any()
     torch.testing.assert_close(two["optimizer"]["state"], one["optimizer"]["state"])
 
 
