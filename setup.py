@@ -29,6 +29,9 @@ REQUIREMENTS = [
     "regex",
     "setuptools<81",  # MMEngine resolves `mmdet::` paths through pkg_resources
     "pillow>=10.1",
+    "matplotlib",
+    "prettytable",
+    "scipy",
     "tqdm",
 ]
 

@@ -71,6 +71,16 @@ def write_ade20k(root, count=9):
     return root
 
 
+def write_saliency_pairs(root, count=60):
+    """A bright box on noise, in ECSSD's folders."""
+    for index in range(count):
+        mask = np.zeros((40, 56), np.uint8)
+        mask[8:30, index % 20 : index % 20 + 24] = 255
+        save(noise(40, 56, index) // 2 + mask[..., None] // 2, root / f"images/{index:02}.jpg")
+        save(mask, root / f"ground_truth_mask/{index:02}.png")
+    return root
+
+
 def write_example_data(config_path, folder):
     """Fill ``folder`` so that it can be the ``--data-root`` of that config."""
     from mmfractal.apis import load_config
@@ -83,6 +93,7 @@ def write_example_data(config_path, folder):
         return write_change_pairs(Path(folder))
     writers = {
         "mmfractal.ImageFolder": lambda root: write_class_folders(root, train=48),
+        "mmfractal.SaliencyDataset": write_saliency_pairs,
         "CocoDataset": write_coco,
         "ADE20KDataset": write_ade20k,
     }

@@ -6,16 +6,11 @@ from typing import Any
 from mmfractal.checkpoints import write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint
 from mmfractal.checkpoints.vmamba import read_vmamba
+from mmfractal.datasets.imagenet import imagenet_meta
 from mmfractal.errors import UserError
 
-_IMAGENET_CLASSES = 1000
-_BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}
-_TEST_PIPELINE = [
-    {"type": "LoadImageFromFile"},
-    {"type": "ResizeEdge", "scale": 256, "edge": "short", **_BICUBIC},
-    {"type": "CenterCrop", "crop_size": 224},
-    {"type": "PackInputs"},
-]
+from .classifiers import STANDARD_PIPELINE
+
 _NORMALISATION = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375], "to_rgb": True}
 
 
@@ -41,18 +36,13 @@ def convert_vmamba(source: str | Path, target: str | Path, *, ema: bool = False)
         "head": {"type": "LinearClsHead", "num_classes": class_count, "in_channels": channels},
     }
     checkpoint = {
-        "config": {"default_scope": "mmpretrain", "model": model, "test_pipeline": _TEST_PIPELINE},
+        "config": {
+            "default_scope": "mmpretrain",
+            "model": model,
+            "test_pipeline": STANDARD_PIPELINE,
+        },
         "state_dict": weights,
-        "meta": {"dataset_meta": _dataset_meta(class_count)},
+        "meta": {"dataset_meta": imagenet_meta(class_count)},
     }
     write_checkpoint(checkpoint, target)
     return options
-
-
-def _dataset_meta(class_count: int) -> dict[str, Any]:
-    """VMamba stores no class names."""
-    if class_count != _IMAGENET_CLASSES:
-        return {}
-    from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
-
-    return {"classes": IMAGENET_CATEGORIES}

@@ -34,7 +34,7 @@ def load_model(
         config: a trusted config to build from, for models that the allow-list does not cover and
             for checkpoints that store none.
     """
-    target = _usable_device(device)
+    target = usable_device(device)
     stored = read_checkpoint(checkpoint)
     dataset_meta = dict(stored.get("meta", {}).get("dataset_meta") or {})
     if config is None:
@@ -69,7 +69,7 @@ def _inference_parts(config: Any) -> dict[str, Any]:
     }
 
 
-def _usable_device(device: str | torch.device) -> torch.device:
+def usable_device(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (AssertionError, RuntimeError) as error:

@@ -1,6 +1,5 @@
 """Running a model over files and folders of images."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,9 +9,9 @@ from tqdm import tqdm
 
 from mmfractal.datasets.images import find_images
 from mmfractal.errors import UserError
-from mmfractal.files import replacing
+from mmfractal.reporting import save_json
 
-from .predictors import CLASS_MAPS, PICTURES, predictor_for
+from .predictors import OUTPUT_FOLDERS, predictor_for
 
 RESULTS = "predictions.json"
 
@@ -43,14 +42,13 @@ def predict(
                 records.append({"image": str(path), "error": str(error)})
     finally:
         if records:  # also when interrupted
-            with replacing(out / RESULTS) as scratch:
-                scratch.write_text(json.dumps(records, indent=1), encoding="utf-8")
+            save_json(records, out / RESULTS)
     return records
 
 
 def output_names(inputs: Iterable[str | Path], out: Path) -> dict[Path, str]:
     """Each image, and a distinct name for its outputs: its path under its input, less suffix."""
-    own_outputs = [(out / folder).resolve() for folder in (PICTURES, CLASS_MAPS)]
+    own_outputs = [(out / folder).resolve() for folder in OUTPUT_FOLDERS]
 
     def among_outputs(path: Path) -> bool:
         return any(path.resolve().is_relative_to(folder) for folder in own_outputs)

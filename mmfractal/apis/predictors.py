@@ -16,9 +16,11 @@ from torch.nn import functional as F
 
 from mmfractal.datasets.images import image_size, load_image
 from mmfractal.errors import UserError, building
+from mmfractal.evaluation.saliency_metric import to_saliency_map
 from mmfractal.files import replacing
+from mmfractal.reporting import plot_text
 
-PICTURES, CLASS_MAPS = "pictures", "class_maps"
+PICTURES, CLASS_MAPS, SALIENCY_MAPS = OUTPUT_FOLDERS = "pictures", "class_maps", "saliency_maps"
 #: Masks and class maps come at the image's own size, so their memory grows with it.
 MAX_DENSE_PIXELS = 64_000_000
 _TOP_CLASSES = 5
@@ -79,15 +81,10 @@ def unlabelled_pipeline(config: Any) -> Compose:
         name = str(step["type"]).rpartition(".")[2]
         if name == "LoadImageFromFile":
             steps.append({**step, "type": "mmfractal.LoadImageFromFile"})
-        elif name not in ("LoadAnnotations", "LoadClassMap"):
+        elif name not in ("LoadAnnotations", "LoadClassMap", "LoadSaliencyMask"):
             steps.append(step)
     with building("test pipeline"), DefaultScope.overwrite_default_scope(config.default_scope):
         return Compose(steps)
-
-
-def _literal(text: str) -> str:
-    """Matplotlib reads what stands between two dollar signs as a formula."""
-    return str(text).replace("$", r"\$")
 
 
 class Classification(Predictor):
@@ -106,7 +103,7 @@ class Classification(Predictor):
         size = np.maximum(mmcv.rescale_size(image.shape[1::-1], (_PICTURE_SIDE,) * 2), 1)
         canvas = Visualizer(image=mmcv.imresize(image, tuple(size.tolist()), backend="pillow"))
         canvas.draw_texts(
-            _literal(f"{best['class']}: {best['score']:.1%}"),
+            plot_text(f"{best['class']}: {best['score']:.1%}"),
             np.array([0, 0]),
             font_sizes=12,
             colors="white",
@@ -138,7 +135,7 @@ class Detection(Predictor):
 
         if len(result) == 0:
             return image
-        names = self.classes and [_literal(name) for name in self.classes]
+        names = self.classes and [plot_text(name) for name in self.classes]
         colours = _palette(self.model, int(result.labels.max()) + 1).tolist()
         return DetLocalVisualizer()._draw_instances(image, result, names, list(map(tuple, colours)))
 
@@ -172,6 +169,19 @@ class Segmentation(Predictor):
         return image // 2 + _palette(self.model, max(self.model.num_classes, 2))[result] // 2
 
 
+class Saliency(Predictor):
+    def run(self, batch: dict[str, Any]) -> np.ndarray:
+        """uint8 (H, W)."""
+        return to_saliency_map(super().run(batch).seg_logits.data)
+
+    def describe(self, result: np.ndarray, name: str) -> dict[str, Any]:
+        return {"saliency_map": self.save(Image.fromarray(result), f"{SALIENCY_MAPS}/{name}.png")}
+
+    def draw(self, image: np.ndarray, result: np.ndarray) -> np.ndarray:
+        """Dims what is not salient."""
+        return (image * (0.2 + result[..., None] * np.float32(0.8 / 255))).astype(np.uint8)
+
+
 def _resized_argmax(logits: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
     """(C, h, w) -> the int16 (H, W) best class after a bilinear resize, one class at a time."""
     best = logits.new_full(size, -torch.inf)
@@ -195,6 +205,7 @@ _PREDICTORS: dict[str, type[Predictor]] = {
     "BaseClassifier": Classification,
     "BaseDetector": Detection,
     "BaseSegmentor": Segmentation,
+    "PGNet": Saliency,
 }
 
 

@@ -1,14 +1,13 @@
 """``train`` and ``test``, with the flags of OpenMMLab's scripts."""
 
 import argparse
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mmfractal.files import replacing
+from mmfractal.reporting import save_json
 
 from .arguments import ConfigOptions, positive_integer, seed
 
@@ -109,5 +108,4 @@ def _test(args: argparse.Namespace) -> None:
         options = {"amp": args.amp, "tta": args.tta, "show_dir": args.show_dir}
         metrics = evaluate(config, args.checkpoint, **options)
         if args.out and is_main_process():
-            with replacing(args.out) as scratch:
-                scratch.write_text(json.dumps(to_plain(metrics), indent=1))
+            save_json(to_plain(metrics), args.out)

@@ -20,15 +20,15 @@ def check_sample(sample: Mapping[str, Any], class_count: int) -> set[int]:
     if not Path(path).is_file():
         raise UserError(f"The image {path} is missing.")
     if "height" in sample and "width" in sample:
-        _check_size(path, (sample["height"], sample["width"]), "its annotation")
+        check_size(path, (sample["height"], sample["width"]), "its annotation")
     if "reduce_zero_label" not in sample or not sample.get("seg_map_path"):
         return set()
     labels = load_labels(sample, class_count)
-    _check_size(path, labels.shape, f"its mask {sample['seg_map_path']}")
+    check_size(path, labels.shape, f"its mask {sample['seg_map_path']}")
     return set(np.flatnonzero(np.bincount(labels.ravel())).tolist())
 
 
-def _check_size(path: str, expected: tuple[int, ...], what: str) -> None:
+def check_size(path: str, expected: tuple[int, ...], what: str) -> None:
     if (size := image_size(path)) != expected:
         turned = " Is the photo turned by an EXIF tag?" if size[::-1] == expected else ""
         raise UserError(

@@ -11,6 +11,7 @@ from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
 from mmfractal.errors import UserError, listing
 from mmfractal.registry import DATASETS
 
+from .imagenet import WORDNET_IDS
 from .images import existing_folder, find_images, read_lines, subfolders
 
 
@@ -53,9 +54,7 @@ class ImageFolder(BaseDataset):
             return {}
         folders = self._listed_classes(root) if self._list else self._class_folders()
         if not names:
-            is_imagenet = len(folders) == 1000 and all(re.fullmatch(r"n\d{8}", f) for f in folders)
-            in_order = is_imagenet and folders == sorted(folders)
-            names = IMAGENET_CATEGORIES if in_order else folders
+            names = IMAGENET_CATEGORIES if tuple(folders) == WORDNET_IDS else folders
         elif len(names) != len(folders) or set(names) & set(folders):
             folders = list(names)
         return {"classes": tuple(names), "folders": tuple(folders)}

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import mmcv
 import numpy as np
@@ -17,6 +18,7 @@ IMAGE_SUFFIXES = (
     # OpenCV cannot decode these. Listing them gets them named rather than silently left out.
     *(".heic", ".heif"),
 )
+Sample = TypeVar("Sample")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
 
 
@@ -46,6 +48,12 @@ def find_images(folder: str | Path) -> list[Path]:
         names = (name for name in files if name.lower().endswith(IMAGE_SUFFIXES))
         found += [f"{parent}{os.sep}{name}" for name in names if not is_stray(name)]
     return [Path(path) for path in sorted(found)]
+
+
+def evenly(samples: list[Sample], limit: int | None) -> list[Sample]:
+    """At most ``limit`` of them, evenly spaced, so that sorted classes all get their share."""
+    count = min(limit or len(samples), len(samples))
+    return [samples[index * len(samples) // count] for index in range(count)]
 
 
 def read_lines(path: str | Path) -> list[str]:

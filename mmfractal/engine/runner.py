@@ -187,7 +187,7 @@ class Runner(runner.Runner):
         self._log_backend(training=True)
         if self._resume and not self._load_from:
             self.logger.warning(f"{self.work_dir} has nothing to resume, so this run starts anew.")
-        rules = dictionaries(self.cfg.get("model"))
+        rules = dictionaries(self.cfg.get("model", {}).get("backbone"))
         pretrained = self._load_from or any(rule.get("type") == "Pretrained" for rule in rules)
         if self.cfg.get("expects_pretrained") and not pretrained:
             self.logger.warning(

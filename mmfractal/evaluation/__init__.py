@@ -1,5 +1,6 @@
 """Metrics."""
 
 from .change_metric import ChangeMetric, change_scores
+from .saliency_metric import SaliencyMetric, boundary_displacement, f_measures
 
-__all__ = ["ChangeMetric", "change_scores"]
+__all__ = ["ChangeMetric", "SaliencyMetric", "boundary_displacement", "change_scores", "f_measures"]

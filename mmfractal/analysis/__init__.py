@@ -1,0 +1,15 @@
+"""The paper's figures, and the cost of a model. Each function writes a figure and its numbers."""
+
+from .curves import analyze_curve
+from .flops import analyze_flops, count_operations
+from .maps import analyze_cam, analyze_erf
+from .states import analyze_states
+
+__all__ = [
+    "analyze_cam",
+    "analyze_curve",
+    "analyze_erf",
+    "analyze_flops",
+    "analyze_states",
+    "count_operations",
+]

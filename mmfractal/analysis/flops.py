@@ -1,0 +1,104 @@
+"""Parameters and multiply-accumulates (MACs), with the scan apart."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from matplotlib.figure import Figure
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS, DefaultScope
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from mmfractal.config_tree import dictionaries, split_datasets
+from mmfractal.engine.classes import adopt_classes
+from mmfractal.errors import UserError, building
+from mmfractal.nn import Scan
+from mmfractal.reporting import save_analysis
+
+from .inputs import MAX_SIDE
+
+UNIT = "multiply-accumulates for one input; one is two floating-point operations"
+# The sizes of the paper's Tables IV to VI.
+_PAPER_SIZES = {
+    "SiameseSegmentor": (512, 512),
+    "EncoderDecoder": (512, 2048),
+    "BaseDetector": (800, 1280),
+}
+
+
+def count_operations(model: nn.Module, run: Callable[[], object]) -> dict[str, int]:
+    """The MACs of ``run()``: ``layers`` (convolutions and matrix products) and ``scan``.
+
+    The scan is counted as VMamba counts it, 9N + 1 for each route, token and channel.
+    """
+    counter = FlopCounterMode(display=False)
+    totals = {"inside scans": 0, "scan": 0}
+
+    def before(_: nn.Module, operands: tuple[Any, ...]) -> None:
+        totals["scan"] += operands[1].numel() * (9 * operands[3].shape[3] + 1)
+        totals["inside scans"] -= counter.get_total_flops()
+
+    def after(*_: Any) -> None:
+        totals["inside scans"] += counter.get_total_flops()
+
+    with ExitStack() as hooks, counter, torch.no_grad():
+        for scan in (module for module in model.modules() if isinstance(module, Scan)):
+            hooks.enter_context(scan.register_forward_pre_hook(before))
+            hooks.enter_context(scan.register_forward_hook(after))
+        run()
+    layers = (counter.get_total_flops() - totals["inside scans"]) // 2
+    return {"layers": layers, "scan": totals["scan"]}
+
+
+def _test_size(config: Any) -> tuple[int, int]:
+    steps = list(dictionaries([d.get("pipeline") for d in split_datasets(config, "test")]))
+    sizes = [step[key] for step in steps for key in ("scale", "crop_size") if key in step] or [224]
+    return (sizes[-1],) * 2 if isinstance(sizes[-1], int) else tuple(sizes[-1][::-1])
+
+
+def _samples(kinds: list[str], size: tuple[int, int]) -> list[Any] | None:
+    if "BaseDetector" not in kinds:
+        return None
+    from mmdet.structures import DetDataSample
+
+    shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), size)
+    return [DetDataSample(metainfo={**shapes, "scale_factor": (1.0, 1.0)})]
+
+
+def analyze_flops(
+    config: Any, out: str | Path, size: tuple[int, int] | None = None
+) -> dict[str, Any]:
+    """Writes ``flops.png`` and ``flops.json``, for the config's model at inference.
+
+    Args:
+        size: (height, width). By default the paper's for a dense task, and else the test size.
+    """
+    if size and max(size) > MAX_SIDE:
+        raise UserError(f"{size[0]}x{size[1]} is above the limit of {MAX_SIDE} a side.")
+    if all(Path(d.get("data_root") or "").is_dir() for d in split_datasets(config, "train")):
+        with building("data set"):
+            adopt_classes(config)
+    with DefaultScope.overwrite_default_scope(config.get("default_scope")):
+        with building("model"):
+            model = revert_sync_batchnorm(MODELS.build(config.model)).eval().requires_grad_(False)
+        kinds = [base.__name__ for base in type(model).__mro__]
+        size = size or next(
+            (_PAPER_SIZES[k] for k in kinds if k in _PAPER_SIZES), _test_size(config)
+        )
+        bands = getattr(model.backbone, "in_channels", 3) * (1 + ("SiameseSegmentor" in kinds))
+        inputs = torch.randn(1, bands, *size, generator=torch.Generator().manual_seed(0))
+        macs = count_operations(model, lambda: model(inputs, _samples(kinds, size), mode="tensor"))
+    parts = {name: sum(p.numel() for p in m.parameters()) for name, m in model.named_children()}
+    parts = {name: count for name, count in parts.items() if count}
+
+    figure = Figure((9, 2.8), layout="constrained")
+    panels = ((parts, 1e6, "Parameters (millions)"), (macs, 1e9, f"GMACs at {size[0]}x{size[1]}"))
+    for axes, (counts, scale, label) in zip(figure.subplots(1, 2), panels, strict=True):
+        axes.bar_label(axes.barh(list(counts), [n / scale for n in counts.values()]), fmt=" %.3g")
+        axes.set(xlabel=label, xmargin=0.15)
+        axes.invert_yaxis()
+    numbers = {"size": size, "parameters": parts, "macs": macs, "unit": UNIT}
+    return save_analysis(out, "flops", figure, numbers)

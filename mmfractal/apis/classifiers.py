@@ -1,0 +1,148 @@
+"""Classifiers of any origin behind one interface, and labelled images for them."""
+
+import copy
+import hashlib
+import warnings
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.dataset import Compose
+from torch import Tensor, nn
+
+from mmfractal.datasets.imagenet import imagenet_meta
+from mmfractal.datasets.images import existing_folder
+from mmfractal.errors import UserError, building
+
+from .model import load_model, usable_device
+from .predictors import unlabelled_pipeline
+
+TIMM_PREFIX = "timm:"
+_BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}
+#: The paper's protocol at 224 pixels.
+STANDARD_PIPELINE: list[dict[str, Any]] = [
+    {"type": "LoadImageFromFile"},
+    {"type": "ResizeEdge", "scale": 256, "edge": "short", **_BICUBIC},
+    {"type": "CenterCrop", "crop_size": 224},
+    {"type": "PackInputs"},
+]
+
+
+class Classifier(ABC):
+    """``meta`` holds ``classes`` and ``folders`` as far as they are known."""
+
+    name: str
+    model: nn.Module
+    meta: dict[str, Any]
+    class_count: int
+    steps: list[dict[str, Any]]
+
+    @abstractmethod
+    def logits(self, images: Tensor) -> Tensor:
+        """(b, 3, H, W) from 0 to 255 in BGR order, as the pipeline gives them -> (b, classes)."""
+
+    def at_size(self, side: int) -> "Classifier":
+        """This classifier, ready for images of that side."""
+        return self
+
+    def pipeline(self, side: int) -> Compose:
+        """Its test pipeline, scaled so that it gives (3, side, side) images."""
+        steps = _scaled(self.steps, side, self.name)
+        return unlabelled_pipeline(Config({"test_pipeline": steps, "default_scope": "mmpretrain"}))
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.model, self.steps)).encode())
+        for tensor in self.model.state_dict().values():
+            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+    def samples(
+        self, data: str | Path, ann_file: str | Path | None = None
+    ) -> list[tuple[str, int]]:
+        """The path of each image of ``data``, or of its ``val``, and its label in this model."""
+        from mmfractal.datasets.classification import ImageFolder
+
+        folder = existing_folder(data).absolute()
+        folder = folder / "val" if (folder / "val").is_dir() else folder
+        listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
+        with building("data set"):
+            dataset = ImageFolder(str(folder.parent), folder.name, listed, metainfo=self.meta)
+        if len(dataset.CLASSES) != self.class_count:
+            raise UserError(
+                f"{self.name} has {self.class_count} classes and does not name them, but {folder} "
+                f"has {len(dataset.CLASSES)}. List the labels with --ann-file."
+            )
+        infos = map(dataset.get_data_info, range(len(dataset)))
+        return [(info["img_path"], info["gt_label"]) for info in infos]
+
+
+class _Toolbox(Classifier):
+    def __init__(self, name: str, device: str | torch.device, config: str | Path | None) -> None:
+        self.name, self.toolbox = name, load_model(name, device, config=config)
+        if not any(base.__name__ == "ImageClassifier" for base in type(self.toolbox).__mro__):
+            raise UserError(f"{name} holds a {type(self.toolbox).__name__}, not a classifier.")
+        self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
+        known = self.toolbox.dataset_meta
+        self.meta = {key: known[key] for key in ("classes", "folders") if known.get(key)}
+        self.meta = self.meta or imagenet_meta(self.class_count)
+        self.steps = [dict(step) for step in self.toolbox.cfg.test_pipeline or STANDARD_PIPELINE]
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.toolbox(self.toolbox.data_preprocessor({"inputs": images})["inputs"])
+
+
+class _Timm(Classifier):
+    def __init__(self, name: str, device: str | torch.device) -> None:
+        try:
+            import timm
+        except ImportError as error:
+            raise UserError(f"{name} needs timm: pip install '.[timm]'.") from error
+        self.device = usable_device(device)
+        try:
+            model = timm.create_model(name.removeprefix(TIMM_PREFIX), pretrained=True)
+        except Exception as error:  # an unknown name, or any failure of the download
+            raise UserError(f"Cannot load {name}: {str(error).splitlines()[0]}") from error
+        self.name, self.model, self.steps = name, model.to(self.device).eval(), STANDARD_PIPELINE
+        self.class_count, self.meta = model.num_classes, imagenet_meta(model.num_classes)
+        statistics = [model.pretrained_cfg[key] for key in ("mean", "std")]
+        self.mean, self.std = 255 * torch.tensor(statistics, device=self.device)[..., None, None]
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.model((images.to(self.device).flip(1) - self.mean) / self.std)
+
+    def at_size(self, side: int) -> Classifier:
+        """Transformers resample their positions, always from those that they were trained with."""
+        if not hasattr(self.model, "set_input_size"):
+            return self
+        resized: Any = copy.deepcopy(self)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            resized.model.set_input_size(img_size=(side, side))
+        return resized
+
+
+def open_classifier(
+    name: str | Path, device: str | torch.device = "cpu", config: str | Path | None = None
+) -> Classifier:
+    """From a checkpoint, with its ``config`` file if it needs one, or from ``timm:<name>``."""
+    if str(name).startswith(TIMM_PREFIX):
+        return _Timm(str(name), device)
+    return _Toolbox(str(name), device, config)
+
+
+def _scaled(steps: list[dict[str, Any]], side: int, name: str) -> list[dict[str, Any]]:
+    steps = copy.deepcopy(steps)
+    sized = [(step, key) for step in steps for key in ("scale", "crop_size") if key in step]
+    if not sized:
+        raise UserError(f"The test pipeline of {name} has no resize or crop to scale.")
+    last, key = sized[-1]
+    trained = last[key] if isinstance(last[key], int) else min(last[key])
+    for step, key in sized:
+        value = step[key]
+        several = not isinstance(value, int)
+        step[key] = (
+            tuple(v * side // trained for v in value) if several else value * side // trained
+        )
+    return steps

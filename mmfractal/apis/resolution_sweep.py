@@ -1,0 +1,136 @@
+"""Accuracy against resolution."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import all_gather_object, broadcast_object_list, get_dist_info, is_main_process
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from mmfractal.datasets.images import evenly
+from mmfractal.errors import UserError
+from mmfractal.reporting import save_json
+
+from .classifiers import Classifier, open_classifier
+from .sweep_report import Cell, write_report
+
+PAPER_SIZES = (224, 256, 384, 512, 640, 768, 1024, 1280, 1408, 1536)
+MAX_SIZE = 8192
+_FINISHED = "sweep_cells.json"
+
+
+def sweep(
+    models: Sequence[str | Path],
+    data: str | Path,
+    out: str | Path,
+    *,
+    sizes: Sequence[int] = PAPER_SIZES,
+    ann_file: str | Path | None = None,
+    limit: int | None = None,
+    batch_size: int = 32,
+    workers: int = 2,
+    device: str | torch.device = "cpu",
+    amp: bool = False,
+    config: str | Path | None = None,
+) -> list[Cell]:
+    """Score checkpoints or ``timm:<name>`` models at each size, and report into ``out``.
+
+    Cells that ``out`` holds for the same weights, images and settings are not run again. In a
+    process group, the ranks share each cell's images.
+
+    Args:
+        limit: score only this many images, evenly spaced.
+        batch_size: at 224 pixels and below. It shrinks with the area.
+        config: the config file of checkpoints that need one.
+    """
+    if not sizes or not all(1 <= size <= MAX_SIZE for size in sizes):
+        raise UserError(f"Sizes must lie between 1 and {MAX_SIZE}, got {list(sizes)}.")
+    out, sizes = Path(out).expanduser(), sorted(set(sizes))
+    classifiers = [open_classifier(name, device, config) for name in dict.fromkeys(models)]
+    samples = [evenly(classifier.samples(data, ann_file), limit) for classifier in classifiers]
+    finished, cells = _read_finished(out), list[Cell]()
+    autocast = torch.autocast(torch.device(device).type, enabled=amp)
+    try:
+        for classifier, images in zip(classifiers, samples, strict=True):
+            identity = _identity(classifier, images, amp)
+            for size in sizes:
+                key, fault = f"{identity}/{size}", ""
+                if key not in finished:
+                    batch = max(1, min(batch_size, batch_size * 224**2 // size**2))
+                    with autocast:
+                        hits, fault = _count_hits(classifier, images, size, batch, workers)
+                    if not fault:
+                        finished[key] = hits
+                        _write_finished(finished, out)
+                top1, top5 = (100 * n / len(images) for n in finished.get(key, (torch.nan,) * 2))
+                cells.append(Cell(classifier.name, size, top1, top5, len(images), fault))
+    finally:
+        if cells and is_main_process():  # also when interrupted
+            write_report(cells, out)
+    return cells
+
+
+def _identity(classifier: Classifier, samples: list[tuple[str, int]], amp: bool) -> str:
+    if missing := next((path for path, _ in samples if not Path(path).is_file()), None):
+        raise UserError(f"The image {missing} is missing.")
+    files = [(path, label, Path(path).stat().st_size) for path, label in samples]
+    identity = [hashlib.sha256(repr((classifier.fingerprint(), files, amp)).encode()).hexdigest()]
+    broadcast_object_list(identity)  # the nodes may keep the same images under other paths
+    return identity[0]
+
+
+def _read_finished(out: Path) -> dict[str, list[int]]:
+    file = out / _FINISHED
+    finished = [json.loads(file.read_text()) if is_main_process() and file.is_file() else {}]
+    broadcast_object_list(finished)
+    return finished[0]
+
+
+def _write_finished(finished: dict[str, list[int]], out: Path) -> None:
+    if is_main_process():
+        save_json(finished, out / _FINISHED)
+
+
+class _Images(Dataset):
+    def __init__(self, samples: list[tuple[str, int]], pipeline: Any) -> None:
+        self.samples, self.pipeline = samples, pipeline
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        path, label = self.samples[index]
+        return self.pipeline({"img_path": path})["inputs"], label
+
+
+def _count_hits(
+    classifier: Classifier, samples: list[tuple[str, int]], size: int, batch: int, workers: int
+) -> tuple[list[int], str]:
+    """The top-1 and top-5 hits of all ranks, and why the model cannot take this size, if so."""
+    rank, world_size = get_dist_info()
+    images = _Images(samples[rank::world_size], classifier.pipeline(size))
+    title = f"{classifier.name[-40:]} at {size}"
+    top1, top5, fault = 0, 0, ""
+    sized = None
+    for inputs, labels in tqdm(
+        DataLoader(images, batch, num_workers=workers), title, disable=rank > 0
+    ):
+        try:
+            sized = sized or classifier.at_size(size)
+            with torch.inference_mode():
+                logits = sized.logits(inputs).float().cpu()
+        except (AssertionError, RuntimeError, ValueError) as error:
+            fault = f"{type(error).__name__}: {error}".splitlines()[0]
+            break
+        if not logits.isfinite().all():
+            fault = "the logits are not finite"
+            break
+        right = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
+        top1, top5 = top1 + int(right[:, 0].sum()), top5 + int(right.sum())
+    ones, fives, faults = zip(*all_gather_object((top1, top5, fault)), strict=True)
+    return [sum(ones), sum(fives)], max(faults)

@@ -1,0 +1,120 @@
+"""``analyze``."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mmfractal.errors import UserError
+
+from .arguments import ConfigOptions, add_device, chosen_device, positive_integer
+
+
+def _shape(text: str) -> tuple[int, int]:
+    height, _, width = text.lower().partition("x")
+    return positive_integer(height), positive_integer(width or height)
+
+
+def _short_side_or_shape(text: str) -> int | tuple[int, int]:
+    return _shape(text) if "x" in text.lower() else positive_integer(text)
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("analyze", help="draw the paper's figures, or count operations")
+    kinds = parser.add_subparsers(required=True, dest="kind", metavar="KIND")
+
+    def add(name: str, analyse: Any, text: str, of_model: bool = False) -> argparse.ArgumentParser:
+        kind = kinds.add_parser(name, help=text)
+        kind.add_argument("--out", type=Path, default=Path("work_dirs/analysis"), metavar="DIR")
+        kind.set_defaults(run=_run, analyse=analyse)
+        if of_model:
+            kind.add_argument("checkpoint")
+            kind.add_argument("--config", help="build from this file, not the stored config")
+            add_device(kind)
+        return kind
+
+    curves = add("curves", _curves, "a curve with its skip edges and levels, and Table I")
+    curves.add_argument("--curve", default="hilbert")
+    curves.add_argument("--grid", type=_shape, default=(8, 8), metavar="HxW")
+    curves.add_argument("--rule", default="hilbert", help="of the skip edges")
+
+    states = add("states", _states, "the final state's correlation with the others", True)
+    states.add_argument("image")
+    states.add_argument(
+        "--sizes", nargs="+", type=_shape, default=[(512, 512), (1024, 1024)], metavar="HxW"
+    )
+    states.add_argument("--baseline", metavar="CHECKPOINT", help="default: the model at gamma = 0")
+
+    erf = add("erf", _erf, "the effective receptive field", True)
+    erf.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
+    erf.add_argument("--size", type=_shape, default=(224, 224), metavar="HxW")
+    erf.add_argument("--limit", type=positive_integer, default=50, help="images (default: 50)")
+
+    cam = add("cam", _cam, "a class activation map", True)
+    cam.add_argument("image")
+    cam.add_argument("--size", type=_short_side_or_shape, default=224, help="short side, or HxW")
+    cam.add_argument("--label", help="a class's name or number (default: the predicted one)")
+
+    flops = add("flops", _flops, "parameters and multiply-accumulates")
+    flops.add_argument("config")
+    flops.add_argument("--size", type=_shape, metavar="HxW")
+    flops.add_argument("--cfg-options", nargs="+", action=ConfigOptions, metavar="KEY=VALUE")
+
+
+def _run(args: argparse.Namespace) -> None:
+    from mmfractal import analysis
+
+    args.analyse(analysis, args)
+    print(f"Wrote {args.kind}.png and {args.kind}.json to {args.out}.")
+
+
+def _model(args: argparse.Namespace) -> Any:
+    from mmfractal.apis import load_model
+
+    return load_model(args.checkpoint, chosen_device(args), config=args.config)
+
+
+def _curves(analysis: Any, args: argparse.Namespace) -> None:
+    from prettytable import PrettyTable
+
+    numbers = analysis.analyze_curve(args.out, args.curve, args.grid, args.rule)
+    table = PrettyTable(["Steps with distortion below", *map(str, numbers["thresholds"])])
+    for curve, shares in numbers["distortion"].items():
+        table.add_row([curve, *(f"{share:.1f}%" for share in shares)])
+    print(table)
+
+
+def _states(analysis: Any, args: argparse.Namespace) -> None:
+    from mmfractal.apis import load_model
+
+    baseline = args.baseline and load_model(args.baseline, chosen_device(args))
+    analysis.analyze_states(_model(args), args.image, args.out, args.sizes, baseline)
+
+
+def _erf(analysis: Any, args: argparse.Namespace) -> None:
+    from mmfractal.datasets.images import evenly, find_images
+
+    images = [
+        p for given in args.inputs for p in (find_images(given) if given.is_dir() else [given])
+    ]
+    if not images:
+        raise UserError(f"{args.inputs[0]} holds no images.")
+    numbers = analysis.analyze_erf(_model(args), evenly(images, args.limit), args.out, args.size)
+    for share, area in numbers["area holding"].items():
+        print(f"{share} of the field lies in the central {area:.1%} of the image.")
+
+
+def _cam(analysis: Any, args: argparse.Namespace) -> None:
+    numbers = analysis.analyze_cam(_model(args), args.image, args.out, args.size, args.label)
+    print(f"{numbers['class']} ({numbers['score']:.1%})")
+
+
+def _flops(analysis: Any, args: argparse.Namespace) -> None:
+    from mmfractal.apis import load_config
+
+    config = load_config(args.config, options=args.cfg_options)
+    numbers = analysis.analyze_flops(config, args.out, args.size)
+    (height, width), macs = numbers["size"], numbers["macs"]
+    print(f"Parameters: {sum(numbers['parameters'].values()):,}")
+    print(f"At {height}x{width}, in {numbers['unit']}:")
+    print(f"  convolutions and matrix products: {macs['layers'] / 1e9:.3f} G")
+    print(f"  scan: {macs['scan'] / 1e9:.3f} G")
