@@ -66,7 +66,7 @@ class Check:
         paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))
         self.environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(paths),
-            "MMFRACTAL_BACKEND": "auto" if rehearse else "cuda",
+            "MMFRACTAL_BACKEND": "",
             "MMFRACTAL_CUDA_LIBRARY": str(self.library),
             "OMP_NUM_THREADS": "1",
         }

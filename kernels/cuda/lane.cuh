@@ -106,7 +106,7 @@ struct Step {
       : size(scan::step_size<PairMath>(delta + lane.bias)), drive(size.value * u) {
 #pragma unroll
     for (int d = 0; d < Band::kDecays; ++d)
-      decay[d] = scan::decay<PairMath>(size.value, lane.rate[d]);
+      decay[d] = scan::decay<DecayMath>(size.value, lane.rate[d]);
   }
 
   SCAN_METHOD void advance(const Pair* before, const float* B, Pair* after) const {

@@ -29,6 +29,16 @@ struct PairMath {
   }
 };
 
+// For the decay of one step. The hardware's exponential may err by 1e-7, always to one side, and a
+// slowly decaying state would gather that over thousands of steps. Near 0 a series does not.
+struct DecayMath {
+  SCAN_INLINE float exp2(float x) {
+    constexpr float kLn2 = 0.6931471805599453f;
+    return fabsf(x) < 0x1p-7f ? 1.0f + x * (kLn2 + x * (kLn2 * kLn2 / 2)) : exp2f(x);
+  }
+  SCAN_INLINE Pair exp2(Pair a) { return {exp2(a.x), exp2(a.y)}; }
+};
+
 // A format says how a Pair lies in a tensor. `Output` is the format of y and of its gradient,
 // and kMinusInfinity is four bytes' worth of that value.
 struct Float32 {

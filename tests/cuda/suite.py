@@ -23,7 +23,7 @@ _BANDS = {
 _SMALL = {"batch": 1, "routes": 2, "rate": 0.1}
 _SHAPES = {
     "chunks end with the route": {**_SMALL, "length": 64},
-    "last chunk of one step": {**_SMALL, "length": 65},
+    "last chunk of one step": {**_SMALL, "length": 97},
     "last chunk one step short": {**_SMALL, "length": 63},
     "half a warp": {**_SMALL, "routes": 1, "channels": 24, "length": 41},
     "a warp across two routes": {**_SMALL, "routes": 3, "channels": 96, "length": 41},

@@ -49,6 +49,14 @@ inline unsigned __float_as_uint(float value) {
 }
 inline float __fdividef(float a, float b) { return a / b; }
 
+// A GPU's exp2f may be two units off in the last place. Here it always is, and to one side, so
+// that errors add up along a route as badly as they can.
+inline float inexact_exp2(float x) {
+  const float exact = exp2f(x);
+  return x != 0 && isnormal(exact) ? __uint_as_float(__float_as_uint(exact) - 2) : exact;
+}
+#define exp2f inexact_exp2
+
 enum cudaError_t {
   cudaSuccess = 0,
   cudaErrorInvalidConfiguration = 9,
