@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -6,6 +7,9 @@ import torch
 from hypothesis import settings
 
 pytest_plugins = ["tests.runs"]
+
+# MMEngine's loggers outlive a test, and with it the captured stream that they write to.
+logging.raiseExceptions = False
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

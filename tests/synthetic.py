@@ -98,3 +98,9 @@ def write_example_data(config_path, folder):
         "ADE20KDataset": write_ade20k,
     }
     return writers[kind](Path(folder))
+
+
+def offline_options(config_path):
+    """The flags that keep an example from downloading weights."""
+    downloads = Path(config_path).stem == "pgnet"
+    return ["--cfg-options", "model.cnn.init_cfg=None"] if downloads else []

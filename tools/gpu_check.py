@@ -31,6 +31,7 @@ from kernels.build_cuda import (  # noqa: E402
     find_nvcc,
     kernel_resources,
 )
+from tests.synthetic import offline_options  # noqa: E402
 
 Result = dict[str, Any]
 
@@ -148,6 +149,7 @@ class Check:
             *(sys.executable, *launcher, "tools/train.py", config, "--launcher", "pytorch"),
             *("--amp", "--max-steps", str(_TRAINING_STEPS)),
             *("--data-root", data, "--work-dir", work),
+            *offline_options(config),
         )
 
     def run(self, jobs: dict[str, Callable[[], Result]]) -> bool:

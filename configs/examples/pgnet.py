@@ -1,17 +1,18 @@
-# A small PGNet for a CPU, from scratch: the first 45 pairs of ECSSD train it, the next 15 score it.
+# A small PGNet for a CPU: the first 45 pairs of ECSSD train it, and the next 15 score it. So few
+# teach no features, so its ResNet-18 is frozen at ImageNet's weights, which it downloads with timm.
 _base_ = "../hrsod/pgnet_fractalmamba-tiny_8xb2-32e_hrsod.py"
 
 model = dict(
     backbone=dict(arch=dict(_delete_=True, embed_dims=16, depths=(1, 1, 1, 1)), drop_path_rate=0.0),
-    cnn=dict(stem_channels=8, base_channels=8, init_cfg=None),
-    backbone_size=48,
+    cnn=dict(frozen_stages=4),
+    backbone_size=64,
     channels=16,
     train_sizes=(),
 )
 expects_pretrained = False
 
 train_pipeline, test_pipeline = _base_.train_pipeline, _base_.test_pipeline
-train_pipeline[3].scale = test_pipeline[1].scale = (96, 96)
+train_pipeline[3].scale = test_pipeline[1].scale = (160, 160)
 train_pipeline[2].share = 0.3
 train_pipeline.insert(5, dict(type="PhotoMetricDistortion"))
 folders = dict(
@@ -33,8 +34,8 @@ optim_wrapper = dict(
     ),
 )
 param_scheduler = _base_.param_scheduler
-param_scheduler[0].end = param_scheduler[1].begin = 10
-train_cfg = dict(max_epochs=200, val_interval=200)
+param_scheduler[0].end = param_scheduler[1].begin = 5
+train_cfg = dict(max_epochs=60, val_interval=60)
 auto_scale_lr = dict(base_batch_size=9)
-default_hooks = dict(checkpoint=dict(interval=50))
+default_hooks = dict(checkpoint=dict(interval=20))
 randomness = dict(seed=0)

@@ -16,7 +16,7 @@ model = dict(
         type="ResNet",
         depth=18,
         norm_cfg=dict(type="SyncBN"),
-        init_cfg=dict(type="Pretrained", checkpoint="torchvision://resnet18"),
+        init_cfg=dict(type="Pretrained", checkpoint="timm:resnet18.a1_in1k"),
     ),
     train_sizes=(960, 992, 1024, 1056, 1088),
 )

@@ -12,6 +12,7 @@ from mmengine.config import Config
 from mmengine.dataset import Compose
 from torch import Tensor, nn
 
+from mmfractal.checkpoints.timm_hub import TIMM_PREFIX, load_timm_model
 from mmfractal.datasets.imagenet import imagenet_meta
 from mmfractal.datasets.images import existing_folder
 from mmfractal.errors import UserError, building
@@ -19,7 +20,6 @@ from mmfractal.errors import UserError, building
 from .model import load_model, usable_device
 from .predictors import unlabelled_pipeline
 
-TIMM_PREFIX = "timm:"
 _BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}
 #: The paper's protocol at 224 pixels.
 STANDARD_PIPELINE: list[dict[str, Any]] = [
@@ -95,15 +95,7 @@ class _Toolbox(Classifier):
 
 class _Timm(Classifier):
     def __init__(self, name: str, device: str | torch.device) -> None:
-        try:
-            import timm
-        except ImportError as error:
-            raise UserError(f"{name} needs timm: pip install '.[timm]'.") from error
-        self.device = usable_device(device)
-        try:
-            model = timm.create_model(name.removeprefix(TIMM_PREFIX), pretrained=True)
-        except Exception as error:  # an unknown name, or any failure of the download
-            raise UserError(f"Cannot load {name}: {str(error).splitlines()[0]}") from error
+        self.device, model = usable_device(device), load_timm_model(name)
         self.name, self.model, self.steps = name, model.to(self.device).eval(), STANDARD_PIPELINE
         self.class_count, self.meta = model.num_classes, imagenet_meta(model.num_classes)
         statistics = [model.pretrained_cfg[key] for key in ("mean", "std")]

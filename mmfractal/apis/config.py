@@ -7,7 +7,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from mmfractal.compat.config_lookup import skip_model_index_for_bases
+from mmfractal.compat.config_speed import skip_model_index_for_bases
 from mmfractal.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.errors import UserError
 
@@ -31,8 +31,7 @@ def load_config(
         raise UserError(f"{path} is a checkpoint. A config file, such as a .py, goes here.")
     skip_model_index_for_bases()
     try:
-        # The runner would spend seconds reformatting it, three times over.
-        config = Config.fromfile(file, format_python_code=False)
+        config = Config.fromfile(file)
     except Exception as error:  # the file is code, and may raise anything
         cause = f"{type(error).__name__}: {error}"
         raise UserError(f"Cannot read the config {path}: {cause}") from error

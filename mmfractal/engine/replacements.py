@@ -6,6 +6,7 @@ Configs keep the usual type names, so they can inherit the toolboxes' own bases.
 import copy
 from typing import Any
 
+import torch
 from mmengine.registry import DefaultScope
 
 from mmfractal.config_tree import dictionaries
@@ -34,6 +35,8 @@ def replace_loading(loader: dict[str, Any]) -> dict[str, Any]:
     if not loader.get("num_workers"):  # PyTorch refuses these without workers
         loader.pop("persistent_workers", None)
         loader.pop("prefetch_factor", None)
+    if not torch.cuda.is_available():
+        loader.pop("pin_memory", None)
     return loader
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from mmengine import runner
+from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import all_gather_object, is_distributed, master_only
 from mmengine.model import BaseTTAModel, is_model_wrapper
@@ -16,7 +17,7 @@ from torch import nn
 from mmfractal import __version__
 from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoint
 from mmfractal.checkpoints.weights import check_variant, check_weights
-from mmfractal.compat import distributed, precision
+from mmfractal.compat import config_speed, distributed, precision
 from mmfractal.config_tree import dictionaries
 from mmfractal.errors import UserError, building, listing
 from mmfractal.ops import describe_backend, select_backend
@@ -43,7 +44,8 @@ class Runner(runner.Runner):
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> "Runner":
-        cfg = copy.deepcopy(cfg)
+        cfg = copy.deepcopy(cfg) if isinstance(cfg, Config) else Config(copy.deepcopy(cfg))
+        config_speed.skip_reformatting(cfg)
         if cfg.get("resume") and not cfg.get("load_from"):
             latest = latest_checkpoint(cfg["work_dir"])
             cfg["load_from"] = latest and str(latest)

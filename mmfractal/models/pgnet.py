@@ -10,6 +10,7 @@ from mmseg.models import BaseSegmentor, SwinTransformer
 from mmseg.registry import MODELS as SEGMENTATION_MODELS
 from torch import Tensor
 
+from mmfractal.checkpoints import timm_hub  # noqa: F401  (lets the CNN start from timm:<name>)
 from mmfractal.errors import UserError
 from mmfractal.nn import FractalMamba
 from mmfractal.registry import MODELS

@@ -3,4 +3,11 @@
 from .backends import BACKENDS, describe_backend, select_backend
 from .scan import fractal_scan, grid_scan, sequence_scan
 
-__all__ = ["BACKENDS", "describe_backend", "fractal_scan", "grid_scan", "select_backend", "sequence_scan"]
+__all__ = [
+    "BACKENDS",
+    "describe_backend",
+    "fractal_scan",
+    "grid_scan",
+    "select_backend",
+    "sequence_scan",
+]

@@ -7,7 +7,7 @@ import pytest
 from mmfractal.cli import main
 
 from ..commands import CONFIGS, open_checkpoint, run
-from ..synthetic import write_class_folders, write_example_data
+from ..synthetic import offline_options, write_class_folders, write_example_data
 
 
 def test_the_classes_come_from_the_data(classifier):
@@ -88,7 +88,7 @@ def test_tta_runs_every_scale_and_flip(segmentor, tmp_path, monkeypatch):
 def test_each_example_takes_a_step(path, tmp_path):
     write_example_data(path, tmp_path / "data")
     arguments = ("--data-root", tmp_path / "data", "--work-dir", tmp_path, "--no-validate")
-    run("train", path, *arguments, "--max-steps", 1)
+    run("train", path, *arguments, *offline_options(path), "--max-steps", 1)
     assert open_checkpoint(tmp_path / "iter_1.pth")["meta"]["iter"] == 1
 
 
