@@ -14,6 +14,8 @@ _UNACTIONABLE_WARNINGS = (
     "``build_loss`` would be deprecated",
     "Default ``avg_non_ignore`` is False",
     "The draw is False",
+    "Warning: The (bbox|polygon) is out of bounds",
+    "The shape of value will convert",
 )
 
 

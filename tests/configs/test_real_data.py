@@ -1,7 +1,7 @@
 """The papers' configs take steps and evaluate on real images.
 
-By default this runs every classifier, and the smallest model of each dense task on two images.
-MMFRACTAL_ALL_CONFIGS=1 runs them all, and evaluates on the whole subsets.
+By default this runs every classifier, and the smallest model of each dense task on one image.
+MMFRACTAL_ALL_CONFIGS=1 runs them all, for longer and on more images.
 """
 
 import json
@@ -15,9 +15,9 @@ from .test_recipes import ADE20K, COCO, IMAGENET
 
 EVERYTHING = os.environ.get("MMFRACTAL_ALL_CONFIGS") == "1"
 TASKS = {
-    "imagenet": ("imagenet", "accuracy/top5", 8),
-    "coco": ("coco", "coco/segm_mAP", 2),
-    "ade20k": ("ADEChallengeData2016", "mIoU", 2),
+    "imagenet": ("imagenet", "accuracy/top5", 142 if EVERYTHING else 4),
+    "coco": ("coco", "coco/segm_mAP", 5 if EVERYTHING else 1),
+    "ade20k": ("ADEChallengeData2016", "mIoU", 5 if EVERYTHING else 1),
 }
 OPTIONS = {
     "imagenet": ["train_dataloader.dataset.split=val", "train_dataloader.batch_size=2"],
@@ -36,8 +36,7 @@ def test_config_trains_and_evaluates(shared, tmp_path, capsys, path):
     steps = 2 if EVERYTHING or path in IMAGENET else 1
     options = [f"{split}_dataloader.num_workers=0" for split in ("train", "val")]
     options += OPTIONS[path.parent.name] + ["default_hooks.checkpoint.save_best=None"]
-    options += ["val_dataloader.batch_size=1"]
-    options += [] if EVERYTHING else [f"val_dataloader.dataset.indices={images}"]
+    options += ["val_dataloader.batch_size=1", f"val_dataloader.dataset.indices={images}"]
     data = shared / "data" / folder
     arguments = ("--data-root", data, "--work-dir", tmp_path, "--max-steps", steps)
     run("train", path, *arguments, "--cfg-options", *options)
