@@ -1,11 +1,11 @@
 """How the kernel must behave inside PyTorch on a GPU. Each check takes the device."""
 
-from unittest import SkipTest, mock
+from unittest import SkipTest
 
 import torch
 
 from benchmarks.timing import capture
-from mmfractal.nn import FractalBlock, FractalMamba, mixer
+from mmfractal.nn import FractalBlock, FractalMamba
 from mmfractal.ops import grid_scan, routes
 from mmfractal.ops.library import grid_scan_op
 from tests.ops import conformance
@@ -116,15 +116,8 @@ def float16_sums_beyond_its_range(device):
         block.mixer.in_proj.weight.mul_(300)
         block.mixer.step_bias.fill_(5)
     sums = []
-
-    def recording_scan(*arguments, **options):
-        sums.append(grid_scan(*arguments, **options))
-        return sums[-1]
-
-    with (
-        mock.patch.object(mixer, "grid_scan", recording_scan),
-        torch.autocast(device.type, torch.float16),
-    ):
+    block.mixer.scan.register_forward_hook(lambda module, inputs, y: sums.append(y))
+    with torch.autocast(device.type, torch.float16):
         y = block(torch.randn(1, 12, 12, 32, device=device))
     assert sums[0].abs().max() > torch.finfo(torch.float16).max
     assert y.isfinite().all()
