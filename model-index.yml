@@ -6,3 +6,4 @@ Import:
   - configs/levir_cd/metafile.yml
   - configs/hrsod/metafile.yml
   - configs/ablations/metafile.yml
+  - configs/robustness/metafile.yml

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
+from importlib.util import resolve_name
 from typing import Any
 
 from mmengine import registry as root
@@ -12,13 +13,13 @@ from . import compat  # noqa: F401
 class _Registry(root.Registry):
     """Imports a toolbox only when an entry that builds on it is asked for.
 
-    ``homes`` maps a module to the names that it registers.
+    ``homes`` maps a module, relative to ``location``, to the names that it registers.
     """
 
     def __init__(self, parent: Any, location: str, homes: Mapping[str, str] | None = None) -> None:
         super().__init__(parent.name, parent=parent, scope="mmfractal", locations=[location])
         self._home_of = {
-            name: f"{location}.{module}"
+            name: resolve_name(f".{module}", location)
             for module, names in (homes or {}).items()
             for name in names.split()
         }
@@ -38,6 +39,7 @@ MODELS = _Registry(
         "change_loss": "ChangeLoss",
         "multi_scale": "MultiScalePreprocessor",
         "pgnet": "PGNet",
+        ".robustness.trades": "TradesClassifier",
     },
 )
 DATASETS = _Registry(

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from . import synthetic
+from .change.synthetic import write_change_pairs
 from .commands import derive_config, run
 
 BACKBONE = "arch=dict(_delete_=True, embed_dims=8, depths=(1, 1, 1, 1))"
@@ -58,6 +59,18 @@ test_dataloader = val_dataloader
 train_cfg = dict(max_iters=4)
 default_hooks = dict(checkpoint=dict(interval=2))
 """
+CHANGE_DETECTOR = """
+model = dict(
+    backbone=dict(arch=dict(_delete_=True, embed_dims=16, depths=(1, 1)), out_indices=(0, 1)),
+    decode_head=dict(in_channels=[16, 32], channels=16),
+    test_cfg=dict(tile=64),
+)
+train_dataloader = dict(batch_size=2, num_workers=0)
+val_dataloader = test_dataloader = dict(num_workers=0)
+train_cfg = dict(max_iters=2)
+optim_wrapper = dict(optimizer=dict(lr=1e-2))
+randomness = dict(seed=0)
+"""
 
 
 def _task(factory, write_data, base, text, last_checkpoint):
@@ -88,6 +101,28 @@ def detector(tmp_path_factory):
 def segmentor(tmp_path_factory):
     base = "examples/upernet.py"
     return _task(tmp_path_factory, synthetic.write_ade20k, base, SEGMENTOR, "iter_4.pth")
+
+
+@pytest.fixture(scope="session")
+def small_config(tmp_path_factory):
+    """The template for users, with a very small model."""
+    path = tmp_path_factory.mktemp("config") / "small.py"
+    return derive_config(path, "_base_/change_detection.py", CHANGE_DETECTOR)
+
+
+@pytest.fixture(scope="session")
+def pairs(tmp_path_factory):
+    """Shared: do not edit."""
+    return write_change_pairs(tmp_path_factory.mktemp("pairs"))
+
+
+@pytest.fixture(scope="session")
+def change_checkpoint(small_config, pairs, tmp_path_factory):
+    work = tmp_path_factory.mktemp("run")
+    folders = ("--data-root", pairs, "--work-dir", work)
+    options = ("train_cfg.max_iters=60", "train_cfg.val_interval=30")
+    run("train", small_config, *folders, "--cfg-options", *options)
+    return work / "iter_60.pth"
 
 
 @pytest.fixture(params=["classifier", "detector", "segmentor"])

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 import warnings
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -14,8 +15,8 @@ from torch import Tensor, nn
 
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX, load_timm_model
 from mmfractal.datasets.imagenet import imagenet_meta
-from mmfractal.datasets.images import existing_folder
-from mmfractal.errors import UserError, building
+from mmfractal.datasets.images import existing_folder, naming
+from mmfractal.errors import UserError, building, listing
 
 from .model import load_model, usable_device
 from .predictors import unlabelled_pipeline
@@ -53,10 +54,10 @@ class Classifier(ABC):
         return unlabelled_pipeline(Config({"test_pipeline": steps, "default_scope": "mmpretrain"}))
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(repr((self.model, self.steps)).encode())
-        for tensor in self.model.state_dict().values():
-            digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return f"{weights_digest(self.model)}{self.steps}"
+
+    def trained_size(self) -> int:
+        return _final_side(self.steps, self.name)
 
     def samples(
         self, data: str | Path, ann_file: str | Path | None = None
@@ -67,20 +68,40 @@ class Classifier(ABC):
         folder = existing_folder(data).absolute()
         folder = folder / "val" if (folder / "val").is_dir() else folder
         listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
+        chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
         with building("data set"):
-            dataset = ImageFolder(str(folder.parent), folder.name, listed, metainfo=self.meta)
+            text_list = listed if chosen is None else ""
+            dataset = ImageFolder(str(folder.parent), folder.name, text_list, metainfo=self.meta)
         if len(dataset.CLASSES) != self.class_count:
             raise UserError(
                 f"{self.name} has {self.class_count} classes and does not name them, but {folder} "
                 f"has {len(dataset.CLASSES)}. List the labels with --ann-file."
             )
         infos = map(dataset.get_data_info, range(len(dataset)))
-        return [(info["img_path"], info["gt_label"]) for info in infos]
+        samples = [(info["img_path"], info["gt_label"]) for info in infos]
+        if chosen is None:
+            return samples
+        # By name alone, so that the list also serves a flat folder with meta/val.txt.
+        by_name = {Path(sample[0]).name: sample for sample in samples}
+        by_name |= {"/".join(Path(sample[0]).parts[-2:]): sample for sample in samples}
+        found = [by_name.get(name) or by_name.get(Path(name).name) for name in chosen]
+        if missing := [name for name, sample in zip(chosen, found, strict=True) if not sample]:
+            raise UserError(f"{folder} lacks images that {listed} lists: {listing(missing)}.")
+        return [sample for sample in found if sample]
 
 
-class _Toolbox(Classifier):
-    def __init__(self, name: str, device: str | torch.device, config: str | Path | None) -> None:
-        self.name, self.toolbox = name, load_model(name, device, config=config)
+def _chosen_images(path: str) -> list[str]:
+    """Of an ``image_list.json``: ``<wnid>/<file>`` names under the key ``images``."""
+    with naming(path, "image list"):
+        names = [name.replace("\\", "/") for name in json.loads(Path(path).read_bytes())["images"]]
+    if not names:
+        raise UserError(f"{path} lists no images.")
+    return names
+
+
+class ToolboxClassifier(Classifier):
+    def __init__(self, name: str, model: Any) -> None:
+        self.name, self.toolbox = name, model
         if not any(base.__name__ == "ImageClassifier" for base in type(self.toolbox).__mro__):
             raise UserError(f"{name} holds a {type(self.toolbox).__name__}, not a classifier.")
         self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
@@ -121,17 +142,31 @@ def open_classifier(
     """From a checkpoint, with its ``config`` file if it needs one, or from ``timm:<name>``."""
     if str(name).startswith(TIMM_PREFIX):
         return _Timm(str(name), device)
-    return _Toolbox(str(name), device, config)
+    return ToolboxClassifier(str(name), load_model(name, device, config=config))
+
+
+def weights_digest(model: nn.Module) -> str:
+    """Also of the layers' options, some of which no tensor shows."""
+    digest = hashlib.sha256(repr(model).encode())
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _sized(steps: list[dict[str, Any]]) -> list[tuple[dict[str, Any], str]]:
+    return [(step, key) for step in steps for key in ("scale", "crop_size") if key in step]
+
+
+def _final_side(steps: list[dict[str, Any]], name: str) -> int:
+    if not _sized(steps):
+        raise UserError(f"The test pipeline of {name} has no resize or crop to scale.")
+    last, key = _sized(steps)[-1]
+    return last[key] if isinstance(last[key], int) else min(last[key])
 
 
 def _scaled(steps: list[dict[str, Any]], side: int, name: str) -> list[dict[str, Any]]:
-    steps = copy.deepcopy(steps)
-    sized = [(step, key) for step in steps for key in ("scale", "crop_size") if key in step]
-    if not sized:
-        raise UserError(f"The test pipeline of {name} has no resize or crop to scale.")
-    last, key = sized[-1]
-    trained = last[key] if isinstance(last[key], int) else min(last[key])
-    for step, key in sized:
+    steps, trained = copy.deepcopy(steps), _final_side(steps, name)
+    for step, key in _sized(steps):
         value = step[key]
         several = not isinstance(value, int)
         step[key] = (

@@ -12,6 +12,20 @@ from mmfractal.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.errors import UserError
 
 
+def read_config(path: str | Path) -> Config:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise UserError(f"There is no config file {path}.")
+    if file.suffix.lower() in (".pth", ".pt"):
+        raise UserError(f"{path} is a checkpoint. A config file, such as a .py, goes here.")
+    skip_model_index_for_bases()
+    try:
+        return Config.fromfile(file)
+    except Exception as error:  # the file is code, and may raise anything
+        cause = f"{type(error).__name__}: {error}"
+        raise UserError(f"Cannot read the config {path}: {cause}") from error
+
+
 def load_config(
     path: str | Path,
     *,
@@ -24,17 +38,7 @@ def load_config(
         data_root: a folder to read every split from, in place of the config's.
         options: dotted keys to override, as ``--cfg-options`` gives them.
     """
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise UserError(f"There is no config file {path}.")
-    if file.suffix.lower() in (".pth", ".pt"):
-        raise UserError(f"{path} is a checkpoint. A config file, such as a .py, goes here.")
-    skip_model_index_for_bases()
-    try:
-        config = Config.fromfile(file)
-    except Exception as error:  # the file is code, and may raise anything
-        cause = f"{type(error).__name__}: {error}"
-        raise UserError(f"Cannot read the config {path}: {cause}") from error
+    config = read_config(path)
     options = dict(options or {})
     # Loaders hold their own copy of data_root, so overriding the variable would do nothing.
     named_root = options.pop("data_root", None)
@@ -46,7 +50,7 @@ def load_config(
         raise UserError(f"Cannot apply --cfg-options: {error.args[0]}") from error
     if not config.get("model"):
         raise UserError(f"The config {path} has no model.")
-    config.work_dir = config.get("work_dir") or str(Path("work_dirs") / file.stem)
+    config.work_dir = config.get("work_dir") or str(Path("work_dirs") / Path(path).stem)
     return config
 
 

@@ -28,7 +28,8 @@ def load_model(
     """The toolbox's model, in eval mode, with the checkpoint's EMA weights if it has any.
 
     As the toolboxes' ``init_model`` does, this attaches ``dataset_meta`` and ``cfg``. The latter
-    holds ``model``, ``default_scope`` and ``test_pipeline``.
+    holds ``model``, ``default_scope``, ``test_pipeline``, and the test split's layout
+    as ``test_data``.
 
     Args:
         config: a trusted config to build from, for models that the allow-list does not cover and
@@ -62,9 +63,11 @@ def _inference_parts(config: Any) -> dict[str, Any]:
     if config.get("data_preprocessor"):
         model.setdefault("data_preprocessor", config["data_preprocessor"])
     datasets = split_datasets(config, "test", "val")
+    data = datasets[0] if datasets else {}
     return {
         "model": model,
-        "test_pipeline": datasets[0].get("pipeline") if datasets else config.get("test_pipeline"),
+        "test_pipeline": data.get("pipeline") or config.get("test_pipeline"),
+        "test_data": {k: v for k, v in data.items() if k not in ("type", "_scope_", "pipeline")},
         "_scope_": config.get("default_scope") or "mmengine",
     }
 

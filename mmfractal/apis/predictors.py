@@ -53,6 +53,15 @@ class Predictor(ABC):
             record["picture"] = self.save(Image.fromarray(picture), f"{PICTURES}/{name}.jpg")
         return record
 
+    def run_on(self, image: np.ndarray) -> Any:
+        """The result for uint8 BGR (H, W, 3) pixels, in place of a file."""
+        shapes = dict.fromkeys(("img_shape", "ori_shape"), image.shape[:2])
+        sample = {"img": image, "img_path": None, "img_id": 0, **shapes}
+        for step in self.pipeline.transforms[1:]:
+            sample = step(sample)
+        with torch.inference_mode():
+            return self.run(pseudo_collate([sample]))
+
     def run(self, batch: dict[str, Any]) -> Any:
         return self.model.test_step(batch)[0].cpu()
 

@@ -17,7 +17,7 @@ _ALLOWED_TYPES = {
         GIoULoss IoULoss""",
     "backbones": "FractalMamba Vim ResNet ResNetV1c ConvNeXt SwinTransformer",
     "classification": """ImageClassifier ClsDataPreprocessor GlobalAveragePooling LinearClsHead
-        Mixup CutMix MultiScalePreprocessor""",
+        Mixup CutMix MultiScalePreprocessor TradesClassifier""",
     "detection": """MaskRCNN FasterRCNN DetDataPreprocessor FPN RPNHead AnchorGenerator
         DeltaXYWHBBoxCoder StandardRoIHead SingleRoIExtractor RoIAlign Shared2FCBBoxHead
         Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms""",

@@ -29,7 +29,7 @@ def import_rasterio(purpose: str) -> Any:
     try:
         import rasterio
     except ImportError as error:
-        raise UserError(f"{purpose} needs rasterio: pip install 'mmfractal[geo]'.") from error
+        raise UserError(f"{purpose} needs rasterio: pip install '.[geo]'.") from error
     return rasterio
 
 

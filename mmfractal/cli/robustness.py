@@ -1,0 +1,96 @@
+"""``robustness``."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from mmfractal.errors import UserError
+
+from .arguments import (
+    ConfigOptions,
+    add_device,
+    joined_processes,
+    positive_integer,
+    seed,
+    whole_number,
+)
+
+
+def _named_folder(text: str) -> tuple[str, str]:
+    name, _, folder = text.partition("=")
+    if not name or not folder:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=DIR")
+    return name.lower().removeprefix("imagenet-"), folder
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("robustness", help="occlusion, corruption, shift and attacks")
+    add = parser.add_argument
+    add(
+        "models",
+        nargs="+",
+        metavar="MODEL",
+        help="CHECKPOINT, CONFIG.py CHECKPOINT, or timm:<name>",
+    )
+    add("--data", "--data-root", required=True, metavar="DIR", help="class folders, or a data root")
+    add("--out", type=Path, required=True, metavar="DIR")
+    add("--ann-file", metavar="FILE", help="a list of '<path> <label>' lines, or image_list.json")
+    add("--only", nargs="+", default=(), metavar="TEST", help="see docs/robustness.md")
+    add("--limit", type=positive_integer, metavar="N", help="use N images of each set")
+    add("--protocol", metavar="FILE", help="such as configs/robustness/paper.py")
+    add(
+        "--cfg-options",
+        nargs="+",
+        action=ConfigOptions,
+        metavar="KEY=VALUE",
+        help="of the protocol",
+    )
+    add(
+        "--shift",
+        nargs="+",
+        type=_named_folder,
+        default=(),
+        metavar="NAME=DIR",
+        help="shifted sets",
+    )
+    add("--corrupted", metavar="DIR", help="read a released ImageNet-C, COCO-C or ADE20K-C")
+    add("--reference", metavar="MODEL", help="of mCE (default: a resnet50, or else the first)")
+    add(
+        "--size", type=positive_integer, help="default: the classifiers' own, or 224 if they differ"
+    )
+    add("--seed", type=seed, default=0)
+    add("--batch-size", type=positive_integer, default=32)
+    add("--workers", type=whole_number, default=2, help="processes that decode and perturb")
+    add_device(parser)
+    parser.set_defaults(run=_study)
+
+
+def _paired(arguments: list[str]) -> list[Any]:
+    """A config file belongs to the checkpoint after it."""
+    models, remaining = list[Any](), iter(arguments)
+    for argument in remaining:
+        if not argument.lower().endswith(".py"):
+            models.append(argument)
+        elif checkpoint := next(remaining, None):
+            models.append((argument, checkpoint))
+        else:
+            raise UserError(f"The config {argument} must be followed by its checkpoint.")
+    return models
+
+
+def _study(args: argparse.Namespace) -> None:
+    from mmengine.dist import is_main_process
+
+    from mmfractal.apis.config import read_config
+    from mmfractal.robustness import Protocol, run_study
+    from mmfractal.robustness.summary import format_summary
+
+    entries = read_config(args.protocol).to_dict() if args.protocol else {}
+    protocol = Protocol.from_options(entries | (args.cfg_options or {}))
+    names = ("only", "ann_file", "limit", "corrupted", "reference", "size", "seed")
+    options = {name: getattr(args, name) for name in (*names, "batch_size", "workers")}
+    options |= {"protocol": protocol, "shifts": dict(args.shift)}
+    with joined_processes(args) as device:
+        rows = run_study(_paired(args.models), args.data, args.out, device=device, **options)
+        if is_main_process():
+            print(f"{format_summary(rows)}\nWrote results.csv and report.html to {args.out}.")

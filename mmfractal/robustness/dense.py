@@ -1,0 +1,152 @@
+"""Corrupted and shifted data for the dense tasks."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmengine.dist import all_gather_object, get_dist_info
+from torch.utils.data import DataLoader, Dataset
+
+from mmfractal.datasets.images import evenly, existing_folder, subfolders
+from mmfractal.errors import UserError, listing
+
+from . import corruptions
+from .dense_tasks import Change, DenseTask, Detection, Info
+from .protocol import CORRUPTIONS, Protocol, seed_for
+from .results import Outcome, Row
+
+DENSE_TESTS = ("clean", "corruptions", "shift")
+_DETECTION_SHIFTS = ("coco-o", "coco-dc")
+_COMMON_CORRUPTIONS = CORRUPTIONS[:15]
+_CORRUPTED_DATES = {"": (0,), "before": (0,), "after": (1,), "both": (0, 1)}
+
+
+@dataclass(frozen=True)
+class DensePass:
+    test: str
+    setting: str
+    samples: Sequence[Info]
+    corrupt: Callable[[np.ndarray, int], np.ndarray] | None = None
+    dates: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.test} {self.setting}".strip()
+
+
+class _Samples(Dataset):
+    def __init__(self, job: DensePass, load: Callable[[Info], Any], seed: int) -> None:
+        self.job, self.load, self.seed = job, load, seed
+
+    def __getitem__(self, index: int) -> tuple[list[np.ndarray], Any, Info]:
+        job, info = self.job, self.job.samples[index]
+        images, truth = self.load(info)
+        if job.corrupt:
+            for date in _CORRUPTED_DATES[job.dates]:
+                seed = seed_for(self.seed, info["img_path"], job.key, date)
+                images[date] = job.corrupt(images[date], seed)
+        return images, truth, info
+
+
+def _unchanged(sample: Any) -> Any:
+    return sample
+
+
+@dataclass
+class DenseStudy:
+    """Plans and runs the passes of models that share a task and its classes."""
+
+    tasks: Sequence[DenseTask]
+    protocol: Protocol
+    limit: int | None
+    seed: int
+    workers: int
+
+    def __post_init__(self) -> None:
+        for task in self.tasks:
+            if task.classes != self.tasks[0].classes:
+                raise UserError(f"{task.name} has other classes than {self.tasks[0].name}.")
+
+    def samples(self, root: str | Path, is_shifted: bool = False) -> list[Info]:
+        samples = evenly(self.tasks[0].samples(existing_folder(root), is_shifted), self.limit)
+        if not samples:
+            raise UserError(f"{root} has no samples.")
+        for info in samples:
+            self.tasks[0].check(info)
+        return samples
+
+    def plan(
+        self,
+        tests: Sequence[str],
+        samples: Sequence[Info],
+        shifts: Mapping[str, str | Path],
+        corrupted: str | Path | None,
+    ) -> list[DensePass]:
+        passes = [DensePass("clean", "", samples)]
+        passes += self._corruptions(samples, corrupted) if "corruptions" in tests else ()
+        passes += self._shifts(shifts) if "shift" in tests else ()
+        return passes
+
+    def _corruptions(self, samples: Sequence[Info], root: str | Path | None) -> Iterator[DensePass]:
+        protocol = self.protocol
+        dates = protocol.dates if isinstance(self.tasks[0], Change) and not root else [""]
+        names = protocol.corruptions or _COMMON_CORRUPTIONS
+        for date, name, severity in product(dates, names, protocol.severities):
+            setting = f"{name}{date and f' dates={date}'} severity={severity}"
+            if root:
+                released = self.samples(corruptions.released_folder(root, name, severity))
+                yield DensePass("corruptions", setting, released)
+                continue
+            corruptions.corruption_library()
+            jpeg = protocol.jpeg_round_trip
+            corrupt = partial(corruptions.corrupt, name=name, severity=severity, jpeg=jpeg)
+            yield DensePass("corruptions", setting, samples, corrupt, date)
+
+    def _shifts(self, shifts: Mapping[str, str | Path]) -> Iterator[DensePass]:
+        known = _DETECTION_SHIFTS if isinstance(self.tasks[0], Detection) else ()
+        if not shifts or shifts.keys() - known:
+            raise UserError(
+                f"Of the dense tasks, only detection has shifted sets: give --shift with "
+                f"{listing(f'{name}=DIR' for name in _DETECTION_SHIFTS)}."
+            )
+        for kind, folder in shifts.items():
+            root = existing_folder(folder)
+            parts = [name for name in subfolders(root) if (root / name / "annotations").is_dir()]
+            if not parts:
+                raise UserError(
+                    f"{root} should hold a folder for each domain, with its annotations."
+                )
+            for part in parts:
+                yield DensePass("shift", f"{kind}/{part}", self.samples(root / part, True))
+
+    def run(self, job: DensePass, progress: Callable[[Any], Any]) -> Outcome:
+        rank, world_size = get_dist_info()
+        loader = DataLoader(
+            _Samples(job, self.tasks[0].load, self.seed),
+            batch_size=None,
+            sampler=range(rank, len(job.samples), world_size),
+            collate_fn=_unchanged,
+            num_workers=self.workers,
+        )
+        totals: dict[str, Any] = {}
+        examples: dict[tuple[str, str], np.ndarray] = {}
+        for images, truth, info in progress(loader):
+            examples.setdefault((job.test, job.setting), np.hstack(images))
+            for task in self.tasks:
+                seen = task.observe(images, truth, info)
+                totals[task.name] = (
+                    operator.iadd(totals[task.name], seen) if task.name in totals else seen
+                )
+        ranks, rows = all_gather_object(totals), []
+        for task in self.tasks:
+            total = reduce(operator.add, (part[task.name] for part in ranks if part))
+            for metric, value in task.score(total, job.samples).items():
+                rows.append(
+                    Row(task.name, job.test, job.setting, metric, float(value), len(job.samples))
+                )
+        return Outcome(rows, examples)

@@ -1,0 +1,110 @@
+"""A study's folder: each finished pass, the settings that it belongs to, and ``results.csv``."""
+
+import csv
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from mmengine.dist import broadcast_object_list, is_main_process
+from PIL import Image
+
+from mmfractal.errors import UserError, listing
+from mmfractal.files import replacing
+from mmfractal.reporting import csv_text, save_json
+
+FORMAT_VERSION = 1
+_STATE = "study.json"
+_EXAMPLE_SIZE = (320, 160)
+
+
+class Row(NamedTuple):
+    model: str
+    test: str
+    setting: str
+    metric: str
+    value: float
+    images: int
+
+
+class Outcome(NamedTuple):
+    rows: list[Row]
+    examples: Mapping[tuple[str, str], np.ndarray]  # uint8 RGB, by test and setting
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+class Store:
+    """Only the first rank reads and writes, and the others follow it.
+
+    Args:
+        settings: all that a pass's result depends on besides its key and its ``inputs``.
+    """
+
+    def __init__(
+        self, folder: Path, settings: Mapping[str, Any], versions: Mapping[str, str]
+    ) -> None:
+        self.folder = folder
+        fresh = {"format_version": FORMAT_VERSION, "settings": settings, "passes": {}}
+        found: list[Any] = [self._read() if is_main_process() else None]
+        broadcast_object_list(found)
+        self.state: dict[str, Any] = found[0] or fresh
+        if self.state.get("format_version") != FORMAT_VERSION:
+            raise UserError(
+                f"{folder / _STATE} is damaged, or of a later release. Give another --out."
+            )
+        stored = self.state["settings"]
+        if changed := [key for key, value in settings.items() if stored.get(key) != value]:
+            self._refuse(listing(changed))
+        self.versions = dict(versions)
+
+    def _read(self) -> dict[str, Any] | None:
+        try:
+            return json.loads((self.folder / _STATE).read_text(encoding="utf-8"))
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            return {"format_version": None}
+
+    def _refuse(self, what: str) -> None:
+        raise UserError(
+            f"{self.folder} holds results for other {what}, and they must not be mixed. Use the "
+            f"settings in its {_STATE}, or give another --out."
+        )
+
+    def is_finished(self, key: str, inputs: str) -> bool:
+        finished = self.state["passes"].get(key)
+        if finished and finished["inputs"] != inputs:
+            self._refuse(f"images or settings of {key!r}")
+        return finished is not None
+
+    def add(self, key: str, inputs: str, outcome: Outcome) -> None:
+        rows = [list(row) for row in outcome.rows]
+        self.state["passes"][key] = {"inputs": inputs, "rows": rows}
+        self.state["versions"] = self.versions
+        if not is_main_process():
+            return
+        for cell, pixels in outcome.examples.items():
+            picture = Image.fromarray(pixels)
+            picture.thumbnail(_EXAMPLE_SIZE)
+            with replacing(self.example_path(*cell)) as scratch:
+                picture.save(scratch, "JPEG", quality=88)
+        save_json(self.state, self.folder / _STATE)
+
+    def example_path(self, test: str, setting: str) -> Path:
+        return self.folder / "examples" / f"{test}_{digest(setting)}.jpg"
+
+    def rows(self) -> list[Row]:
+        return [Row(*row) for finished in self.state["passes"].values() for row in finished["rows"]]
+
+
+def write_csv(rows: Iterable[Row], path: Path) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(Row._fields)
+        for row in rows:
+            writer.writerow([*map(csv_text, row[:4]), f"{row.value:.4f}", row.images])

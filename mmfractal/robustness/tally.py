@@ -1,0 +1,151 @@
+"""Running classifiers over perturbed images, and counting what they get right."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, NamedTuple
+
+import mmcv
+import numpy as np
+import torch
+from mmengine.dist import all_gather_object, get_dist_info
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms import functional as pictures
+
+from mmfractal.apis.classifiers import Classifier
+from mmfractal.datasets import load_image
+from mmfractal.errors import UserError
+
+from .protocol import seed_for
+from .results import Outcome, Row
+
+Sample = tuple[str, tuple[int, ...]]  # the path, and its label in each model
+
+
+class View(NamedTuple):
+    """One perturbed form of a batch, and the rows that it counts towards."""
+
+    test: str
+    setting: str
+    images: Tensor  # (b, 3, H, W), RGB from 0 to 1
+    models: Sequence[int] | None = None  # by default, all
+    classes: Sequence[Sequence[int]] | None = None  # each model's labels to choose among
+    dropped: Tensor | None = None  # bool (b, 1, H, W), for the metric `area`
+    change: Tensor | None = None  # for the metric `linf`
+
+
+#: From a batch's images, its (b, models) labels and its seeds.
+Views = Callable[[Tensor, Tensor, list[int]], Iterator[View]]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One pass over ``samples``: the unit that is saved, and not repeated.
+
+    ``prepare(image, seed)`` perturbs a uint8 RGB crop in a worker, and ``views`` works on batches.
+    """
+
+    key: str
+    samples: Sequence[Sample]
+    views: Views
+    prepare: Callable[[np.ndarray, int], np.ndarray] | None = None
+    runs: int = 1
+    interpolation: str = "bicubic"
+    is_cropped: bool = False
+
+
+def plain_view(test: str, setting: str) -> Views:
+    return lambda images, labels, seeds: iter([View(test, setting, images)])
+
+
+def logits_of(classifier: Classifier, images: Tensor) -> Tensor:
+    """Normalisation comes last, so that dropped pixels are black and epsilon is in pixel units."""
+    return classifier.logits(255 * images.flip(1))
+
+
+def load_crop(path: str, size: int, interpolation: str, is_cropped: bool = False) -> np.ndarray:
+    """uint8 RGB (size, size, 3): the centre, after resizing the short side to 256/224 of that."""
+    image = Image.fromarray(mmcv.bgr2rgb(load_image(path)))
+    short_side = size if is_cropped else size * 256 // 224
+    resized = pictures.resize(image, short_side, pictures.InterpolationMode(interpolation))
+    return np.array(pictures.center_crop(resized, size))
+
+
+class _Crops(Dataset):
+    def __init__(self, job: Pass, size: int, seed: int) -> None:
+        self.samples, self.prepare, self.seed, self.key = job.samples, job.prepare, seed, job.key
+        self.crop = size, job.interpolation, job.is_cropped
+
+    def __getitem__(self, ticket: tuple[int, int]) -> tuple[Tensor, Tensor, int]:
+        run, index = ticket
+        path, labels = self.samples[index]
+        image, seed = load_crop(path, *self.crop), seed_for(self.seed, path, self.key, run)
+        image = self.prepare(image, seed) if self.prepare else image
+        return torch.tensor(image).permute(2, 0, 1), torch.tensor(labels), seed
+
+
+@dataclass
+class Tally:
+    classifiers: Sequence[Classifier]
+    size: int
+    seed: int
+    batch_size: int
+    workers: int
+    device: str | torch.device
+
+    def run(self, job: Pass, progress: Callable[[Any], Any]) -> Outcome:
+        # The ranks share whole batches, so that their number changes no rounding in an attack.
+        rank, world_size = get_dist_info()
+        count, starts = len(job.samples), range(0, len(job.samples), self.batch_size)
+        batches = [
+            [(run, index) for index in range(start, min(start + self.batch_size, count))]
+            for run, start in list(product(range(job.runs), starts))[rank::world_size]
+        ]
+        crops = _Crops(job, self.size, self.seed)
+        sums, peaks = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
+        examples: dict[tuple[str, str], np.ndarray] = {}
+        loader = DataLoader(crops, batch_sampler=batches, num_workers=self.workers)
+        for pixels, labels, seeds in progress(loader):
+            images, labels = pixels.to(self.device) / 255, labels.to(self.device)
+            for view in job.views(images, labels, seeds.tolist()):
+                first = (255 * view.images[0]).round().byte().permute(1, 2, 0)
+                examples.setdefault((view.test, view.setting), first.cpu().numpy())
+                self._count(view, labels, sums, peaks)
+        return Outcome(self._rows(all_gather_object((sums, peaks)), count, job.runs), examples)
+
+    @torch.no_grad()
+    def _count(self, view: View, labels: Tensor, sums: Any, peaks: Any) -> None:
+        for index in view.models or range(len(self.classifiers)):
+            classifier = self.classifiers[index]
+            cell = classifier.name, view.test, view.setting
+            logits = logits_of(classifier, view.images)
+            if not logits.isfinite().all():
+                raise UserError(
+                    f"{classifier.name} gives non-finite logits in {view.test} {view.setting}."
+                )
+            guesses = {"top1": logits.argmax(1)}
+            if view.classes:
+                allowed = torch.tensor(view.classes[index], device=logits.device)
+                guesses = {
+                    "top1": allowed[logits[:, allowed].argmax(1)],
+                    "top1_unmasked": guesses["top1"],
+                }
+            for metric, guess in guesses.items():
+                sums[(*cell, metric)] += int((guess == labels[:, index]).sum())
+            if view.dropped is not None:
+                sums[(*cell, "area")] += int(view.dropped.sum())
+            if view.change is not None:
+                reached = 255 * view.change.abs().max().item()
+                peaks[(*cell, "linf")] = max(peaks.get((*cell, "linf"), 0), reached)
+
+    def _rows(self, ranks: Sequence[tuple[Mapping, Mapping]], images: int, runs: int) -> list[Row]:
+        values: dict[Any, float] = {}
+        for key in ranks[0][0]:
+            total = images * runs * (self.size**2 if key[3] == "area" else 1)
+            values[key] = 100 * sum(sums.get(key, 0) for sums, _ in ranks) / total
+        for key in ranks[0][1]:
+            values[key] = max(peaks.get(key, 0) for _, peaks in ranks)
+        return [Row._make((*key, value, images)) for key, value in values.items()]

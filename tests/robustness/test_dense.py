@@ -1,0 +1,100 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from mmfractal.apis import evaluate, load_config, load_model, predict_change
+from mmfractal.robustness import dense_tasks
+
+from ..change.synthetic import make_pair
+from ..commands import refusal, run
+from .studies import results
+
+FOG = ("--workers", 0, "--cfg-options", "corruptions=fog", "severities=1,5")
+
+
+def study(*arguments, out):
+    run("robustness", *arguments, "--out", out, *FOG)
+    return {key[1:]: value for key, value in results(out).items()}
+
+
+def test_segmentation_scores_as_mmsegmentation_does(segmentor, tmp_path):
+    options = {"work_dir": str(tmp_path), "test_dataloader.dataset.indices": None}
+    expected = evaluate(load_config(segmentor.config, options=options), segmentor.checkpoint)
+    found = study(segmentor.checkpoint, "--data", segmentor.data, out=tmp_path / "out")
+    assert expected["mIoU"] > 0
+    for metric in ("mIoU", "mAcc", "aAcc"):
+        assert found["clean", "", metric] == pytest.approx(expected[metric], abs=0.006)
+    mean = np.mean([found["corruptions", f"fog severity={s}", "mIoU"] for s in (1, 5)])
+    setting = "corruptions=1 cells=2 of=mIoU"
+    assert found["corruptions", setting, "mPC"] == pytest.approx(mean, abs=1e-3)
+    relative = 100 * mean / found["clean", "", "mIoU"]
+    assert found["corruptions", setting, "rPC"] == pytest.approx(relative, rel=1e-3)
+
+    for severity in (1, 5):
+        shutil.copytree(segmentor.data, tmp_path / f"released/fog/{severity}")
+    options = ("--data", segmentor.data, "--corrupted", tmp_path / "released")
+    released = study(segmentor.config, segmentor.checkpoint, *options, out=tmp_path / "other")
+    assert released["corruptions", setting, "rPC"] == 100
+
+
+def test_detection_scores_boxes_in_every_released_layout(detector, tmp_path, monkeypatch):
+    def bright_box(self, image):
+        """Finds the box that the made-up images hold, and its class by its colour."""
+        found = real(self, image)[:1]
+        rows, columns, channels = np.nonzero(image > 200)
+        if not len(rows):
+            return found[:0]
+        corners = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+        found.bboxes = found.bboxes.new_tensor([corners])
+        found.labels = found.labels.new_tensor([2 - int(np.median(channels))])
+        return found
+
+    kind = type(dense_tasks.Detection("", load_model(detector.checkpoint)).predictor)
+    real = kind.run_on
+    monkeypatch.setattr(kind, "run_on", bright_box)
+    for part in ("o/sketch", "o/tattoo", "dc/Original", "dc/Color", "dc/Texture"):
+        shutil.copytree(detector.data, tmp_path / part)
+    (tmp_path / "dc/Color/val2017").rename(tmp_path / "dc/Color/images")
+    file = tmp_path / "dc/Texture/annotations/instances_val2017.json"
+    content = json.loads(file.read_text())
+    for box in content["annotations"]:
+        box["bbox"] = [0, 60, 2, 2]
+    file.write_text(json.dumps(content))
+
+    shifts = ("--shift", f"coco-o={tmp_path / 'o'}", f"coco-dc={tmp_path / 'dc'}")
+    options = ("--data", detector.data, "--limit", 4, *shifts)
+    found = study(detector.checkpoint, *options, out=tmp_path / "out")
+    clean = found["clean", "", "AP"]
+    assert clean > 90
+    assert found["corruptions", "fog severity=5", "AP"] < clean
+    assert found["shift", "coco-o domains=2", "mean"] == clean
+    assert found["shift", "coco-dc color+texture", "drop"] == pytest.approx(clean / 2, abs=1e-3)
+
+
+def test_pairs_are_corrupted_on_one_date_or_both(
+    small_config, pairs, change_checkpoint, tmp_path, monkeypatch
+):
+    seen = []
+    monkeypatch.setattr(
+        dense_tasks, "predict_change", lambda *call: seen.append(call[1:]) or predict_change(*call)
+    )
+    arguments = (change_checkpoint, "--data", pairs)
+    found = study(*arguments, out=tmp_path / "out")
+    config = load_config(small_config, data_root=pairs, options={"work_dir": str(tmp_path)})
+    expected = evaluate(config, change_checkpoint)["test/F1"]
+    assert 0 < found["clean", "", "F1"] == pytest.approx(expected, abs=0.01)
+    assert found["corruptions", "corruptions=1 cells=2 of=F1 dates=both", "mPC"] != expected
+    clean, after, _, both, _ = seen[::6]
+    np.testing.assert_array_equal(clean, make_pair(seed=6)[:2])
+    for dates, changed in ((after, [False, True]), (both, [True, True])):
+        assert [(a != b).any() for a, b in zip(dates, clean, strict=True)] == changed
+
+
+def test_tasks_and_their_tests_do_not_mix(classifier, segmentor, tmp_path, capsys):
+    options = ("--data", segmentor.data, "--out", tmp_path)
+    models = (classifier.checkpoint, segmentor.checkpoint)
+    assert "one task" in refusal(capsys, "robustness", *models, *options)
+    message = refusal(capsys, "robustness", segmentor.checkpoint, *options, "--only", "pgd")
+    assert "pgd: for classifiers only" in message
