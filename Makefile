@@ -5,25 +5,35 @@ INSTALLED := $(VENV)/.mmfractal-installed
 KERNEL_SOURCES := $(wildcard kernels/*.py kernels/*/*.h kernels/*/*.cpp kernels/*/*.cu*)
 LACKS_NVCC := from kernels.build_cuda import lacks_nvcc_for_gpu as f; raise SystemExit(not f())
 
-.PHONY: install quickstart lint test gpu-check
+# Only the modules that are used get compiled, at their first import.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install packages cuda-library quickstart lint test gpu-check
 
 install: $(INSTALLED)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+# pip uses one core, so the CUDA library is compiled beside it.
 # NVIDIA's compiler wheel comes after PyTorch, whose requirements fix its release.
+$(INSTALLED): setup.py pyproject.toml $(KERNEL_SOURCES) | $(BIN)/python
+	$(MAKE) --jobs 2 packages cuda-library
+	if $(BIN)/python -c '$(LACKS_NVCC)'; then \
+		$(BIN)/python -m pip install 'cuda-toolkit[nvcc]' && $(MAKE) cuda-library; \
+	fi
+	touch $@
+
 # MMEngine requires opencv-python, which cannot be imported without libGL. The headless
 # build of the same module works everywhere.
-$(INSTALLED): setup.py pyproject.toml $(KERNEL_SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --editable '.[dev]'
-	if $(BIN)/python -c '$(LACKS_NVCC)'; then \
-		$(BIN)/python -m pip install 'cuda-toolkit[nvcc]' && \
-		$(BIN)/python -m pip install --no-deps --editable .; \
-	fi
+packages: | $(BIN)/python
+	$(BIN)/python -m pip install --upgrade pip
+	MMFRACTAL_CUDA=0 $(BIN)/python -m pip install --no-compile --editable '.[dev]'
 	$(BIN)/python -m pip uninstall --yes opencv-python opencv-python-headless
-	$(BIN)/python -m pip install opencv-python-headless
-	touch $@
+	$(BIN)/python -m pip install --no-compile opencv-python-headless
+
+cuda-library: | $(BIN)/python
+	$(BIN)/python -m kernels.build_cuda mmfractal/ops/libmmfractal_cuda.so
 
 # DATA travels in the environment, so that no shell reads it as code.
 quickstart: export QUICKSTART_DATA := $(value DATA)
@@ -37,7 +47,7 @@ lint: install
 
 # Two single-threaded workers finish sooner than one with two threads.
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Installs nothing: it runs with the project's environment if there is one, or else with PYTHON.
 gpu-check:

@@ -1,65 +1,17 @@
 """FractalMamba++ Tiny beside ConvNeXt-T and Swin-T, as classifiers under bfloat16 autocast."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-import torchvision
-from torch import Tensor, nn
 
-from mmfractal.nn import FractalMamba
+from mmfractal.benchmark.timing import Effort, measure, measure_replay
+from mmfractal.benchmark.workloads import PEERS, Builders, Classifier, Workload
 
-from .timing import Effort, measure, measure_replay
-
-_CLASSES = 1000
 TINY, PEER = "FractalMamba++ Tiny", "ConvNeXt-T"
 #: (batch, side of the image)
 SIZES = ((32, 224), (4, 1024))
-
-
-class Classifier(nn.Module):
-    def __init__(self, arch: str | Mapping[str, Any] = "tiny") -> None:
-        super().__init__()
-        self.backbone = FractalMamba(arch, out_indices=-1)
-        self.head = nn.Linear(self.backbone.out_channels[0], _CLASSES)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.backbone(images)[0].mean((2, 3)))
-
-
-Builders = Mapping[str, Callable[[], nn.Module]]
-MODELS: Builders = {
-    PEER: lambda: torchvision.models.convnext_tiny(stochastic_depth_prob=0.0),
-    "Swin-T": lambda: torchvision.models.SwinTransformer(
-        [4, 4], 96, [2, 2, 6, 2], [3, 6, 12, 24], [7, 7], stochastic_depth_prob=0.0
-    ),
-    TINY: Classifier,
-}
-
-
-class Workload:
-    """A model, and a batch of random images to infer or train on."""
-
-    def __init__(self, model: nn.Module, batch: int, side: int, device: torch.device) -> None:
-        self.model = model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.images = torch.randn(batch, side, side, 3, device=device).permute(0, 3, 1, 2)
-        self.labels = torch.randint(_CLASSES, (batch,), device=device)
-        self.optimizer = torch.optim.AdamW(model.parameters(), lr=1e-5, fused=True)
-
-    def _logits(self) -> Tensor:
-        # A graph must not capture autocast's cache of weights, which is freed afterwards.
-        with torch.autocast(self.images.device.type, torch.bfloat16, cache_enabled=False):
-            return self.model(self.images)
-
-    @torch.no_grad()
-    def infer(self) -> Tensor:
-        return self._logits()
-
-    def train(self) -> None:
-        self.optimizer.zero_grad()
-        F.cross_entropy(self._logits().float(), self.labels).backward()
-        self.optimizer.step()
+MODELS: Builders = {**PEERS, TINY: Classifier}
 
 
 def _measure(workload: Workload, effort: Effort) -> dict[str, Any]:
@@ -88,7 +40,7 @@ def benchmark_models(
     for batch, side in sizes:
         peer = None
         for name, build in models.items():
-            row = _measure(Workload(build(), batch, side, device), effort)
+            row = _measure(Workload(build(), batch, side, device, torch.bfloat16), effort)
             torch.cuda.empty_cache()
             peer = peer or row
             row["throughput_over_peer"] = row["images_per_second"] / peer["images_per_second"]

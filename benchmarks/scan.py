@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from mmfractal.benchmark.timing import Effort, Timing, measure_replay
 from mmfractal.ops.library import grid_scan_op
 from mmfractal.ops.operands import Operands
-
-from .timing import Effort, Timing, measure_replay
 
 _ROUTES, _STATES = 4, 6
 _MOST_INPUT_SETS = 16

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .build_cpu import has_compiler
+
 SOURCES = Path(__file__).parent
 
 _TURING = 75
@@ -144,3 +146,11 @@ def _run(command: Sequence[str | Path]) -> str:
     if result.returncode != 0:
         raise CudaBuildError(f"{' '.join(map(str, command))} failed:\n{result.stdout}")
     return result.stdout
+
+
+if __name__ == "__main__":
+    try:
+        if os.environ.get("MMFRACTAL_CUDA") != "0" and (compiler := find_nvcc()) and has_compiler():
+            print(build_cuda_library(Path(sys.argv[1]), compiler), end="")
+    except CudaBuildError as error:
+        sys.exit(f"error: {error}")

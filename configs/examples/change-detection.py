@@ -42,7 +42,7 @@ test_dataloader = dict(
 )
 val_dataloader = test_dataloader
 
-train_cfg = dict(max_iters=4000, val_interval=10**9)
+train_cfg = dict(max_iters=2500, val_interval=10**9)
 optim_wrapper = dict(optimizer=dict(lr=2e-3, weight_decay=0.05), clip_grad=dict(max_norm=1.0))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=100),

@@ -20,16 +20,23 @@ class BackwardRoute {
                 const Tile& tile, int64_t route, TileRow* workspace)
       : p(p), grad(grad), partial(partial), tile(tile), walker(p, tile, route, workspace),
         grad_state(walker.slots + p.slot_count * p.states), grad_rates(grad_state + p.states),
-        grad_slots(grad_rates + p.states), entering(grad_slots + p.slot_count * p.states) {
+        grad_slots(grad_rates + p.states), entering(grad_slots + p.slot_count * p.states),
+        grad_factors((Vec*)(entering + p.chunk_count * p.states)) {
     memset(grad_state, 0, (entering - grad_state) * sizeof(TileRow));
+    memset(grad_factors, 0, 2 * p.states * sizeof(ChunkColumn));
   }
 
   void run() {
     record_entering_states();
     for (int64_t index = p.chunk_count - 1; index >= 0; --index) {
-      gather(p.chunks[index]);
-      walker.for_each_block([&](auto block) { reverse(block, entering + index * p.states); });
-      scatter();
+      locate(p.chunks[index]);
+      for (int v = 0; v < tile.vectors; ++v) {
+        gather(v);
+        TileRow* states = entering + index * p.states;
+        walker.for_each_block(v, [&](auto block) { reverse(block, v, states); });
+        scatter(v);
+      }
+      write_factor_sums();
       leave(p.chunks[index]);
     }
     write_parameter_sums();
@@ -41,100 +48,112 @@ class BackwardRoute {
       walker.enter(p.chunks[index]);
       memcpy(entering + index * p.states, walker.state, p.states * sizeof(TileRow));
       if (index + 1 == p.chunk_count) break;
-      walker.gather<false>(p.chunks[index], [](int64_t) {});
-      walker.for_each_block([&](auto block) {
-        for (int v = 0; v < tile.vectors; ++v)
-          walker.recur(block, v, walker.state, [](int, const Vec*) {});
-      });
+      walker.locate<false>(p.chunks[index], [](int64_t) {});
+      for (int v = 0; v < tile.vectors; ++v) {
+        walker.gather<false>(v);
+        walker.for_each_block(
+            v, [&](auto block) { walker.recur(block, v, walker.state, [](int, const Vec*) {}); });
+      }
     }
   }
 
-  float* grad_delta_row(int64_t token) const {
-    return walker.routed_row(grad.delta, token) + tile.first_channel;
+  void locate(const ScanChunk& chunk) {
+    walker.locate<true>(chunk, [&](int64_t token) {
+      tile.prefetch(first_grad_y + token * p.channels);
+      tile.prefetch(first_grad_u + token * p.channels);
+      tile.prefetch(first_grad_delta + token * grad.delta.token_stride);
+    });
   }
 
-  void gather(const ScanChunk& chunk) {
-    walker.gather<true>(chunk, [&](int64_t token) {
-      tile.prefetch(walker.grid_row(grad.y, token));
-      tile.prefetch(walker.grid_row(grad.u, token));
-      tile.prefetch(grad_delta_row(token));
-    });
-    for (int t = 0; t < walker.steps; ++t) {
-      const float* row = walker.grid_row(grad.y, walker.tokens[t]);
-      for (int v = 0; v < tile.vectors; ++v) {
-        grad_y[t][v] = tile.read(row, v);
-        grad_drive[t][v] = grad_step[t][v] = Vec{};
-      }
+  void gather(int v) {
+    walker.gather<true>(v);
+    const Lanes lanes = tile.lanes(v);
+    for (int t = 0, steps = walker.steps; t < steps; ++t) {
+      grad_y[t] = lanes.load(first_grad_y + v * kLanes + walker.offsets[t]);
+      grad_drive[t] = grad_step[t] = Vec{};
     }
   }
 
   template <class Block>
-  void reverse(Block block, TileRow* states) {
+  void reverse(Block block, int v, TileRow* states) {
     constexpr int kSize = Block::size;
+    const int64_t stride = 2 * p.states;
+    Vec *const grad_B = grad_factors + block.first, *const grad_C = grad_B + p.states;
     Vec history[kChunkLength + 1][kSize];
-    Vec grad_B[kChunkLength][kSize], grad_C[kChunkLength][kSize];
-    for (int v = 0; v < tile.vectors; ++v) {
-      for (int n = 0; n < kSize; ++n) history[0][n] = states[block.first + n][v];
-      walker.recur(block, v, states, [&](int t, const Vec* h) {
-        for (int n = 0; n < kSize; ++n) {
-          history[t + 1][n] = h[n];
-          grad_C[t][n] = (v ? grad_C[t][n] : Vec{}) + grad_y[t][v] * h[n];
-        }
-      });
-
-      Vec later[kSize], grad_rate[Block::decays] = {};
-      const TileRow* rates = walker.rates + block.first_decay();
-      for (int n = 0; n < kSize; ++n) later[n] = grad_state[block.first + n][v];
-      for (int t = walker.steps - 1; t >= 0; --t) {
-        Vec to_drive = grad_drive[t][v], to_step = grad_step[t][v];
-        Vec to_log_decay[Block::decays] = {};
-        for (int n = 0; n < kSize; ++n) {
-          const int d = Block::decay_of(n);
-          const auto g = scan::retreat(later[n], grad_y[t][v], walker.C[t][block.first + n],
-                                       walker.decay[d][t][v], history[t][n]);
-          later[n] = g.previous;
-          to_log_decay[d] += g.log_decay;
-          to_drive += g.state * walker.B[t][block.first + n];
-          grad_B[t][n] = (v ? grad_B[t][n] : Vec{}) + g.state * walker.drive[t][v];
-        }
-        for (int d = 0; d < Block::decays; ++d) {
-          to_step += to_log_decay[d] * rates[d][v];
-          grad_rate[d] += to_log_decay[d] * walker.step[t][v];
-        }
-        grad_drive[t][v] = to_drive;
-        grad_step[t][v] = to_step;
-      }
-      for (int n = 0; n < kSize; ++n) grad_state[block.first + n][v] = later[n];
-      for (int d = 0; d < Block::decays; ++d) grad_rates[block.first_decay() + d][v] += grad_rate[d];
-    }
-
-    for (int t = 0; t < walker.steps; ++t) {
-      const int64_t token = tile.image * p.length + walker.tokens[t];
-      const int64_t first = (token * p.routes + walker.route) * p.states + block.first;
+    for (int n = 0; n < kSize; ++n) history[0][n] = states[block.first + n][v];
+    walker.recur(block, v, states, [&](int t, const Vec* h) {
+      const Vec from_y = grad_y[t];
+      Vec* to_C = pinned(grad_C + t * stride);
       for (int n = 0; n < kSize; ++n) {
-        partial.B[first + n] = sum_lanes(grad_B[t][n]);
-        partial.C[first + n] = sum_lanes(grad_C[t][n]);
+        history[t + 1][n] = h[n];
+        to_C[n] += from_y * h[n];
       }
+    });
+
+    Vec later[kSize], grad_rate[Block::decays] = {};
+    const TileRow* rates = walker.rates + block.first_decay();
+    for (int n = 0; n < kSize; ++n) later[n] = grad_state[block.first + n][v];
+    for (int t = walker.steps - 1; t >= 0; --t) {
+      const float *B = pinned(walker.B[t] + block.first), *C = pinned(walker.C[t] + block.first);
+      Vec* to_B = pinned(grad_B + t * stride);
+      const Vec from_y = grad_y[t], drive = walker.drive[t];
+      Vec to_drive = grad_drive[t], to_step = grad_step[t];
+      Vec decay[Block::decays], to_log_decay[Block::decays] = {};
+      for (int d = 0; d < Block::decays; ++d) decay[d] = walker.decay[d][t];
+      for (int n = 0; n < kSize; ++n) {
+        const int d = Block::decay_of(n);
+        const auto g = scan::retreat(later[n], from_y, C[n], decay[d], history[t][n]);
+        later[n] = g.previous;
+        to_log_decay[d] += g.log_decay;
+        to_drive += g.state * B[n];
+        to_B[n] += g.state * drive;
+      }
+      for (int d = 0; d < Block::decays; ++d) {
+        to_step += to_log_decay[d] * rates[d][v];
+        grad_rate[d] += to_log_decay[d] * walker.step[t];
+      }
+      grad_drive[t] = to_drive;
+      grad_step[t] = to_step;
     }
+    for (int n = 0; n < kSize; ++n) grad_state[block.first + n][v] = later[n];
+    for (int d = 0; d < Block::decays; ++d) grad_rates[block.first_decay() + d][v] += grad_rate[d];
   }
 
-  void scatter() {
-    for (int v = 0; v < tile.vectors; ++v) {
-      // Summing each chunk apart keeps rounding errors small on long sequences.
-      Vec to_skip = {}, to_bias = {};
-      for (int t = 0; t < walker.steps; ++t) {
-        const auto g = scan::input_gradients<Vec>(grad_y[t][v], grad_drive[t][v], grad_step[t][v],
-                                                  walker.u[t][v], walker.skip[v],
-                                                  {walker.step[t][v], walker.slope[t][v]});
-        float* row = walker.grid_row(grad.u, walker.tokens[t]);
-        tile.write(row, v, walker.route == 0 ? g.u : tile.read(row, v) + g.u);
-        tile.write(grad_delta_row(walker.tokens[t]), v, g.delta);
-        to_skip += grad_y[t][v] * walker.u[t][v];
-        to_bias += g.delta;
-      }
-      grad_skip[v] += to_skip;
-      grad_bias[v] += to_bias;
+  void scatter(int v) {
+    const Lanes lanes = tile.lanes(v);
+    float *const grad_u = first_grad_u + v * kLanes, *const grad_delta = first_grad_delta + v * kLanes;
+    const int64_t delta_stride = grad.delta.token_stride;
+    const bool is_first = walker.route == 0;
+    // Summing each chunk apart keeps rounding errors small on long sequences.
+    Vec to_skip = {}, to_bias = {};
+    for (int t = 0, steps = walker.steps; t < steps; ++t) {
+      const auto g = scan::input_gradients<Vec>(grad_y[t], grad_drive[t], grad_step[t], walker.u[t],
+                                                walker.skip[v], {walker.step[t], walker.slope[t]});
+      to_skip += grad_y[t] * walker.u[t];
+      to_bias += g.delta;
+      float* row = grad_u + walker.offsets[t];
+      lanes.store(row, is_first ? g.u : lanes.load(row) + g.u);
+      lanes.store(grad_delta + walker.tokens[t] * delta_stride, g.delta);
     }
+    grad_skip[v] += to_skip;
+    grad_bias[v] += to_bias;
+  }
+
+  // Adds up the lanes of `grad_factors` in place, and leaves it zero for the next chunk.
+  void write_factor_sums() {
+    const int64_t states = p.states, vectors = ceil_div(2 * states * walker.steps, kLanes);
+    for (int64_t i = 0; i < vectors; ++i) grad_factors[i] = lane_sums(grad_factors + i * kLanes);
+    for (int t = 0; t < walker.steps; ++t) {
+      const int64_t token = tile.image * p.length + walker.tokens[t];
+      const int64_t first = (token * p.routes + walker.route) * states;
+      const float* sums = (const float*)grad_factors + 2 * states * t;
+      for (int64_t n = 0; n < states; n += kLanes) {
+        const Lanes lanes(states - n);
+        lanes.store(partial.B + first + n, lanes.load(sums + n));
+        lanes.store(partial.C + first + n, lanes.load(sums + states + n));
+      }
+    }
+    memset(grad_factors, 0, 2 * states * walker.steps * sizeof(Vec));
   }
 
   // The reverse of RouteWalker::enter.
@@ -168,8 +187,12 @@ class BackwardRoute {
   const Tile tile;
   RouteWalker walker;
   TileRow *const grad_state, *const grad_rates, *const grad_slots, *const entering;
+  Vec* const grad_factors;  // (steps, {dB, dC}, states), still to be summed over the lanes
+  const float* const first_grad_y = walker.in_grid(grad.y);
+  float* const first_grad_u = walker.in_grid(grad.u);
+  float* const first_grad_delta = walker.on_route(grad.delta) + tile.first_channel;
   TileRow grad_skip = {}, grad_bias = {}, grad_gamma = {};
-  ChunkRows grad_y, grad_drive, grad_step;
+  ChunkColumn grad_y, grad_drive, grad_step;
 };
 
 }  // namespace

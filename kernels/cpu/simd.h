@@ -7,11 +7,15 @@
 #include <stdint.h>
 #include <string.h>
 
+#include <utility>
+
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
 
 #include "scan_math.h"
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 namespace {
 
@@ -27,33 +31,73 @@ typedef float Vec __attribute__((vector_size(4 * kLanes)));
 typedef int32_t Mask __attribute__((vector_size(4 * kLanes)));
 typedef uint32_t Bits __attribute__((vector_size(4 * kLanes)));
 
-// Lanes from `count` on are zero.
-SCAN_INLINE Vec load(const float* source, int count) {
-  Vec value = {};
-  if (__builtin_expect(count >= kLanes, 1)) {
+// The first `count` lanes of a vector, or all of them. The others load as zero.
+class Lanes {
+#if defined(__AVX512F__)
+  const __mmask16 mask;
+
+ public:
+  explicit Lanes(int64_t count) : mask(count >= kLanes ? 0xffff : (1u << count) - 1) {}
+  ALWAYS_INLINE Vec load(const float* source) const { return _mm512_maskz_loadu_ps(mask, source); }
+  ALWAYS_INLINE void store(float* target, Vec value) const {
+    _mm512_mask_storeu_ps(target, mask, value);
+  }
+#else
+  const int64_t count;
+
+ public:
+  explicit Lanes(int64_t count) : count(count) {}
+  ALWAYS_INLINE Vec load(const float* source) const {
+    Vec value;
+    if (__builtin_expect(count < kLanes, 0)) return load_part(source);
     memcpy(&value, source, sizeof value);
     return value;
   }
-#if defined(__AVX512F__)
-  return _mm512_maskz_loadu_ps((1u << count) - 1, source);
+  ALWAYS_INLINE void store(float* target, Vec value) const {
+    if (__builtin_expect(count < kLanes, 0)) return store_part(target, value);
+    memcpy(target, &value, sizeof value);
+  }
+
+ private:
+  __attribute__((noinline)) Vec load_part(const float* source) const {
+    Vec value = {};
+    memcpy(&value, source, count * sizeof(float));
+    return value;
+  }
+  __attribute__((noinline)) void store_part(float* target, Vec value) const {
+    memcpy(target, &value, count * sizeof(float));
+  }
+#endif
+};
+
+// Makes the compiler address from this pointer by constants. It would rather keep an index
+// register for each, which on x86 splits every load from its multiplication.
+template <class T>
+SCAN_INLINE T* pinned(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// The sums of neighbouring lanes of `a`, then those of `b`.
+template <int... Lane>
+SCAN_INLINE Vec pair_sums(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, (2 * Lane)...) +
+         __builtin_shufflevector(a, b, (2 * Lane + 1)...);
 #else
-  float lanes[kLanes] = {};
-  for (int lane = 0; lane < count; ++lane) lanes[lane] = source[lane];
-  memcpy(&value, lanes, sizeof value);
-  return value;
+  return __builtin_shuffle(a, b, Mask{(2 * Lane)...}) +
+         __builtin_shuffle(a, b, Mask{(2 * Lane + 1)...});
 #endif
 }
 
-SCAN_INLINE void store(float* target, Vec value, int count) {
-  if (__builtin_expect(count >= kLanes, 1)) {
-    memcpy(target, &value, sizeof value);
-    return;
-  }
-#if defined(__AVX512F__)
-  _mm512_mask_storeu_ps(target, (1u << count) - 1, value);
-#else
-  for (int lane = 0; lane < count; ++lane) target[lane] = value[lane];
-#endif
+// Lane i of the result is the sum of the lanes of values[i]. Each shuffle serves two sums.
+template <int Count = kLanes>
+SCAN_INLINE Vec lane_sums(const Vec* values) {
+  if constexpr (Count == 1)
+    return values[0];
+  else
+    return pair_sums(lane_sums<Count / 2>(values), lane_sums<Count / 2>(values + Count / 2),
+                     std::make_integer_sequence<int, kLanes>());
 }
 
 SCAN_INLINE float sum_lanes(Vec value) {
@@ -64,33 +108,6 @@ SCAN_INLINE float sum_lanes(Vec value) {
     for (int i = 0; i < half; ++i) quads[i] += quads[i + half];
   return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
-
-struct VectorMath {
-  SCAN_INLINE Vec select(Mask mask, Vec yes, Vec no) { return mask ? yes : no; }
-
-  SCAN_INLINE Vec where_positive(Vec x, Vec yes, Vec no) { return select(x > 0.0f, yes, no); }
-
-  SCAN_INLINE Vec magnitude(Vec x) { return (Vec)((Bits)x & 0x7fffffffu); }
-
-  SCAN_INLINE Vec reciprocal(Vec x) { return 1.0f / x; }
-
-  SCAN_INLINE Vec exp2(Vec x) {
-    // The bounds give exponent fields of zero and infinity. NaN fails both comparisons.
-    const Vec zero = {};
-    x = select(x < -127.0f, zero - 127.0f, x);
-    x = select(x > 128.0f, zero + 128.0f, x);
-    // Adding 1.5 * 2^23 rounds to an integer, which then sits in the low mantissa bits.
-    constexpr float kRounder = 12582912.0f + 127.0f;
-    const Vec rounded = x + kRounder;
-    const Vec fraction = x - (rounded - kRounder);
-    Vec p = fraction * 1.333353822e-03f + 9.666245423e-03f;
-    p = p * fraction + 5.550500215e-02f;
-    p = p * fraction + 2.402235134e-01f;
-    p = p * fraction + 6.931471435e-01f;
-    // Ending on "+ 1" rounds decays near 1 without bias, which long sequences would compound.
-    return (p * fraction + 1.0f) * (Vec)((Bits)rounded << 23);
-  }
-};
 
 // Decaying states pass through denormals, which are up to 100 times slower on x86.
 struct FlushDenormals {

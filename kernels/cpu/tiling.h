@@ -26,6 +26,7 @@ struct Tiling {
   int64_t thread_size;      // one thread's private states
   int64_t parameter_size;   // one image's share of dA, dD, d(delta_bias) and d(gamma)
   int64_t factor_size;      // one column of tiles' share of dB, or of dC
+  int64_t rotated_size;     // the rotated B and C, which come last
   int64_t workspace_size;
 
   Tiling(const ScanProblem& p, bool backward) {
@@ -38,14 +39,18 @@ struct Tiling {
 
     state_size = p.states * kTileChannels;
     // The running state, the decay rates and the slots; backward adds a gradient of each,
-    // and the state with which every chunk is entered.
+    // the state with which every chunk is entered, and a chunk's dB and dC for each lane.
     const int64_t forward_states = 2 + p.slot_count;
     thread_size = state_size * (backward ? 2 * forward_states + p.chunk_count : forward_states);
+    thread_size += p.rank * kTileChannels + backward * 2 * p.states * kChunkLength * kLineChannels;
     parameter_size = p.routes * p.channels * (p.decays + 3);
     factor_size = p.batch * p.length * p.routes * p.states;
-    workspace_size = threads * thread_size;
+    rotated_size = p.rank && p.phases ? 2 * factor_size : 0;
+    workspace_size = threads * thread_size + rotated_size;
     if (backward) workspace_size += p.batch * parameter_size + 2 * (tiles_per_image - 1) * factor_size;
   }
+
+  float* rotated(float* workspace) const { return workspace + workspace_size - rotated_size; }
 
   int64_t first_channel(int64_t column) const {
     return column * lines / tiles_per_image * kLineChannels;

@@ -7,6 +7,7 @@
 
 #include "backward.h"
 #include "forward.h"
+#include "fusions.h"
 
 namespace {
 
@@ -32,10 +33,14 @@ void for_each_route(const ScanProblem& p, const Tiling& tiling, float* workspace
   }
 }
 
-void forward(const ScanProblem& p, float* y, float* workspace) {
-  for_each_route(p, Tiling(p, false), workspace, [&](const Tile& tile, int64_t route, TileRow* rows) {
-    forward_route(p, tile, route, y, rows);
+void forward(const ScanProblem& problem, float* y, float* workspace) {
+  const Tiling tiling(problem, false);
+  const ScanProblem p = unpacked(problem, tiling.rotated(workspace));
+  float* sums = p.sums ? p.sums : y;
+  for_each_route(p, tiling, workspace, [&](const Tile& tile, int64_t route, TileRow* rows) {
+    forward_route(p, tile, route, sums, rows);
   });
+  if (p.rank) normalise(p, sums, y);
 }
 
 // Adds the other columns' shares of dB and dC to the first column's.
@@ -69,8 +74,9 @@ void sum_parameters(const ScanProblem& p, const Tiling& tiling, const ScanGradie
   *grad.gamma = gamma;
 }
 
-void backward(const ScanProblem& p, const ScanGradients& grad, float* workspace) {
-  const Tiling tiling(p, true);
+void backward(const ScanProblem& problem, const ScanGradients& grad, float* workspace) {
+  const Tiling tiling(problem, true);
+  const ScanProblem p = unpacked(problem, tiling.rotated(workspace));
   float* parameter_shares = workspace + tiling.threads * tiling.thread_size;
   float* factor_shares = parameter_shares + p.batch * tiling.parameter_size;
   for_each_route(p, tiling, workspace, [&](const Tile& tile, int64_t route, TileRow* rows) {
@@ -82,6 +88,7 @@ void backward(const ScanProblem& p, const ScanGradients& grad, float* workspace)
     BackwardRoute(p, grad, partial, tile, route, rows).run();
   });
   sum_factors(p, tiling, grad, factor_shares);
+  if (p.rank && p.phases) rotate_back(p, grad);
   sum_parameters(p, tiling, grad, parameter_shares);
 }
 

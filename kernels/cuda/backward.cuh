@@ -157,7 +157,7 @@ __global__ void __launch_bounds__(kWarpSize, Band::kStates == 1 ? kManyBlocks : 
   const Lane<Band> lane(job, job.p.chunk_count);
   const ScanChunk chunk = job.p.chunks[lane.chunk];
   ChunkGradients<Format, Band> gradients(job, lane);
-  walk_tiles<Format, Band, Pass::kGradients>(
+  walk_tiles<Format, Band, Pass::kGradients, sizeof(GradientMemory<Format, Band>)>(
       job, lane, chunk.start, chunk.stop,
       [&](const auto& tile, int first, int steps) { gradients.reverse_tile(tile, first, steps); });
   gradients.write_parameter_sums();

@@ -5,6 +5,11 @@
 
 namespace {
 
+// Two threads, one on each side, fetch each step of a team's tile.
+SCAN_INLINE unsigned own_team() { return threadIdx.x / kTeamSize; }
+SCAN_INLINE unsigned own_step() { return threadIdx.x % kTeamSize / 2; }
+SCAN_INLINE unsigned own_side() { return threadIdx.x % 2; }
+
 // A thread's two channels of each token.
 template <class Stored>
 struct TokenRows {

@@ -6,6 +6,7 @@
 #include "backward.cuh"
 #include "carry.cuh"
 #include "forward.cuh"
+#include "fusions.cuh"
 #include "summary.cuh"
 #include "sums.cuh"
 
@@ -47,8 +48,11 @@ void launch_walk(Queue& queue, const char* name, void (*kernel)(Job), int64_t ch
                  const Job& job) {
   constexpr int kBytes = pass == Pass::kGradients ? sizeof(GradientMemory<Format, Band>)
                                                   : kRingBytes<Tile<Format, Band, pass>>;
-  static_assert(kBytes <= 48 * 1024, "more shared memory needs cudaFuncSetAttribute");
-  queue.launch(name, kernel, chunks * job.plan.warps, kWarpSize, kBytes, job);
+  constexpr int kRing = Tile<Format, Band, pass>::kRing;
+  static_assert(kBytes + StepProjection::bytes(kMostRank, kRing) <= 48 * 1024,
+                "more shared memory needs cudaFuncSetAttribute");
+  queue.launch(name, kernel, chunks * job.plan.warps, kWarpSize,
+               kBytes + StepProjection::bytes(job.plan.staged_rank, kRing), job);
 }
 
 template <class Format, class Band, Pass pass>
@@ -75,7 +79,11 @@ void forward(Queue& queue, const Job& job, void* y) {
   if (!plan.single_pass) find_entering_states<Format, Band, Pass::kSummary>(queue, job);
   launch_walk<Format, Band, Pass::kOutput>(queue, "write_outputs", write_outputs<Format, Band>,
                                            plan.single_pass ? 1 : job.p.chunk_count, job);
-  add_up<typename Format::Output>(queue, job.work.planes, plan.tracks, plan.plane_pairs, y);
+  if (!job.p.rank)
+    return add_up<typename Format::Output>(queue, job.work.planes, plan.tracks, plan.plane_pairs, y);
+  queue.launch("merge_and_normalise", merge_and_normalise<Format>,
+               ceil_div(job.p.batch * job.p.length, kNormWarps), kNormWarps * kWarpSize,
+               kNormWarps * job.p.channels * sizeof(float), Merge{job, y});
 }
 
 template <class Format, class Band>
@@ -95,11 +103,26 @@ void backward(Queue& queue, const Job& job) {
                kParameterThreads, kParameterThreads * sizeof(float), job);
 }
 
+// Fills Workspace::staged, and points `delta`, B and C at it.
+template <class Format>
+void stage(Queue& queue, Job& job) {
+  ScanProblem& p = job.p;
+  const int width = job.plan.staged_width;
+  queue.launch("stage_projections", stage_projections<Format>,
+               ceil_div(p.batch * p.length * p.routes * width / 2, kSumThreads), kSumThreads, 0, job);
+  float* staged = (float*)job.work.staged;
+  // The strides of `delta` count elements of the format.
+  p.delta = packed_rows(p, staged, width * sizeof(Pair) / sizeof(typename Format::Stored));
+  p.B = packed_rows(p, staged + job.plan.staged_rank, width);
+  p.C = packed_rows(p, staged + job.plan.staged_rank + p.states, width);
+}
+
 // Calls run(queue, format, band) with the types that fit the job.
 template <class Run>
-const char* dispatch(const Job& job, Run run) {
+const char* dispatch(Job& job, Run run) {
   Queue queue(job.p);
   auto with_format = [&](auto format) {
+    if (job.p.rank) stage<decltype(format)>(queue, job);
     if (job.plan.band_decays > 1)
       run(queue, format, BandShape<kStateDecayBand, kStateDecayBand>());
     else if (job.plan.band_states > 1)
@@ -118,6 +141,8 @@ bool is_aligned(const void* pointer) { return (uintptr_t)pointer % kCopyBytes ==
 const char* refusal(const ScanProblem& p) {
   if (p.dtype < kFloat32 || p.dtype > kFloat16) return "unknown dtype";
   if (p.length > 1 << 30 || p.channels > 1 << 29) return "L must not exceed 2^30, nor E 2^29";
+  if (p.rank > kMostRank || (p.rank && p.channels > kMostNormChannels))
+    return "the fusions take a rank of at most 48, and at most 2048 channels";
   const RoutedTensor& delta = p.delta;
   const int64_t sizes = p.channels | delta.batch_stride | delta.token_stride | delta.route_stride;
   if (sizes % 8 != 0 || !is_aligned(p.u) || !is_aligned(delta.data))
@@ -177,7 +202,7 @@ const char* mmfractal_scan_forward(const ScanProblem* problem, void* y, void* wo
   if (const char* reason = refusal(*problem)) return reason;
   if (!is_aligned(y)) return "y must be aligned to 16 bytes";
   const Plan plan(*problem);
-  const Job job = {*problem, plan, Workspace(*problem, plan, false, workspace), {}};
+  Job job = {*problem, plan, Workspace(*problem, plan, false, workspace), {}};
   return dispatch(job, [&](Queue& queue, auto format, auto band) {
     forward<decltype(format), decltype(band)>(queue, job, y);
   });
@@ -187,7 +212,7 @@ const char* mmfractal_scan_backward(const ScanProblem* problem, const ScanGradie
                                     void* workspace) {
   if (const char* reason = refusal(*problem, *gradients)) return reason;
   const Plan plan(*problem);
-  const Job job = {*problem, plan, Workspace(*problem, plan, true, workspace), *gradients};
+  Job job = {*problem, plan, Workspace(*problem, plan, true, workspace), *gradients};
   return dispatch(job, [&](Queue& queue, auto format, auto band) {
     backward<decltype(format), decltype(band)>(queue, job);
   });

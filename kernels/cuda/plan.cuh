@@ -36,6 +36,9 @@ constexpr int kSinglePassWarps = 4;
 constexpr int kChunkedWarps = 40;
 constexpr int kShortestChunk = 32;  // below this, the states outweigh the inputs
 
+// The mixer's fusions keep this much in shared memory. mmfractal/ops/cuda.py repeats both.
+constexpr int kMostRank = 48, kMostNormChannels = 2048;
+
 // Blocks to fit on a multiprocessor, which leaves a thread 168 or 255 registers.
 constexpr int kManyBlocks = 12, kFewBlocks = 8;
 
@@ -53,6 +56,9 @@ struct Plan {
   int64_t track_teams, image_warps, warps;
   int64_t plane_pairs;  // half the elements of y
   bool single_pass;     // forward only
+  // With the mixer's fusions, the floats in a row of Workspace::staged and in its low-rank part.
+  // Both are whole copies.
+  int staged_width, staged_rank;
 
   explicit Plan(const ScanProblem& p) {
     band_states = p.decays > 1 ? kStateDecayBand : p.states > 1 ? kChannelDecayBand : 1;
@@ -64,6 +70,8 @@ struct Plan {
     warps = p.batch * image_warps;
     plane_pairs = p.batch * p.length * p.channels / 2;
     single_pass = warps >= kSinglePassWarps * p.multiprocessors || p.length <= kShortestChunk;
+    staged_rank = 4 * ceil_div(p.rank, 4);
+    staged_width = p.rank ? staged_rank + 4 * ceil_div(2 * p.states, 4) : 0;
   }
 
   int64_t chunk_length(const ScanProblem& p) const {
@@ -80,6 +88,7 @@ __host__ __device__ inline int64_t carry_blocks(const Plan& plan) {
 // Arrays marked [index] are laid out as (index, warp, row, lane), with the rows given here.
 struct Workspace {
   Pair* planes = nullptr;  // (tracks, batch, length, channels): each track's share of y or du
+  Pair* staged = nullptr;  // (batch, length, routes, staged_width): `projected`, rotated
   Pair* slots = nullptr;   // [slot] states: those at the sources of FHSC edges
 
   // [chunk] states. First what the chunk adds to the state, then the state that enters it.
@@ -110,6 +119,7 @@ struct Workspace {
     };
     const int64_t row = plan.warps * kWarpSize, band = row * plan.band_states;
     planes = take(plan.tracks * plan.plane_pairs);
+    staged = take(p.batch * p.length * p.routes * plan.staged_width / 2);
     slots = take(p.slot_count * band);
     if (backward || !plan.single_pass) {
       states = take(p.chunk_count * band);

@@ -57,7 +57,13 @@ __global__ void __launch_bounds__(kSumThreads) sum_factors(const Job job) {
       if (n < states) sums[n] += shares[n * row_length];
   }
 
-  const int64_t token = image * p.length + p.order[route * p.length + column / 2];
+  const int64_t place = p.order[route * p.length + column / 2], token = image * p.length + place;
+  if (p.rank && p.phases) {
+    const float* phases = p.phases + (place * p.routes + route) * p.states + first_state;
+#pragma unroll
+    for (int n = 0; n < kWidestBand; n += 2)
+      if (n < states) scan::rotate(sums + n, phases[n], -phases[n + 1], sums + n);
+  }
   float* total = (column % 2 ? job.grad.C : job.grad.B) + (token * p.routes + route) * p.states;
 #pragma unroll
   for (int n = 0; n < kWidestBand; ++n)

@@ -4,7 +4,7 @@
 // a step has size 0 and decay 1, so it changes nothing, and the arithmetic needs no masks.
 #pragma once
 
-#include "lane.cuh"
+#include "projection.cuh"
 
 namespace {
 
@@ -13,11 +13,6 @@ enum class Pass { kSummary, kOutput, kGradientSummary, kGradients };
 __host__ __device__ constexpr bool is_backward(Pass pass) {
   return pass == Pass::kGradientSummary || pass == Pass::kGradients;
 }
-
-// Two threads, one on each side, fetch each step of a team's tile.
-SCAN_INLINE unsigned own_team() { return threadIdx.x / kTeamSize; }
-SCAN_INLINE unsigned own_step() { return threadIdx.x % kTeamSize / 2; }
-SCAN_INLINE unsigned own_side() { return threadIdx.x % 2; }
 
 // One value for each step and channel.
 template <class Format, bool Present = true>
@@ -96,6 +91,15 @@ class Source {
     }
   }
 
+  // The first `bytes` of an existing token, however many elements the team has.
+  SCAN_METHOD void fetch_start(void* row, int token, int bytes) const {
+    const char* from = (const char*)(start + (unsigned)token * stride);
+    const int side = own_side() * PieceBytes;
+#pragma unroll 1
+    for (int at = 0; at + side < bytes; at += 2 * PieceBytes)
+      copy_async<PieceBytes>((char*)row + side + at, from + at);
+  }
+
  private:
   static constexpr int kRowBytes = Width * ElementBytes;
 
@@ -110,7 +114,7 @@ class Gather {
  public:
   SCAN_METHOD Gather(const Job& job, const Lane<Band>& lane)
       : u(job.p.u, in_grid(job.p, lane), job.p.channels, lane.team_channels),
-        delta(job.p.delta.data, on_route(job.p.delta, lane) + lane.team_channel,
+        delta(job.p.delta.data, on_route(job.p.delta, lane) + (job.p.rank ? 0 : lane.team_channel),
               job.p.delta.token_stride, lane.team_channels),
         grad_y(job.grad.y, in_grid(job.p, lane), job.p.channels, lane.team_channels),
         B(factor(job.p.B, lane)),
@@ -118,20 +122,23 @@ class Gather {
         is_full(lane.team_channels >= kTeamChannels && lane.team_states >= Band::kStates) {}
 
   // Starts this thread's copies. A negative `token` stands for a step of padding.
-  SCAN_METHOD void fetch(Tile<Format, Band, pass>& tile, int token) const {
+  // With a low rank, `delta` is that of Workspace::staged, and goes to `low_rank`.
+  SCAN_METHOD void fetch(Tile<Format, Band, pass>& tile, int token, void* low_rank,
+                         int rank) const {
     if (own_side() == 0) tile.team_tokens[own_team()][own_step()] = token;
     if (is_full && token >= 0)
-      fetch_rows<true>(tile, token);
+      fetch_rows<true>(tile, token, rank);
     else
-      fetch_rows<false>(tile, token);
+      fetch_rows<false>(tile, token, rank);
+    if (rank && token >= 0) delta.fetch_start(low_rank, token, rank * sizeof(float));
   }
 
  private:
   template <bool Full>
-  SCAN_METHOD void fetch_rows(Tile<Format, Band, pass>& tile, int token) const {
+  SCAN_METHOD void fetch_rows(Tile<Format, Band, pass>& tile, int token, int rank) const {
     Factors<Band::kStates>& factors = tile.team_factors[own_step()][own_team()];
     u.template fetch<Full>(tile.u.own_row(), token);
-    delta.template fetch<Full>(tile.delta.own_row(), token, Format::kMinusInfinity);
+    if (!rank) delta.template fetch<Full>(tile.delta.own_row(), token, Format::kMinusInfinity);
     if constexpr (is_backward(pass)) grad_y.template fetch<Full>(tile.grad_y.own_row(), token);
     B.template fetch<Full>(factors.B, token);
     if constexpr (pass != Pass::kSummary) C.template fetch<Full>(factors.C, token);
@@ -164,13 +171,17 @@ SCAN_INLINE int64_t checkpoint_index(int chunk, unsigned first_step) {
 
 // Calls visit(tile, first step, number of steps) for the tiles of steps [start, stop), while
 // the following ones are on their way. Pass::kGradients visits the last tile first.
-template <class Format, class Band, Pass pass, class Visit>
+// The kernel's own shared memory takes `OwnBytes`, and starts with the ring.
+template <class Format, class Band, Pass pass, int OwnBytes = kRingBytes<Tile<Format, Band, pass>>,
+          class Visit>
 SCAN_INLINE void walk_tiles(const Job& job, const Lane<Band>& lane, int start, int stop,
                             Visit visit) {
   using Staged = Tile<Format, Band, pass>;
   constexpr int kAhead = Staged::kRing - 1;
   Staged* ring = (Staged*)shared_memory;
   const Gather<Format, Band, pass> gather(job, lane);
+  const StepProjection projection{shared_memory + OwnBytes, job.plan.staged_rank};
+  projection.load_weights(job.p, lane);
   const int32_t* route = job.p.order + lane.route * job.p.length;
   const int tiles = (unsigned)(stop - start + kTileSteps - 1) / kTileSteps;
 
@@ -190,7 +201,7 @@ SCAN_INLINE void walk_tiles(const Job& job, const Lane<Band>& lane, int start, i
     __syncwarp();  // this turn's tile is complete, and the last turn's is free
     if (const int coming = turn + kAhead; coming < tiles) {
       Staged& tile = ring[free_place];
-      gather.fetch(tile, token);
+      gather.fetch(tile, token, projection.row(free_place, own_step()), projection.rank);
       token = token_of(coming + 1);
       if constexpr (pass == Pass::kGradients) {
         const Pair* saved = lane.template rows<Band::kStates + 1>(
@@ -204,8 +215,9 @@ SCAN_INLINE void walk_tiles(const Job& job, const Lane<Band>& lane, int start, i
     commit_copies();
     free_place = free_place == kAhead ? 0 : free_place + 1;  // once its tile is visited
     if (turn >= 0) {
-      const int first = first_step(turn);
-      visit(ring[free_place], first, min(stop - first, kTileSteps));
+      const int first = first_step(turn), steps = min(stop - first, kTileSteps);
+      if (projection.rank) projection.expand<Format>(free_place, steps, ring[free_place].delta);
+      visit(ring[free_place], first, steps);
     }
   }
 }

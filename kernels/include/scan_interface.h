@@ -6,7 +6,7 @@
 
 #define MMFRACTAL_EXPORT extern "C" __attribute__((visibility("default")))
 
-constexpr int64_t kInterfaceVersion = 2;
+constexpr int64_t kInterfaceVersion = 3;
 
 enum ScanDtype : int64_t { kFloat32 = 0, kBfloat16 = 1, kFloat16 = 2 };
 
@@ -48,9 +48,27 @@ struct ScanProblem {
   int64_t group_count;
   int64_t device, multiprocessors;
   void* stream;
+
+  // The mixer's fusions, unless `rank` is 0. The library then ignores `delta`, B and C, and takes
+  // them from `projected`. y is normalised over its channels, and has the dtype of u.
+  int64_t rank;
+  const void* projected;     // (batch, length, routes, rank + 2 * states): low-rank step, B, C
+  const float* step_weight;  // (routes, channels, rank)
+  const float* phases;       // (length, routes, states): cosine and sine of each pair; or null
+  const float *norm_weight, *norm_bias;  // (channels,)
+  double norm_epsilon;
+  // What the backward pass of the norm needs, or both null.
+  float* sums;     // (batch, length, channels): y before the norm
+  float* moments;  // (2, batch, length): its mean, and one over its deviation
 };
 
+// A contiguous (batch, length, routes, width) tensor.
+static inline RoutedTensor packed_rows(const ScanProblem& p, void* data, int64_t width) {
+  return {data, p.length * p.routes * width, p.routes * width, width};
+}
+
 // Each gradient has the shape and dtype of its argument. All but `delta` are contiguous.
+// With the fusions, y stands for `sums`, `delta` for the projected step, and B and C are unrotated.
 struct ScanGradients {
   const void* y;  // the input of the backward pass
   void* u;

@@ -51,6 +51,13 @@ SCAN_INLINE T decay(T step, T rate) {
   return Math::exp2(step * (rate * kLog2E));
 }
 
+// Turns a pair of floats, which may be done in place.
+SCAN_INLINE void rotate(const float* pair, float cosine, float sine, float* turned) {
+  const float real = pair[0], imaginary = pair[1];
+  turned[0] = real * cosine - imaginary * sine;
+  turned[1] = real * sine + imaginary * cosine;
+}
+
 // h_t from h_{t-1}, where drive = step * u.
 template <class T>
 SCAN_INLINE T advance(T state, T decay, T drive, float B) {

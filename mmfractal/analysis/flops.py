@@ -15,7 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from mmfractal.config_tree import dictionaries, split_datasets
 from mmfractal.engine.classes import adopt_classes
 from mmfractal.errors import UserError, building
-from mmfractal.nn import Scan
+from mmfractal.nn import MixerScan, SequenceScan
 from mmfractal.reporting import save_analysis
 
 from .inputs import MAX_SIDE
@@ -35,22 +35,29 @@ def count_operations(model: nn.Module, run: Callable[[], object]) -> dict[str, i
     The scan is counted as VMamba counts it, 9N + 1 for each route, token and channel.
     """
     counter = FlopCounterMode(display=False)
-    totals = {"inside scans": 0, "scan": 0}
+    totals = {"inside scans": 0, "step projections": 0, "scan": 0}
 
-    def before(_: nn.Module, operands: tuple[Any, ...]) -> None:
-        totals["scan"] += operands[1].numel() * (9 * operands[3].shape[3] + 1)
+    def before(layer: nn.Module, arguments: tuple[Any, ...]) -> None:
+        if isinstance(layer, MixerScan):
+            u, projected, step_weight = arguments[0][:3]
+            routes, _, rank = step_weight.shape
+            steps, states = routes * u.numel(), (projected.shape[3] - rank) // 2
+            totals["step projections"] += steps * rank
+        else:
+            steps, states = arguments[1].numel(), arguments[3].shape[3]
+        totals["scan"] += steps * (9 * states + 1)
         totals["inside scans"] -= counter.get_total_flops()
 
     def after(*_: Any) -> None:
         totals["inside scans"] += counter.get_total_flops()
 
     with ExitStack() as hooks, counter, torch.no_grad():
-        for scan in (module for module in model.modules() if isinstance(module, Scan)):
+        for scan in (m for m in model.modules() if isinstance(m, MixerScan | SequenceScan)):
             hooks.enter_context(scan.register_forward_pre_hook(before))
             hooks.enter_context(scan.register_forward_hook(after))
         run()
     layers = (counter.get_total_flops() - totals["inside scans"]) // 2
-    return {"layers": layers, "scan": totals["scan"]}
+    return {"layers": layers + totals["step projections"], "scan": totals["scan"]}
 
 
 def _test_size(config: Any) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, skip_edges
 from mmfractal.nn import FractalMamba, FractalMixer
-from mmfractal.ops import fractal_scan
+from mmfractal.ops import fractal_scan, unfuse
 from mmfractal.reporting import save_analysis
 
 from .inputs import Size, normalised, resized_image
@@ -25,7 +25,8 @@ def deepest_states(backbone: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]
     scan, seen = [m for m in backbone.modules() if isinstance(m, FractalMixer)][-1].scan, []
     with scan.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments)):
         backbone(inputs)
-    u, delta, A, B, _, D, bias, gamma, grid = seen
+    operands, grid, _ = seen
+    u, delta, A, B, _, D, bias, gamma = unfuse(operands, grid, scan.curve, scan.rope)
     order = curve_order(scan.curve, *grid).to(u.device)
     edges = skip_edges(len(order), scan.rule) if scan.rule else None
     B = B[:, :, :1]

@@ -4,6 +4,7 @@ from .change_prediction import predict_pairs
 from .change_scenes import predict_change
 from .config import load_config
 from .convert import convert_vmamba
+from .exporting import export
 from .model import load_model
 from .prediction import predict
 from .resolution_sweep import sweep
@@ -12,6 +13,7 @@ from .training import evaluate, train
 __all__ = [
     "convert_vmamba",
     "evaluate",
+    "export",
     "load_config",
     "load_model",
     "predict",

@@ -41,9 +41,9 @@ def load_model(
     if config is None:
         if not isinstance(stored.get("config"), dict):
             raise UserError(f"{checkpoint} stores no config. Pass its config file with --config.")
-        parts = vetted(_inference_parts(stored["config"]), checkpoint)
+        parts = vetted(inference_parts(stored["config"]), checkpoint)
     else:
-        parts = _inference_parts(config if isinstance(config, Config) else load_config(config))
+        parts = inference_parts(config if isinstance(config, Config) else load_config(config))
     scope = parts.pop("_scope_")
     settings = Config({**parts, "default_scope": scope})
     if dataset_meta.get("classes") and settings.model.get("head"):
@@ -57,7 +57,7 @@ def load_model(
     return model.to(target).eval()
 
 
-def _inference_parts(config: Any) -> dict[str, Any]:
+def inference_parts(config: Any) -> dict[str, Any]:
     config = config.to_dict() if isinstance(config, Config) else config
     model = dict(config.get("model") or {})
     if config.get("data_preprocessor"):

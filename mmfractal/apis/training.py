@@ -28,6 +28,7 @@ def train(
     accumulate: int | None = None,
     max_steps: int | None = None,
     validate: bool = True,
+    compile_backbone: bool = False,
 ) -> Runner:
     """Run the training that ``config`` describes. The options are those of ``mmfractal train``."""
     config = copy.deepcopy(config)
@@ -50,6 +51,8 @@ def train(
         config.optim_wrapper.accumulative_counts = accumulate
     if max_steps:
         config.train_cfg.max_steps = max_steps
+    if compile_backbone:
+        config.compile_backbone = True
     if not validate:
         _clear(config, *_VALIDATION_KEYS)
     runner = _build_runner(config)

@@ -85,6 +85,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def holds_ema(checkpoint: Mapping[str, Any]) -> bool:
+    """Whether its ``state_dict`` is the averaged one."""
+    return "ema_state_dict" in checkpoint or bool(checkpoint.get("meta", {}).get("ema"))
+
+
 def is_state_dict(value: Any) -> bool:
     return (
         isinstance(value, dict)

@@ -9,7 +9,7 @@ from torch import Tensor
 from mmfractal.errors import UserError
 from mmfractal.nn import FractalMamba, FractalMixer, Vim
 
-from .format import read_checkpoint
+from .format import holds_ema, read_checkpoint
 from .weights import check_variant, load_weights, stored_backbone, variant_changes
 
 _STEM = "stem.0.conv.weight"
@@ -37,7 +37,7 @@ def load_pretrained(backbone: FractalMamba, path: str | Path, prefix: str = "bac
     notes += _expand_vmamba(backbone, weights)
     notes += _changed_variant(backbone, checkpoint, path)
     load_weights(backbone, weights, path)
-    kind = "EMA weights" if "ema_state_dict" in checkpoint else "weights"
+    kind = "EMA weights" if holds_ema(checkpoint) else "weights"
     return "; ".join([f"Backbone: loaded the {kind} of {path}", *notes]) + "."
 
 

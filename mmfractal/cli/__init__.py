@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mmfractal import __version__
 from mmfractal.errors import UserError
 
-from . import analyze, convert, doctor, predict, robustness, sweep, training
+from . import analyze, benchmark, convert, doctor, export, predict, robustness, sweep, training
 
 _INTERRUPTED = 130
 
@@ -17,7 +17,17 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("mmfractal", description="FractalMamba++ for OpenMMLab.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (training, predict, sweep, robustness, analyze, convert, doctor):
+    for module in (
+        training,
+        predict,
+        sweep,
+        robustness,
+        analyze,
+        benchmark,
+        convert,
+        export,
+        doctor,
+    ):
         module.add_commands(commands)
     return parser
 

@@ -6,16 +6,11 @@ from typing import Any
 
 from mmfractal.errors import UserError
 
-from .arguments import ConfigOptions, add_device, chosen_device, positive_integer
-
-
-def _shape(text: str) -> tuple[int, int]:
-    height, _, width = text.lower().partition("x")
-    return positive_integer(height), positive_integer(width or height)
+from .arguments import ConfigOptions, add_device, chosen_device, positive_integer, shape
 
 
 def _short_side_or_shape(text: str) -> int | tuple[int, int]:
-    return _shape(text) if "x" in text.lower() else positive_integer(text)
+    return shape(text) if "x" in text.lower() else positive_integer(text)
 
 
 def add_commands(commands: Any) -> None:
@@ -34,19 +29,19 @@ def add_commands(commands: Any) -> None:
 
     curves = add("curves", _curves, "a curve with its skip edges and levels, and Table I")
     curves.add_argument("--curve", default="hilbert")
-    curves.add_argument("--grid", type=_shape, default=(8, 8), metavar="HxW")
+    curves.add_argument("--grid", type=shape, default=(8, 8), metavar="HxW")
     curves.add_argument("--rule", default="hilbert", help="of the skip edges")
 
     states = add("states", _states, "the final state's correlation with the others", True)
     states.add_argument("image")
     states.add_argument(
-        "--sizes", nargs="+", type=_shape, default=[(512, 512), (1024, 1024)], metavar="HxW"
+        "--sizes", nargs="+", type=shape, default=[(512, 512), (1024, 1024)], metavar="HxW"
     )
     states.add_argument("--baseline", metavar="CHECKPOINT", help="default: the model at gamma = 0")
 
     erf = add("erf", _erf, "the effective receptive field", True)
     erf.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
-    erf.add_argument("--size", type=_shape, default=(224, 224), metavar="HxW")
+    erf.add_argument("--size", type=shape, default=(224, 224), metavar="HxW")
     erf.add_argument("--limit", type=positive_integer, default=50, help="images (default: 50)")
 
     cam = add("cam", _cam, "a class activation map", True)
@@ -56,7 +51,7 @@ def add_commands(commands: Any) -> None:
 
     flops = add("flops", _flops, "parameters and multiply-accumulates")
     flops.add_argument("config")
-    flops.add_argument("--size", type=_shape, metavar="HxW")
+    flops.add_argument("--size", type=shape, metavar="HxW")
     flops.add_argument("--cfg-options", nargs="+", action=ConfigOptions, metavar="KEY=VALUE")
 
 

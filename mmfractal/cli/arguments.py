@@ -25,6 +25,12 @@ def seed(text: str) -> int:
     return int(text)
 
 
+def shape(text: str) -> tuple[int, int]:
+    """``HxW``, or the side of a square."""
+    height, _, width = text.lower().partition("x")
+    return positive_integer(height), positive_integer(width or height)
+
+
 def fraction(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")

@@ -35,6 +35,7 @@ def add_commands(commands: Any) -> None:
         metavar="N",
         help="save, validate and stop after step N, leaving the schedule as it is",
     )
+    train.add_argument("--compile", action="store_true", help="torch.compile the backbone")
     train.add_argument("--no-validate", action="store_true", help="skip validation")
     train.add_argument("--seed", type=seed, help="default: the config's, or a random one")
     train.set_defaults(run=_train)
@@ -95,6 +96,7 @@ def _train(args: argparse.Namespace) -> None:
             accumulate=args.accumulate,
             max_steps=args.max_steps,
             validate=not args.no_validate,
+            compile_backbone=args.compile,
         )
 
 

@@ -36,8 +36,9 @@ _runners_built = count()
 class Runner(runner.Runner):
     """MMEngine's runner. docs/training.md lists what differs.
 
-    Two config keys are its own: ``check_data=False`` skips the look at every file before the
-    run, and ``expects_pretrained=True`` warns when the backbone starts from random weights.
+    Three config keys are its own: ``check_data=False`` skips the look at every file before the
+    run, ``expects_pretrained=True`` warns when the backbone starts from random weights, and
+    ``compile_backbone=True`` is ``--compile``.
     """
 
     _train_dataloader: Any
@@ -103,6 +104,10 @@ class Runner(runner.Runner):
             built = super().build_model(model)
         if isinstance(model, dict):
             preflight.check_channels(built, model)
+        if self.cfg.get("compile_backbone"):
+            if not hasattr(built, "backbone"):
+                raise UserError("--compile needs a model with a backbone.")
+            built.backbone.compile()  # in place, so that the weights keep their names
         return built
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:

@@ -1,5 +1,6 @@
 """A bounded, per-device cache for tensors that depend only on a grid."""
 
+import operator
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -24,8 +25,18 @@ class GridCache:
     def get(self, device: torch.device, *key: Hashable) -> Tensors:
         """``build(*key)``, on ``device``, ready for its current stream."""
         if torch.compiler.is_compiling():
-            # A tracer's stand-in tensors must not be kept.
-            return tuple(tensor.to(device) for tensor in self._build(*key))
+            # The graph is then one for this grid.
+            sizes = (operator.index(x) if isinstance(x, int | torch.SymInt) else x for x in key)
+            return self._constant(device, *sizes)
+        return self._get(device, key)
+
+    @torch.compiler.assume_constant_result
+    def _constant(self, device: torch.device, *key: Hashable) -> Tensors:
+        """Real tensors for a tracer, whose stand-ins take the place of only its own thread's."""
+        with ThreadPoolExecutor(1) as helper:
+            return helper.submit(self._get, device, key).result()
+
+    def _get(self, device: torch.device, key: tuple[Hashable, ...]) -> Tensors:
         on_gpu = device.type == "cuda"
         capturing = on_gpu and torch.cuda.is_current_stream_capturing()
         with self._lock:

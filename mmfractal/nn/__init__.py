@@ -3,18 +3,15 @@
 from .backbone import ARCHITECTURES, FractalMamba
 from .block import FractalBlock
 from .mixer import FractalMixer
-from .rotary import ROPE_MODES, rotary_angles, rotate_pairs
-from .scan import Scan
+from .scan import MixerScan, SequenceScan
 from .vim import Vim
 
 __all__ = [
     "ARCHITECTURES",
-    "ROPE_MODES",
     "FractalBlock",
     "FractalMamba",
     "FractalMixer",
-    "Scan",
+    "MixerScan",
+    "SequenceScan",
     "Vim",
-    "rotary_angles",
-    "rotate_pairs",
 ]

@@ -11,6 +11,9 @@ from .layers import DropPathResidual, linear
 from .mixer import FractalMixer
 
 _MLP_RATIO = 4
+# On a CPU, inference takes a large map through the MLP in slabs. Their hidden layer stays in the
+# cache, where a whole one would be the largest tensor of all, and on fresh pages each time.
+_SLAB_FLOATS, _FEWEST_SLAB_TOKENS = 2**18, 1024
 
 
 class FractalBlock(nn.Module):
@@ -42,4 +45,19 @@ class FractalBlock(nn.Module):
 
     def _forward(self, x: Tensor) -> Tensor:
         x = self.residual(x, self.mixer(self.norm1(x)))
+        if not (x.is_cpu and x.is_contiguous() and _is_plain_inference(self)):
+            return self._add_mlp(x)
+        slabs = x.view(-1, x.shape[-1]).split(max(_SLAB_FLOATS // x.shape[-1], _FEWEST_SLAB_TOKENS))
+        if len(slabs) == 1:
+            return self._add_mlp(x)
+        for slab in slabs:
+            slab += self.mlp(self.norm2(slab))
+        return x
+
+    def _add_mlp(self, x: Tensor) -> Tensor:
         return self.residual(x, self.mlp(self.norm2(x)))
+
+
+def _is_plain_inference(module: nn.Module) -> bool:
+    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not (module.training or torch.is_grad_enabled() or traced)

@@ -46,7 +46,7 @@ class DropPathResidual(nn.Module):
     def forward(self, x: Tensor, branch: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return x + branch
-        keep = x.new_empty(len(x), *[1] * (x.ndim - 1)).bernoulli_(1 - self.rate)
+        keep = x.new_empty(x.shape[0], *[1] * (x.ndim - 1)).bernoulli_(1 - self.rate)
         return torch.addcmul(x, branch, keep / (1 - self.rate))
 
     def extra_repr(self) -> str:

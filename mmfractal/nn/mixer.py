@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmfractal.ops import MixerOperands
+
 from .layers import ChannelsLastConv2d, linear
-from .rotary import rotate_factors
-from .scan import Scan, check_options, initial_step_bias, uniform
+from .scan import MixerScan, check_options, initial_step_bias, uniform
 
 ROUTES = 4
 
@@ -46,35 +47,27 @@ class FractalMixer(nn.Module):
         self.A_log = nn.Parameter(torch.zeros(ROUTES, channels, 1))
         self.D = nn.Parameter(torch.ones(ROUTES, channels))
         self.gamma = None if fhsc is None else nn.Parameter(torch.zeros(()))
-        self.scan = Scan(curve, fhsc)
+        self.scan = MixerScan(curve, fhsc, rope)
         self.out_norm = nn.LayerNorm(channels)
         self.out_proj = linear(channels, dim, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         grid = x.shape[1], x.shape[2]
-        u = F.silu(self.conv(self.in_proj(x)).flatten(1, 2))
-        factors = F.linear(u, self.factor_weight.flatten(0, 1)).unflatten(2, (ROUTES, -1))
-        if self.rope is not None:
-            factors = rotate_factors(factors, self.rope, self.curve, grid)
-        B, C = factors.chunk(2, dim=3)
-        A = -self.A_log.to(torch.promote_types(u.dtype, torch.float32)).exp()
-        y = self.scan(u, self._step_sizes(u), A, B, C, self.D, self.step_bias, self.gamma, grid)
-        return self.out_proj(self._normalise(y, u.dtype)).unflatten(1, grid)
-
-    def _step_sizes(self, u: Tensor) -> Tensor:
-        """(b, L, E) -> (b, L, K, E), as a view of a route-major tensor."""
-        low_rank = F.linear(u.flatten(0, 1), self.step_down_weight.flatten(0, 1))
-        by_route = low_rank.unflatten(1, (ROUTES, -1)).transpose(0, 1)
-        delta = torch.bmm(by_route, self.step_up_weight.transpose(1, 2))
-        return delta.unflatten(1, u.shape[:2]).permute(1, 2, 0, 3)
-
-    def _normalise(self, y: Tensor, dtype: torch.dtype) -> Tensor:
-        if y.dtype == dtype:
-            return self.out_norm(y)
-        # A float16 scan returns float32, which fits float16 only once it is normalised.
-        norm = self.out_norm
-        weight, bias = norm.weight.float(), norm.bias.float()
-        return F.layer_norm(y, norm.normalized_shape, weight, bias, norm.eps).to(dtype)
+        # Autograd would copy the input of an in-place activation.
+        u = F.silu(self.conv(self.in_proj(x)), inplace=not torch.is_grad_enabled()).flatten(1, 2)
+        weight = torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
+        operands = MixerOperands(
+            u=u,
+            projected=F.linear(u, weight).unflatten(2, (ROUTES, -1)),
+            step_weight=self.step_up_weight,
+            A=-self.A_log.to(torch.promote_types(u.dtype, torch.float32)).exp(),
+            D=self.D,
+            delta_bias=self.step_bias,
+            gamma=self.D.new_zeros(()) if self.gamma is None else self.gamma,
+            norm_weight=self.out_norm.weight,
+            norm_bias=self.out_norm.bias,
+        )
+        return self.out_proj(self.scan(operands, grid, self.out_norm.eps)).unflatten(1, grid)
 
     def extra_repr(self) -> str:
         return f"curve={self.curve}, fhsc={self.fhsc}, rope={self.rope}, d_state={self.d_state}"

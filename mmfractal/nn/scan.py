@@ -1,51 +1,51 @@
 """What the two hosts, VMamba and Vim, share: the scan as a layer, its options and its start."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
-from mmfractal.geometry import CURVES, EDGE_RULES
-from mmfractal.ops import grid_scan, sequence_scan
-
-from .rotary import ROPE_MODES
+from mmfractal.geometry import CURVES, EDGE_RULES, ROPE_MODES
+from mmfractal.ops import MixerOperands, mixer_scan, sequence_scan
 
 _INITIAL_STEP_RANGE = (0.001, 0.1)
 
 
-class Scan(nn.Module):
-    """``grid_scan``, or without a grid ``sequence_scan``, as a layer that hooks can watch."""
+class MixerScan(nn.Module):
+    """``mixer_scan`` as a layer that hooks can watch."""
 
-    def __init__(self, curve: str, rule: str | None) -> None:
+    def __init__(self, curve: str, rule: str | None, rope: str | None) -> None:
         super().__init__()
-        self.curve, self.rule = curve, rule
+        self.curve, self.rule, self.rope = curve, rule, rope
 
-    def forward(
-        self,
-        u: Tensor,
-        delta: Tensor,
-        A: Tensor,
-        B: Tensor,
-        C: Tensor,
-        D: Tensor,
-        delta_bias: Tensor,
-        gamma: Tensor | None,
-        grid: tuple[int, int] | None = None,
-    ) -> Tensor:
-        operands, training = (u, delta, A, B, C, D), self.training and torch.is_grad_enabled()
-        if grid is None:
-            return sequence_scan(
-                *operands, rule=self.rule, delta_bias=delta_bias, gamma=gamma, training=training
-            )
-        return grid_scan(
-            *operands,
+    def forward(self, operands: MixerOperands, grid: tuple[int, int], eps: float) -> Tensor:
+        training = self.training and torch.is_grad_enabled()
+        return mixer_scan(
+            operands,
             grid,
             curve=self.curve,
             rule=self.rule,
-            delta_bias=delta_bias,
-            gamma=gamma,
+            rope=self.rope,
+            eps=eps,
             training=training,
+        )
+
+
+class SequenceScan(nn.Module):
+    """``sequence_scan`` as a layer that hooks can watch."""
+
+    def __init__(self, rule: str | None) -> None:
+        super().__init__()
+        self.rule = rule
+
+    def forward(self, *operands: Any) -> Tensor:
+        """Of ``u``, ``delta``, A, B, C, D, ``delta_bias`` and ``gamma``, which may be ``None``."""
+        *plain, bias, gamma = operands
+        training = self.training and torch.is_grad_enabled()
+        return sequence_scan(
+            *plain, rule=self.rule, delta_bias=bias, gamma=gamma, training=training
         )
 
 

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mmfractal.errors import UserError
-from mmfractal.geometry import curve_order
+from mmfractal.geometry import curve_order, rotary_angles
 from mmfractal.geometry.cache import GridCache, Tensors
+from mmfractal.ops.rotation import rotate_pairs
 
 from .layers import DropPathResidual
-from .rotary import rotary_angles, rotate_pairs
-from .scan import Scan, check_options, initial_step_bias, uniform
+from .scan import SequenceScan, check_options, initial_step_bias, uniform
 
 _KERNEL = 4
 _FORWARD_ROUTE, _REVERSED_ROUTE = 0, 2
@@ -44,7 +44,9 @@ _rotations = GridCache(_build_rotations)
 class _Direction(nn.Module):
     """Causal convolution and scan: (b, L, E) -> (b, L, E)."""
 
-    def __init__(self, channels: int, rank: int, d_state: int, paired: bool, scan: Scan) -> None:
+    def __init__(
+        self, channels: int, rank: int, d_state: int, paired: bool, scan: SequenceScan
+    ) -> None:
         super().__init__()
         self.conv = nn.Conv1d(channels, channels, _KERNEL, groups=channels)
         self.step_down_weight = uniform(channels**-0.5, rank, channels)
@@ -81,7 +83,7 @@ class VimMixer(nn.Module):
         channels, rank = 2 * dim, math.ceil(dim / 16)
         self.in_proj = nn.Linear(dim, 2 * channels, bias=False)
         self.directions = nn.ModuleList(
-            _Direction(channels, rank, d_state, rope is not None, Scan(curve, fhsc))
+            _Direction(channels, rank, d_state, rope is not None, SequenceScan(fhsc))
             for _ in range(2)
         )
         self.gamma = None if fhsc is None else nn.Parameter(torch.zeros(()))

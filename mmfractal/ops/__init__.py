@@ -1,13 +1,19 @@
 """The selective scan with FHSC injection: one operator, several back ends."""
 
-from .backends import BACKENDS, describe_backend, select_backend
+from .backends import BACKENDS, describe_backend, select_backend, using_backend
+from .mixer import mixer_scan, unfuse
+from .mixer_kernel import MixerOperands
 from .scan import fractal_scan, grid_scan, sequence_scan
 
 __all__ = [
     "BACKENDS",
+    "MixerOperands",
     "describe_backend",
     "fractal_scan",
     "grid_scan",
+    "mixer_scan",
     "select_backend",
     "sequence_scan",
+    "unfuse",
+    "using_backend",
 ]

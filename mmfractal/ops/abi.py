@@ -1,12 +1,12 @@
 """The ctypes mirror of ``kernels/include/scan_interface.h``."""
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_int64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int64, c_void_p
 from pathlib import Path
 
 import torch
 
-INTERFACE_VERSION = 2
+INTERFACE_VERSION = 3
 DTYPE_CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 
 
@@ -39,6 +39,11 @@ class ScanProblem(ctypes.Structure):
         ("groups", c_void_p),
         *((name, c_int64) for name in ("group_count", "device", "multiprocessors")),
         ("stream", c_void_p),
+        ("rank", c_int64),
+        *((name, c_void_p) for name in ("projected", "step_weight", "phases")),
+        *((name, c_void_p) for name in ("norm_weight", "norm_bias")),
+        ("norm_epsilon", c_double),
+        *((name, c_void_p) for name in ("sums", "moments")),
     )
 
 

@@ -3,7 +3,8 @@
 import logging
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
@@ -64,6 +65,18 @@ def _warn_of_fallback(reason: str) -> None:
     )
 
 
+@contextmanager
+def using_backend(name: str) -> Iterator[None]:
+    """Within this context, ``auto`` means ``name``."""
+    before = os.environ.get("MMFRACTAL_BACKEND", "")
+    os.environ["MMFRACTAL_BACKEND"] = before if name == "auto" else name
+    try:
+        yield
+    finally:
+        os.environ["MMFRACTAL_BACKEND"] = before
+
+
+@torch.compiler.assume_constant_result
 def select_backend(
     device: torch.device,
     dtype: torch.dtype = torch.float32,

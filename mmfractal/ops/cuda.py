@@ -109,6 +109,10 @@ class CudaKernel(Kernel):
     def describe(self) -> str:
         return f"CUDA {self.release}, for compute capability {', '.join(self.architectures)}"
 
+    def can_fuse(self, channels: int, rank: int) -> bool:
+        """The limits are those of shared memory, in ``kernels/cuda/plan.cuh``."""
+        return channels % self.channel_multiple == 0 and channels <= 2048 and rank <= 48
+
     def on_device(self, device: torch.device) -> AbstractContextManager[object]:
         return torch.cuda.device(device)
 

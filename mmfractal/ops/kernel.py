@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -35,6 +34,18 @@ def _resize_channels(operands: Operands, change: int) -> Operands:
     return operands._replace(A=F.pad(operands.A, (0, 0, 0, change)), **resized)
 
 
+def _problem_of(native: Operands) -> ScanProblem:
+    problem = ScanProblem(
+        *native.delta.shape,
+        states=native.B.shape[3],
+        decays=native.A.shape[2],
+        dtype=DTYPE_CODES[native.u.dtype],
+    )
+    for name, x in native._asdict().items():
+        setattr(problem, name, RoutedTensor.of(x) if x.ndim == 4 else x.data_ptr())
+    return problem
+
+
 class Kernel(ABC):
     """A library with the interface of ``kernels/include/scan_interface.h``."""
 
@@ -56,6 +67,10 @@ class Kernel(ABC):
     def configure(self, problem: ScanProblem, device: torch.device) -> None:
         """Fill in the fields of ``problem`` that are particular to this library."""
 
+    def can_fuse(self, channels: int, rank: int) -> bool:
+        """Whether the library has the mixer's fusions at these sizes."""
+        return True
+
     def on_device(self, device: torch.device) -> AbstractContextManager[object]:
         """The context in which the library is called."""
         return nullcontext()
@@ -65,7 +80,7 @@ class Kernel(ABC):
         native = self._native(operands)
         y = torch.empty_like(native.u, dtype=output_dtype(native.u))
         if len(y):
-            self._launch(self.library.mmfractal_scan_forward, native, routes, y.data_ptr())
+            self.launch(_problem_of(native), y.device, routes, y.data_ptr())
         if y.shape != operands.u.shape:
             y = y[..., : operands.u.shape[2]].clone(memory_format=torch.contiguous_format)
         return y.to(output_dtype(operands.u))
@@ -75,14 +90,12 @@ class Kernel(ABC):
         native = self._native(operands)
         if padding := native.u.shape[2] - operands.u.shape[2]:
             grad_y = F.pad(grad_y, (0, padding))
-        grad_y = self._aligned(grad_y.to(output_dtype(native.u)).contiguous())
+        grad_y = self.aligned(grad_y.to(output_dtype(native.u)).contiguous())
         grads = empty_gradients(native)
         if len(grad_y):
             pointers = {name: x.data_ptr() for name, x in grads._asdict().items()}
             pointers |= {"y": grad_y.data_ptr(), "delta": RoutedTensor.of(grads.delta)}
-            self._launch(
-                self.library.mmfractal_scan_backward, native, routes, ScanGradients(**pointers)
-            )
+            self.launch(_problem_of(native), grad_y.device, routes, ScanGradients(**pointers))
         else:
             grads = Operands(*(x.zero_() for x in grads))
         if padding:
@@ -99,40 +112,32 @@ class Kernel(ABC):
             u, delta = u.float(), delta.float()
         A, D, delta_bias, gamma = (x.float().contiguous() for x in (A, D, delta_bias, gamma))
         delta, B, C = (_contiguous_rows(x) for x in (delta, B.float(), C.float()))
-        u, delta = self._aligned(u.contiguous()), self._aligned(delta)
+        u, delta = self.aligned(u.contiguous()), self.aligned(delta)
         return Operands(u, delta, A, B, C, D, delta_bias, gamma)
 
-    def _aligned(self, x: Tensor) -> Tensor:
+    def aligned(self, x: Tensor) -> Tensor:
         if x.data_ptr() % self.alignment or math.gcd(*x.stride()[:-1]) % self.channel_multiple:
             return x.clone(memory_format=torch.contiguous_format)
         return x
 
-    def _launch(
+    def launch(
         self,
-        function: Callable[..., bytes | None],
-        native: Operands,
+        problem: ScanProblem,
+        device: torch.device,
         routes: Routes,
         outputs: int | ScanGradients,
     ) -> None:
-        device = native.u.device
-        problem = ScanProblem(
-            *native.delta.shape,
-            states=native.B.shape[3],
-            decays=native.A.shape[2],
-            slot_count=len(routes.edges()),
-            dtype=DTYPE_CODES[native.u.dtype],
-        )
-        for name, x in native._asdict().items():
-            setattr(problem, name, RoutedTensor.of(x) if x.ndim == 4 else x.data_ptr())
+        """The forward pass into the address ``outputs``, or else the backward pass."""
+        library, backward = self.library, isinstance(outputs, ScanGradients)
+        function = library.mmfractal_scan_backward if backward else library.mmfractal_scan_forward
         with self.on_device(device):
             self.configure(problem, device)
             order = routes.order(device)
-            chunks, groups = routes.chunks(device, self.library.mmfractal_chunk_length(problem))
-            problem.order = order.data_ptr()
+            chunks, groups = routes.chunks(device, library.mmfractal_chunk_length(problem))
+            problem.order, problem.slot_count = order.data_ptr(), len(routes.edges())
             problem.chunks, problem.chunk_count = chunks.data_ptr(), chunks.shape[0]
             problem.groups, problem.group_count = groups.data_ptr(), groups.shape[0]
-            backward = isinstance(outputs, ScanGradients)
-            size = self.library.mmfractal_workspace_bytes(problem, backward)
+            size = library.mmfractal_workspace_bytes(problem, backward)
             workspace = torch.empty(size, dtype=torch.uint8, device=device)
             if failure := function(problem, outputs, workspace.data_ptr()):
                 raise RuntimeError(f"The scan kernel failed: {failure.decode()}.")

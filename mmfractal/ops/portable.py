@@ -1,6 +1,5 @@
 """The scan in plain PyTorch operators, in O(log L) rounds: it runs on any device."""
 
-from bisect import bisect_right
 from itertools import pairwise
 
 import torch
@@ -78,7 +77,7 @@ def _inject(plain: Tensor, log_decay: Tensor, edges: Edges, gamma: Tensor) -> Te
     parts = [plain_parts[0]]
     excess = torch.zeros_like(plain_parts[0][:, :1])
     for (source, _), part, log_part in zip(edges, plain_parts[1:], log_parts[1:], strict=True):
-        index = bisect_right(starts, source) - 1
+        index = sum(start <= source for start in starts) - 1
         excess = excess + gamma * parts[index].narrow(1, source - starts[index], 1)
         decay = log_part.cumsum(1).exp()
         parts.append(torch.addcmul(part, decay, excess))

@@ -1,6 +1,7 @@
 """The paths that a scan follows, and their division into chunks for the kernels."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -99,7 +100,7 @@ class GridRoutes:
         return _orders.get(device, self.curve, self.height, self.width)[0]
 
     def edges(self) -> Edges:
-        return _rule_edges(self.height * self.width, self.rule)
+        return _constant_edges(operator.index(self.height * self.width), self.rule)
 
     def chunks(self, device: torch.device, chunk_length: int) -> Tensors:
         return _chunks.get(device, self.height * self.width, self.rule, chunk_length)
@@ -118,6 +119,11 @@ class SequenceRoutes(GridRoutes):
 @lru_cache(maxsize=256)
 def _rule_edges(length: int, rule: str | None) -> Edges:
     return [] if rule is None else edge_pairs(length, rule)
+
+
+@torch.compiler.assume_constant_result
+def _constant_edges(length: int, rule: str | None) -> Edges:
+    return _rule_edges(length, rule)
 
 
 _orders = GridCache(lambda curve, height, width: (route_orders(curve, height, width).int(),))

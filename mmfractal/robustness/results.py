@@ -49,7 +49,11 @@ class Store:
         self, folder: Path, settings: Mapping[str, Any], versions: Mapping[str, str]
     ) -> None:
         self.folder = folder
-        fresh = {"format_version": FORMAT_VERSION, "settings": settings, "passes": {}}
+        fresh: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "settings": settings,
+            "passes": {},
+        }
         found: list[Any] = [self._read() if is_main_process() else None]
         broadcast_object_list(found)
         self.state: dict[str, Any] = found[0] or fresh

@@ -13,6 +13,7 @@ from mmfractal.apis import load_model
 from mmfractal.apis.predictors import unlabelled_pipeline
 from mmfractal.datasets import load_image
 from mmfractal.nn import FractalMamba
+from mmfractal.ops import unfuse
 
 from ..commands import open_checkpoint, refusal, run
 from ..synthetic import noise, save
@@ -49,7 +50,7 @@ def test_the_states_follow_the_recurrence():
     mixer.gamma.data.fill_(0.7)
     mixer.scan.register_forward_pre_hook(lambda _, operands: seen.extend(operands))
     states, order = deepest_states(backbone, inputs)
-    u, delta, A, B, _, _, bias = seen[:7]
+    u, delta, A, B, _, _, bias, _ = unfuse(*seen[:2], "hilbert", "fractal")
     history = [torch.zeros(8, 6)]
     for t, i in enumerate(order):
         step = torch.nn.functional.softplus(delta[0, i, 0] + bias[0])[:, None]

@@ -4,9 +4,9 @@ from unittest import SkipTest
 
 import torch
 
-from benchmarks.timing import capture
+from mmfractal.benchmark.timing import capture
 from mmfractal.nn import FractalBlock, FractalMamba
-from mmfractal.ops import grid_scan, routes
+from mmfractal.ops import grid_scan, routes, unfuse
 from mmfractal.ops.library import grid_scan_op
 from tests.ops import conformance
 from tests.ops.conformance import Case, differentiate, make_inputs, relative_error
@@ -115,11 +115,15 @@ def float16_sums_beyond_its_range(device):
     with torch.no_grad():
         block.mixer.in_proj.weight.mul_(300)
         block.mixer.step_bias.fill_(5)
-    sums = []
-    block.mixer.scan.register_forward_hook(lambda module, inputs, y: sums.append(y))
+    seen = []
+    block.mixer.scan.register_forward_pre_hook(lambda module, inputs: seen.extend(inputs))
     with torch.autocast(device.type, torch.float16):
         y = block(torch.randn(1, 12, 12, 32, device=device))
-    assert sums[0].abs().max() > torch.finfo(torch.float16).max
+    plain = unfuse(*seen[:2], "hilbert", "fractal")._asdict()
+    assert (
+        grid_scan(**plain, grid=(12, 12), curve="hilbert").abs().max()
+        > torch.finfo(torch.float16).max
+    )
     assert y.isfinite().all()
 
 

@@ -10,14 +10,16 @@ import sys
 import traceback
 from contextlib import ExitStack
 from functools import partial
+from itertools import product
 from pathlib import Path
 from unittest import SkipTest
 
 import torch
 
 from benchmarks.scan import Shape, benchmark_scan
-from benchmarks.timing import Effort
+from mmfractal.benchmark.timing import Effort
 from mmfractal.ops.diagnosis import diagnose_scan
+from tests.ops import fusions
 from tests.ops.conformance import assert_matches
 
 from . import suite
@@ -66,6 +68,9 @@ def conformance(device):
             yield _attempt(
                 f"{name}, {dtype_name}", partial(suite.assert_conforms, case, dtype, device)
             )
+    for (name, case), (dtype_name, dtype) in product(fusions.CASES.items(), suite.DTYPES.items()):
+        check = partial(suite.assert_fusions_conform, case, dtype, device)
+        yield _attempt(f"fused, {name}, {dtype_name}", check)
 
 
 def sample(device):
@@ -78,6 +83,10 @@ def sample(device):
 
     for name in suite.SAMPLE:
         yield _attempt(name, partial(check, suite.CASES[name]))
+    narrow = torch.bfloat16
+    yield _attempt(
+        "fused", partial(fusions.assert_conforms, fusions.Case(), narrow, device, narrow)
+    )
 
 
 def checks(device):
@@ -105,7 +114,7 @@ def profile(device):
     from benchmarks.models import SIZES, Classifier, Workload, profile_kernels
 
     arch, size = (_REHEARSAL_ARCH, (1, 32)) if device.type == "cpu" else ("tiny", SIZES[0])
-    return profile_kernels(Workload(Classifier(arch), *size, device))
+    return profile_kernels(Workload(Classifier(arch), *size, device, torch.bfloat16))
 
 
 STEPS = {

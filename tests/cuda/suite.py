@@ -6,7 +6,7 @@ from unittest import mock
 import torch
 
 from mmfractal.ops.backends import require_kernel
-from tests.ops import conformance
+from tests.ops import conformance, fusions
 from tests.ops.conformance import Case, differentiate, make_inputs
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -82,6 +82,13 @@ def assert_conforms(case, dtype, device):
             conformance.assert_matches(results, case, dtype)
         except AssertionError as error:
             raise AssertionError(f"{plan}: {error}") from error
+
+
+def assert_fusions_conform(case, dtype, device):
+    for plan in ("short chunks", "single pass"):
+        planned = mock.patch.object(require_kernel(device), "multiprocessors", PLANS[plan])
+        with planned, poisoned_memory():
+            fusions.assert_conforms(case, dtype, device, storage=dtype)
 
 
 def assert_identical(actual, expected):

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from mmfractal.ops import fractal_scan
 from mmfractal.ops.abi import ScanProblem
+from tests.ops import fusions
 from tests.ops.conformance import Case, assert_matches, differentiate, make_inputs
 
 from . import suite
@@ -27,6 +28,13 @@ CPU = torch.device("cpu")
 def test_matches_the_reference(emulated_library, case, dtype, order):
     with emulated_kernel(emulated_library, order):
         suite.assert_conforms(suite.CASES[case], suite.DTYPES[dtype], CPU)
+
+
+@pytest.mark.parametrize(("dtype", "order"), list(zip(suite.DTYPES, ORDERS, strict=True)))
+@pytest.mark.parametrize("case", fusions.CASES)
+def test_the_fusions_match_the_reference(emulated_library, case, dtype, order):
+    with emulated_kernel(emulated_library, order):
+        suite.assert_fusions_conform(fusions.CASES[case], suite.DTYPES[dtype], CPU)
 
 
 @pytest.mark.parametrize("case", suite.SAMPLE)
@@ -61,11 +69,11 @@ def test_matches_the_reference_on_any_shape_and_edges(emulated_library, data):
 _SANITIZED_RUN = """
 import sys, pathlib, torch
 from tests.cuda import emulation, suite
+from tests.ops import fusions
 from tests.ops.conformance import make_inputs
 from mmfractal.ops.operands import Operands
 from mmfractal.ops.routes import ExplicitRoutes
 
-# Straight to the binding: the imports behind torch.library are slow under the sanitizer.
 kernel, results = emulation.EmulatedKernel(pathlib.Path(sys.argv[1])), []
 for index, (name, case) in enumerate(suite.CASES.items()):
     dtype = list(suite.DTYPES.values())[index // 3 % 3]
@@ -75,7 +83,14 @@ for index, (name, case) in enumerate(suite.CASES.items()):
         kernel.multiprocessors = suite.PLANS[plan]
         y = kernel.forward(*inputs)
         results.append((name, dtype, {"y": y, **kernel.backward(*inputs, grad_y)._asdict()}))
-torch.save(results, sys.argv[2])
+fused = []
+with emulation.emulated_kernel(pathlib.Path(sys.argv[1])) as kernel:
+    for index, (name, case) in enumerate(fusions.CASES.items()):
+        dtype = list(suite.DTYPES.values())[index % 3]
+        kernel.multiprocessors = 10_000 * (index % 2)
+        inputs = fusions.make_inputs(case, dtype)
+        fused.append((name, dtype, fusions.differentiate(fusions.fused, case, *inputs)))
+torch.save((results, fused), sys.argv[2])
 """
 
 
@@ -99,7 +114,10 @@ def test_no_access_is_out_of_bounds_or_misaligned(tmp_path, pytestconfig):
         text=True,
     )
     assert process.returncode == 0, process.stderr[:4000]
-    results = torch.load(saved, weights_only=True)
+    results, fused = torch.load(saved, weights_only=True)
+    assert len(fused) == len(fusions.CASES)
+    for name, dtype, values in fused:
+        fusions.assert_matches(values, fusions.CASES[name], dtype, storage=dtype)
     assert {name for name, _, _ in results} == set(suite.CASES)
     for name, dtype, values in results:
         assert_matches(values, suite.CASES[name], dtype)
@@ -181,6 +199,12 @@ def test_batch_that_fills_the_device_takes_a_single_pass(kernel):
         fractal_scan(**arguments, **routes)
         launches.append(kernel.controls.launches)
     assert launches == [4, 2]
+
+
+def test_the_fusions_add_one_launch_to_each_pass(kernel):
+    kernel.multiprocessors = 0
+    fusions.differentiate(fusions.fused, fusions.Case(), *fusions.make_inputs(fusions.Case()))
+    assert kernel.controls.launches == (2 + 1) + (6 + 1)
 
 
 def test_one_huge_image_gives_as_many_blocks_as_a_large_batch(kernel):

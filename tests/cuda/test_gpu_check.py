@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from benchmarks import models
-from benchmarks.timing import Effort
+from mmfractal.benchmark.timing import Effort
 
 from . import steps
 from .checks import CHECKS
@@ -76,7 +76,7 @@ def test_step_runs_under_the_sanitizer_without_pytest_or_openmmlab(check, tmp_pa
     assert check.write(finished=True)
     assert (tmp_path / "tool").read_text() == "--tool=racecheck\n"
     rows = json.loads(check.report.read_text())["steps"]["racecheck"]["rows"]
-    assert [row["status"] for row in rows] == ["passed"] * 4
+    assert [row["status"] for row in rows] == ["passed"] * 5
 
 
 def test_failure_and_timeout_reach_the_report(script, check):

@@ -3,8 +3,8 @@ import cmath
 import pytest
 import torch
 
-from mmfractal.geometry import hierarchy_levels, route_orders
-from mmfractal.nn.rotary import rotary_angles, rotate_factors
+from mmfractal.geometry import hierarchy_levels, rotary_angles, route_orders
+from mmfractal.ops.rotation import rotate_factors
 
 
 def test_scores_depend_on_relative_descriptors_only():

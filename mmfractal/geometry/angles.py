@@ -1,12 +1,12 @@
-"""FA-RoPE, the fractal-aware rotary encoding, and its two ablations."""
+"""The angles of FA-RoPE, the fractal-aware rotary encoding, and of its two ablations."""
 
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from mmfractal.geometry import hierarchy_levels, route_orders
-from mmfractal.geometry.cache import GridCache
+from .curves import route_orders
+from .hierarchy import hierarchy_levels
 
 ROPE_MODES = ("fractal", "2d", "1d")
 _BASE = 10_000.0
@@ -52,31 +52,13 @@ def rotary_angles(mode: str, curve: str, height: int, width: int, d_state: int) 
     return _tabulate(lambda angle: angle, mode, curve, height, width, d_state // 2)
 
 
-def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Turn neighbouring pairs along the last axis of x (..., 2P), given (..., P) tables."""
-    real, imaginary = x.unflatten(-1, (-1, 2)).unbind(-1)
-    turned = (
-        torch.addcmul(real * cos, imaginary, sin, value=-1),
-        torch.addcmul(real * sin, imaginary, cos),
-    )
-    return torch.stack(turned, dim=-1).flatten(-2)
-
-
-def _build_tables(
+def rotary_phases(
     mode: str, curve: str, height: int, width: int, d_state: int, dtype: torch.dtype
-) -> tuple[Tensor, Tensor]:
+) -> Tensor:
+    """The cosine and sine of ``rotary_angles``: (H*W, 4 routes, d_state / 2, 2), contiguous."""
+
     def phase(angle: Tensor) -> Tensor:
         return torch.complex(angle.cos().to(dtype), angle.sin().to(dtype))
 
     phases = _tabulate(phase, mode, curve, height, width, d_state // 2)
-    return torch.cat([phases.real] * 2, -1).flatten(1), torch.cat([phases.imag] * 2, -1).flatten(1)
-
-
-_tables = GridCache(_build_tables, capacity=32)
-
-
-def rotate_factors(factors: Tensor, mode: str, curve: str, grid: tuple[int, int]) -> Tensor:
-    """Encode positions in B and C, which lie side by side in ``factors`` (b, L, 4, 2N)."""
-    dtype = torch.promote_types(factors.dtype, torch.float32)
-    cos, sin = _tables.get(factors.device, mode, curve, *grid, factors.shape[-1] // 2, dtype)
-    return rotate_pairs(factors.flatten(2), cos, sin).view(factors.shape)
+    return torch.view_as_real(phases.contiguous())

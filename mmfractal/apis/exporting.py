@@ -1,0 +1,186 @@
+"""Exporting a checkpoint: ONNX, a ``torch.export`` program, or weights for publishing."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
+from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
+from mmfractal.config_tree import dictionaries
+from mmfractal.errors import UserError
+from mmfractal.files import replacing
+from mmfractal.nn import FractalMixer, MixerScan
+from mmfractal.ops import MixerOperands, using_backend
+from mmfractal.ops.mixer_kernel import mixer_scan_op
+
+from .classifiers import ToolboxClassifier
+from .model import inference_parts, load_model
+
+#: Of the largest output, or of 1 if that is smaller.
+TOLERANCE = 1e-4
+MAX_PIXELS = 2048 * 2048
+_DENSE_SIZE = (512, 512)
+_Runner = Callable[[Tensor], Any]
+
+
+def export(
+    checkpoint: str | Path,
+    out: str | Path,
+    *,
+    size: tuple[int, int] | None = None,
+    backbone: bool = False,
+    config: str | Path | None = None,
+) -> dict[str, Any]:
+    """Write ``out``, whose suffix chooses the format: ``.onnx``, ``.pt2`` or ``.pth``.
+
+    A graph gets its name only after it has matched the model on another input and batch size.
+
+    Args:
+        size: a graph's (height, width). By default a classifier's own, and else 512 by 512.
+        backbone: a graph of the backbone alone.
+
+    Returns:
+        ``ema``, and of a graph also its ``input``, ``outputs`` and measured ``error``.
+    """
+    source, target = existing_checkpoint(checkpoint), Path(out).expanduser()
+    suffix = target.suffix.lower()
+    if suffix not in (".pth", *_GRAPH_WRITERS):
+        raise UserError(f"{out} must end in .onnx, .pt2 (torch.export) or .pth (slim weights).")
+    if target.exists() and (target.is_dir() or target.samefile(source)):
+        raise UserError(f"{out} is a folder or the checkpoint itself. Name a new file to write.")
+    if suffix == ".pth" and (size or backbone):
+        raise UserError("--size and --backbone are for graphs. Slim weights keep the whole model.")
+    if size and size[0] * size[1] > MAX_PIXELS:
+        raise UserError(f"A graph takes at most {MAX_PIXELS:,} pixels. Run larger images in tiles.")
+    model, stored = load_model(source, config=config), read_checkpoint(source)
+    facts = {"ema": holds_ema(stored)}
+    if suffix == ".pth":
+        _write_slim(model, stored, target)
+        return facts
+
+    graph = _Graph(model, backbone).eval().requires_grad_(False)
+    shape = (graph.channels, *(size or graph.usual_size()))
+    generator = torch.Generator().manual_seed(0)
+    example, probe = (torch.randn(batch, *shape, generator=generator) for batch in (2, 1))
+    expected = graph(probe)
+    names = [f"features_{i}" for i in range(len(expected))] if backbone else ["logits"]
+    with replacing(target) as scratch:
+        run = _GRAPH_WRITERS[suffix](graph, example, names, scratch)
+        error = max(
+            float((torch.as_tensor(found) - wanted).abs().max() / wanted.abs().max().clamp(min=1))
+            for found, wanted in zip(run(probe), expected, strict=True)
+        )
+        if not error <= TOLERANCE:
+            raise UserError(f"The graph differs from the model by {error:.1e}, and was not kept.")
+    return facts | {"input": shape, "outputs": names, "error": error}
+
+
+def _write_slim(model: Any, stored: dict[str, Any], target: Path) -> None:
+    """Without the optimiser, the raw weights, and the config's paths on the author's machine."""
+    parts = inference_parts(model.cfg)
+    config = {
+        "default_scope": parts["_scope_"],
+        **{k: parts[k] for k in ("model", "test_pipeline")},
+    }
+    for part in dictionaries(config):
+        part.pop("init_cfg", None)
+    meta = {"dataset_meta": model.dataset_meta, "ema": holds_ema(stored)}
+    write_checkpoint({"config": config, "state_dict": stored["state_dict"], "meta": meta}, target)
+
+
+class _Graph(nn.Module):
+    """Normalised (b, channels, H, W) -> a tuple of the logits, or of the backbone's maps."""
+
+    def __init__(self, model: Any, backbone: bool) -> None:
+        super().__init__()
+        self.model: Any = model
+        bases = {base.__name__ for base in type(model).__mro__}
+        self.is_classifier = "ImageClassifier" in bases
+        self.is_backbone, self.is_pair = backbone, "SiameseSegmentor" in bases and not backbone
+        if not (backbone or self.is_classifier or "EncoderDecoder" in bases):
+            raise UserError(f"Of a {type(model).__name__}, only the --backbone can be exported.")
+        self.channels = model.cfg.model.backbone.get("in_channels", 3) * (1 + self.is_pair)
+
+    def usual_size(self) -> tuple[int, int]:
+        if not self.is_classifier:
+            return _DENSE_SIZE
+        side = ToolboxClassifier("the checkpoint", self.model).trained_size()
+        return side, side
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if self.is_backbone:
+            return tuple(self.model.backbone(images))
+        if self.is_classifier:
+            return (self.model(images),)
+        if self.is_pair:
+            return (self.model.encode_decode(images),)
+        corners = self.model.align_corners
+        return (F.interpolate(self.model(images), images.shape[2:], None, "bilinear", corners),)
+
+    def description(self) -> dict[str, Any]:
+        """What a program needs to prepare the input and to name the classes."""
+        preprocessor = self.model.data_preprocessor
+        names = [name for name in ("mean", "std") if hasattr(preprocessor, name)]
+        statistics = {name: getattr(preprocessor, name).flatten() for name in names}
+        described = {name: values[: self.channels].tolist() for name, values in statistics.items()}
+        return described | {"classes": to_plain(self.model.dataset_meta.get("classes"))}
+
+
+class _OpaqueScan(MixerScan):
+    """Stays one operator for ONNX to translate, also where no kernel was built."""
+
+    def forward(self, operands: MixerOperands, grid: tuple[int, int], eps: float) -> Tensor:
+        return mixer_scan_op(*operands, self.curve, self.rule, self.rope, *grid, eps, False)[0]
+
+
+def _traced(graph: _Graph, example: Tensor) -> torch.export.ExportedProgram:
+    batch = {0: torch.export.Dim("batch", max=2**16)}
+    return torch.export.export(graph, (example,), dynamic_shapes=(batch,), strict=False)
+
+
+def _write_program(graph: _Graph, example: Tensor, names: list[str], path: Path) -> _Runner:
+    extra = {"mmfractal.json": json.dumps(graph.description())}
+    with path.open("wb+") as file:  # by name, PyTorch would insist on the suffix
+        torch.export.save(_traced(graph, example), file, extra_files=extra)
+        file.seek(0)
+        return torch.export.load(file).module()
+
+
+def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) -> _Runner:
+    try:
+        import onnx
+        import onnxruntime
+
+        from mmfractal.ops.onnx_translation import OPSET, translations
+    except ImportError as error:
+        raise UserError(f"ONNX needs {error.name}: pip install '.[onnx]'.") from error
+    for mixer in [module for module in graph.modules() if isinstance(module, FractalMixer)]:
+        mixer.scan = _OpaqueScan(mixer.curve, mixer.fhsc, mixer.rope)
+    with using_backend("portable"):  # for Vim
+        program = _traced(graph, example)
+    converted: Any = torch.onnx.export(
+        program,
+        input_names=["images"],
+        output_names=names,
+        opset_version=OPSET,
+        custom_translation_table=translations(),
+        dynamo=True,
+        verbose=False,
+    )
+    proto = converted.model_proto
+    for tensor in (*proto.graph.input, *proto.graph.output):
+        tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
+    for node in proto.graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of the author's machine
+    onnx.helper.set_model_props(proto, {k: json.dumps(v) for k, v in graph.description().items()})
+    onnx.save(proto, path, format="protobuf")
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda images: session.run(None, {"images": images.numpy()})
+
+
+_GRAPH_WRITERS = {".onnx": _write_onnx, ".pt2": _write_program}

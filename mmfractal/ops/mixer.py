@@ -1,0 +1,61 @@
+"""The backbone's scan, with the step projection, the rotation and the norm fused into it."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .backends import require_kernel, select_backend
+from .mixer_kernel import MixerOperands, mixer_scan_op
+from .operands import Operands
+from .rotation import rotate_factors
+from .scan import grid_scan
+
+
+def mixer_scan(
+    operands: MixerOperands,
+    grid: tuple[int, int],
+    *,
+    curve: str,
+    rule: str | None = None,
+    rope: str | None = None,
+    eps: float = 1e-5,
+    training: bool = False,
+) -> Tensor:
+    """LayerNorm of ``grid_scan`` of ``unfuse(operands)``: (b, L, E), in the dtype of ``u``.
+
+    The compiled back ends do all of it in one call, which never writes the (b, L, K, E) steps.
+    """
+    u, (_, channels, rank) = operands.u, operands.step_weight.shape
+    if _is_fused(u.device, u.dtype, int(channels), int(rank), training):
+        keep = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
+        return mixer_scan_op(*operands, curve, rule, rope, *grid, eps, keep)[0]
+    u, delta, A, B, C, D, bias, gamma = unfuse(operands, grid, curve, rope)
+    y = grid_scan(
+        u, delta, A, B, C, D, grid,
+        curve=curve, rule=rule, delta_bias=bias, gamma=gamma, training=training,
+    )  # fmt: skip
+    # A float16 scan returns float32, which fits float16 only once it is normalised.
+    weight, bias = operands.norm_weight.to(y.dtype), operands.norm_bias.to(y.dtype)
+    return F.layer_norm(y, (channels,), weight, bias, eps).to(u.dtype)
+
+
+def unfuse(
+    operands: MixerOperands, grid: tuple[int, int], curve: str, rope: str | None
+) -> Operands:
+    """The arguments of the plain scan that ``operands`` stand for."""
+    u, projected, step_weight, A, D, delta_bias, gamma, _, _ = operands
+    rank = step_weight.shape[2]
+    low_rank, factors = projected[..., :rank], projected[..., rank:]
+    by_route = low_rank.transpose(1, 2) @ step_weight.mT.to(projected.dtype)
+    if rope is not None:
+        factors = rotate_factors(factors, rope, curve, grid)
+    B, C = factors.chunk(2, dim=3)
+    return Operands(u, by_route.transpose(1, 2), A, B, C, D, delta_bias, gamma)
+
+
+@torch.compiler.assume_constant_result
+def _is_fused(
+    device: torch.device, dtype: torch.dtype, channels: int, rank: int, training: bool
+) -> bool:
+    is_compiled = select_backend(device, dtype, training=training) == device.type
+    return is_compiled and require_kernel(device).can_fuse(channels, rank)

@@ -1,0 +1,167 @@
+"""``mmfractal::mixer_scan``: the compiled libraries' fusions, as a ``torch.library`` operator."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem
+from .backends import require_kernel
+from .kernel import Kernel
+from .operands import output_dtype
+from .rotation import cached_phases
+from .routes import GridRoutes
+
+_ROUTES = 4
+
+
+class MixerOperands(NamedTuple):
+    """The differentiable arguments of ``mixer_scan``, or their gradients."""
+
+    u: Tensor  # (b, L, E)
+    projected: Tensor  # (b, L, K, R + 2N): the step at rank R, then B and C, unrotated
+    step_weight: Tensor  # (K, E, R)
+    A: Tensor  # (K, E, 1)
+    D: Tensor  # (K, E)
+    delta_bias: Tensor  # (K, E)
+    gamma: Tensor  # ()
+    norm_weight: Tensor  # (E,)
+    norm_bias: Tensor  # (E,)
+
+
+class _Call:
+    """One problem for the library. It keeps alive the tensors that ``problem`` points at."""
+
+    def __init__(
+        self, operands: MixerOperands, curve: str, rule: str | None, rope: str | None, *grid: int
+    ) -> None:
+        u, height, width = operands.u, *grid
+        self.kernel: Kernel = require_kernel(u.device)
+        self.routes = GridRoutes(curve, rule, height, width)
+        states = _checked_states(operands, height * width, rope)
+        dtype = u.dtype if u.dtype in self.kernel.dtypes else torch.float32
+        tokens = (self.kernel.aligned(_native(x, dtype)) for x in operands[:2])
+        self.native = MixerOperands(*tokens, *(_native(x, torch.float32) for x in operands[2:]))
+        self.problem = ScanProblem(
+            *(*u.shape[:2], _ROUTES, u.shape[2], states),
+            decays=1,
+            dtype=DTYPE_CODES[dtype],
+            rank=operands.step_weight.shape[2],
+            **{name: x.data_ptr() for name, x in zip(operands._fields, self.native, strict=True)},
+        )
+        if rope is not None:
+            self.phases = cached_phases(u.device, rope, curve, (height, width), states)
+            self.problem.phases = self.phases.data_ptr()
+
+    def launch(self, outputs: int | ScanGradients) -> None:
+        self.kernel.launch(self.problem, self.native.u.device, self.routes, outputs)
+
+
+def _native(x: Tensor, dtype: torch.dtype) -> Tensor:
+    return (x if x.dtype == dtype else x.to(dtype)).contiguous()
+
+
+def _checked_states(operands: MixerOperands, length: int, rope: str | None) -> int:
+    """The library trusts its sizes."""
+    batch, (_, channels, rank) = len(operands.u), operands.step_weight.shape
+    states = (operands.projected.shape[-1] - rank) // 2
+    weights = (_ROUTES, channels)
+    expected = (
+        *((batch, length, channels), (batch, length, _ROUTES, rank + 2 * states)),
+        *((*weights, rank), (*weights, 1), weights, weights, (), (channels,), (channels,)),
+    )
+    for name, x, shape in zip(operands._fields, operands, expected, strict=True):
+        if x.shape != shape or x.device != operands.u.device:
+            raise ValueError(
+                f"{name} must have shape {shape} on {operands.u.device}, "
+                f"got {tuple(x.shape)} on {x.device}."
+            )
+    if min(length, channels, rank, states) < 1 or (rope and states % 2):
+        raise ValueError("L, E, R and N must be at least 1, and N even to be rotated.")
+    return states
+
+
+def _kept(u: Tensor, keep: bool) -> tuple[Tensor, Tensor]:
+    """Room for the sums before the norm and for their moments, or two empty tensors."""
+    shapes = (u.shape, (2, *u.shape[:2], 1)) if keep else ((0,), (0,))
+    sums, moments = (u.new_empty(shape, dtype=torch.float32) for shape in shapes)
+    return sums, moments
+
+
+_COUNT = len(MixerOperands._fields)
+_ARGUMENTS = ", ".join(f"Tensor {name}" for name in MixerOperands._fields)
+_ARGUMENTS += ", str curve, str? rule, str? rope, SymInt height, SymInt width"
+
+
+@torch.library.custom_op(
+    "mmfractal::mixer_scan",
+    mutates_args=(),
+    schema=f"({_ARGUMENTS}, float eps, bool keep) -> (Tensor, Tensor, Tensor)",
+)
+def mixer_scan_op(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns the result, and with ``keep`` what the backward pass of its norm needs."""
+    operands, (*layout, eps, keep) = MixerOperands(*arguments[:_COUNT]), arguments[_COUNT:]
+    call = _Call(operands, *layout)
+    y, (sums, moments) = torch.empty_like(call.native.u), _kept(operands.u, keep)
+    call.problem.norm_epsilon = eps
+    if keep:
+        call.problem.sums, call.problem.moments = sums.data_ptr(), moments.data_ptr()
+    if len(y):
+        call.launch(y.data_ptr())
+    return _native(y, operands.u.dtype), sums, moments
+
+
+@torch.library.custom_op(
+    "mmfractal::mixer_scan_backward",
+    mutates_args=(),
+    schema=f"(Tensor grad, Tensor sums, Tensor moments, {_ARGUMENTS}) -> Tensor[]",
+)
+def _backward_op(grad: Tensor, sums: Tensor, moments: Tensor, *arguments: Any) -> list[Tensor]:
+    operands = MixerOperands(*arguments[:_COUNT])
+    if not len(grad):
+        return [x.new_zeros(x.shape) for x in operands]
+    call = _Call(operands, *arguments[_COUNT:])
+    u, projected, step_weight, A, D, delta_bias, gamma, *norm = call.native
+    grad_sums, *grad_norm = torch.ops.aten.native_layer_norm_backward(
+        _native(grad, torch.float32), sums, u.shape[2:], *moments, *norm, [True] * 3
+    )
+    grad_sums = _native(grad_sums, output_dtype(u))
+    grad_u, *grad_weights = (torch.empty_like(x) for x in (u, A, D, delta_bias, gamma))
+    grad_delta = u.new_empty(_ROUTES, *u.shape)
+    grad_factors = sums.new_empty(2, *projected.shape[:3], call.problem.states).unbind()
+    call.launch(
+        ScanGradients(
+            *(grad_sums.data_ptr(), grad_u.data_ptr()),
+            RoutedTensor.of(grad_delta.permute(1, 2, 0, 3)),
+            *(x.data_ptr() for x in (*grad_factors, *grad_weights)),
+        )
+    )
+    # These two sum over channels and over tokens, which a matrix product does best.
+    by_route = grad_delta.flatten(1, 2)
+    low_rank = projected[..., : call.problem.rank].flatten(0, 1).transpose(0, 1)
+    grad_step_weight = torch.bmm(low_rank.mT, by_route).mT
+    grad_low_rank = torch.bmm(by_route, step_weight.to(u.dtype)).transpose(0, 1)
+    grad_projected = torch.cat([grad_low_rank.unflatten(0, u.shape[:2]), *grad_factors], dim=3)
+    grads = (grad_u, grad_projected, grad_step_weight, *grad_weights, *grad_norm)
+    return [_native(grad, x.dtype) for grad, x in zip(grads, operands, strict=True)]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*output[1:], *inputs[:_COUNT])
+    ctx.constants = inputs[_COUNT:]
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    (sums, moments, *operands), (*layout, eps, keep) = ctx.saved_tensors, ctx.constants
+    if grad is None:
+        return (None,) * (_COUNT + len(ctx.constants))
+    if not keep:  # in a program that was exported without gradients
+        _, sums, moments = mixer_scan_op(*operands, *layout, eps, True)
+    return (*_backward_op(grad, sums, moments, *operands, *layout), *[None] * len(ctx.constants))
+
+
+mixer_scan_op.register_fake(lambda u, *rest: (u.new_empty(u.shape), *_kept(u, rest[-1])))
+_backward_op.register_fake(lambda *given: [x.new_empty(x.shape) for x in given[3 : 3 + _COUNT]])
+mixer_scan_op.register_autograd(_differentiate, setup_context=_save)

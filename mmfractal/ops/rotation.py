@@ -1,0 +1,36 @@
+"""Turning B and C by the angles of FA-RoPE."""
+
+import torch
+from torch import Tensor
+
+from mmfractal.geometry.angles import rotary_phases
+from mmfractal.geometry.cache import GridCache
+
+_phases = GridCache(lambda *key: (rotary_phases(*key),), capacity=32)
+
+
+def cached_phases(
+    device: torch.device,
+    mode: str,
+    curve: str,
+    grid: tuple[int, int],
+    d_state: int,
+    dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """``rotary_phases`` on ``device``. Do not write to it."""
+    return _phases.get(device, mode, curve, *grid, d_state, dtype)[0]
+
+
+def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn neighbouring pairs along the last axis of x (..., 2P), given (..., P) tables."""
+    real, imaginary = x.unflatten(-1, (-1, 2)).unbind(-1)
+    turned = real * cos - imaginary * sin, real * sin + imaginary * cos
+    return torch.stack(turned, dim=-1).flatten(-2)
+
+
+def rotate_factors(factors: Tensor, mode: str, curve: str, grid: tuple[int, int]) -> Tensor:
+    """Encode positions in B and C, which lie side by side in ``factors`` (b, L, 4, 2N)."""
+    dtype = torch.promote_types(factors.dtype, torch.float32)
+    phases = cached_phases(factors.device, mode, curve, grid, factors.shape[3] // 2, dtype)
+    cos, sin = phases[:, :, None].unbind(-1)
+    return rotate_pairs(factors.unflatten(3, (2, -1)), cos, sin).flatten(3)
