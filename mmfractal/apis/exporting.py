@@ -159,6 +159,8 @@ def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) ->
         from mmfractal.ops.onnx_translation import OPSET, translations
     except ImportError as error:
         raise UserError(f"ONNX needs {error.name}: pip install '.[onnx]'.") from error
+    if torch.__version__ < "2.6":
+        raise UserError(f"Writing ONNX needs PyTorch 2.6 or later, not {torch.__version__}.")
     for mixer in [module for module in graph.modules() if isinstance(module, FractalMixer)]:
         mixer.scan = _OpaqueScan(mixer.curve, mixer.fhsc, mixer.rope)
     with using_backend("portable"):  # for Vim

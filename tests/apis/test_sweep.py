@@ -2,8 +2,6 @@ import csv
 import json
 import math
 import shutil
-import subprocess
-import sys
 
 import pytest
 import timm
@@ -15,7 +13,8 @@ from mmfractal.apis.classifiers import open_classifier
 from mmfractal.datasets.imagenet import WORDNET_IDS
 from mmfractal.nn import FractalMamba
 
-from ..commands import free_port, refusal, run
+from ..commands import refusal, run
+from ..ranks import run_on_two_ranks
 from ..synthetic import noise, save, write_class_folders
 
 
@@ -113,10 +112,8 @@ def test_imagenet_folders_map_by_wordnet_id_and_timm_gets_its_own_input(untraine
 
 def test_two_processes_count_what_one_does(classifier, tmp_path):
     [one] = sweep([classifier.checkpoint], classifier.data, tmp_path / "one", sizes=[32], workers=0)
-    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
-    command = ["-m", "mmfractal", "sweep", classifier.checkpoint, "--data", classifier.data]
-    command += ["--sizes", "32", "--workers", "0", "--device", "cpu", "--out", tmp_path]
-    subprocess.run([sys.executable, *launcher, *command], check=True, timeout=300)
+    options = ("--data", classifier.data, "--sizes", 32, "--workers", 0, "--out", tmp_path)
+    run_on_two_ranks("sweep", classifier.checkpoint, *options)
     assert rows(tmp_path) == rows(tmp_path / "one")
     assert (one.top5, one.images, math.isnan(one.top1)) == (100, 9, False)
 

@@ -13,7 +13,8 @@ from PIL import Image
 from mmfractal.apis import load_config, load_model, predict_change, train
 from mmfractal.datasets import load_binary_mask
 from mmfractal.evaluation.change_pictures import FALSE_ALARM, HIT, MISS
-from tests.commands import CONFIGS, ROOT, derive_config, launch, open_checkpoint, refusal, run
+from tests.commands import CONFIGS, ROOT, derive_config, open_checkpoint, refusal, run
+from tests.ranks import run_on_two_ranks
 
 from .geotiff import save_geotiff
 from .synthetic import make_pair, save
@@ -99,7 +100,7 @@ def test_two_processes_train_with_checkpointing_and_count_each_pair_once(
         "model.decode_head.norm_cfg.momentum=0",
     )
     folders = ("--data-root", pairs, "--work-dir", tmp_path)
-    launch("dist_train.sh", small_config, 2, *folders, "--cfg-options", *options)
+    run_on_two_ranks("train", small_config, *folders, "--cfg-options", *options)
     old, new = (
         open_checkpoint(p)["state_dict"] for p in (change_checkpoint, tmp_path / "iter_3.pth")
     )

@@ -14,6 +14,7 @@ from ..commands import (
     run,
     start,
 )
+from ..ranks import run_on_two_ranks
 from .test_optimisation import PLAIN_SGD
 
 
@@ -46,17 +47,23 @@ def test_two_nodes_have_the_gradients_of_one_process_on_the_joined_batch(classif
 def test_two_processes_score_a_set_of_odd_size_as_one_does(task, tmp_path):
     arguments = (task.config, task.checkpoint)
     one = metrics_of(run, "test", *arguments, out=tmp_path / "one.json")
-    two = metrics_of(launch, "dist_test.sh", *arguments, 2, out=tmp_path / "two.json")
+    two = metrics_of(run_on_two_ranks, "test", *arguments, out=tmp_path / "two.json")
     assert len(one) > 0
     assert two == one
 
 
+def test_the_test_script_launches_its_processes(classifier, tmp_path):
+    arguments = (classifier.config, classifier.checkpoint)
+    launched = metrics_of(launch, "dist_test.sh", *arguments, 1, out=tmp_path / "launched.json")
+    assert launched == metrics_of(run, "test", *arguments, out=tmp_path / "plain.json")
+
+
 @pytest.mark.parametrize("name", ["detector", "segmentor"])
 def test_dense_tasks_train_and_resume_with_two_processes(request, tmp_path, name):
-    command = ("dist_train.sh", request.getfixturevalue(name).config, 2, "--cfg-options")
+    command = ("train", request.getfixturevalue(name).config, "--cfg-options")
     command += ("model.backbone.with_cp=True", "--work-dir")
-    launch(*command, tmp_path / "whole")
-    launch(*command, tmp_path / "resumed", "--resume", tmp_path / "whole/iter_2.pth")
+    run_on_two_ranks(*command, tmp_path / "whole")
+    run_on_two_ranks(*command, tmp_path / "resumed", "--resume", tmp_path / "whole/iter_2.pth")
     assert_same_training_state(tmp_path / "whole/iter_4.pth", tmp_path / "resumed/iter_4.pth")
 
 
@@ -66,7 +73,7 @@ custom_imports = dict(imports=["mmfractal.models", "tests.engine.test_optimisati
 custom_hooks = [dict(type="Poison", step=4, rank=1)]
 """
     config = derive_config(tmp_path / "c.py", classifier.config, text)
-    output = finish(start("dist_train.sh", config, 2, "--work-dir", tmp_path), succeeds=False)
+    output = run_on_two_ranks("train", config, "--work-dir", tmp_path, status=1)
     assert output.count("error: The loss is nan at step 5") == 2
     assert open_checkpoint(tmp_path / "epoch_1.pth")["meta"]["iter"] == 3
 

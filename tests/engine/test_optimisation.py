@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 from mmengine.hooks import Hook
@@ -106,3 +108,31 @@ def test_a_run_shorter_than_its_warm_up_gets_a_shorter_one(classifier, tmp_path,
     runner = train(config, max_steps=3, validate=False)
     assert "does not fit a run of 5" in capsys.readouterr().out
     assert runner.optim_wrapper.get_lr()["lr"][0] == pytest.approx(1e-3)
+
+
+def test_compile_trains_the_backbone_to_the_same_weights(classifier, tmp_path, monkeypatch):
+    graphs, compile_ = [], torch.compile
+
+    def traced_only(function):
+        return compile_(function, backend=lambda graph, _: graphs.append(graph) or graph)
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", traced_only)
+    command = ("train", classifier.config, "--max-steps", 2, "--no-validate", "--work-dir")
+    run(*command, tmp_path / "eager")
+    run(*command, tmp_path / "compiled", "--compile")
+    assert len(graphs) == 1
+    eager, compiled = (open_checkpoint(tmp_path / n / "iter_2.pth") for n in ("eager", "compiled"))
+    torch.testing.assert_close(compiled["state_dict"], eager["state_dict"])
+
+
+def test_a_bfloat16_run_tracks_float32(classifier, tmp_path):
+    options = ("--cfg-options", "default_hooks.logger.interval=1", "log_processor.window_size=1")
+    run("train", classifier.config, *options, "--no-validate", "--work-dir", tmp_path / "a")
+    run(
+        "train", classifier.config, *options, "--no-validate", "--work-dir", tmp_path / "b", "--amp"
+    )
+    logs = (next(tmp_path.glob(f"{name}/*/vis_data/scalars.json")).read_text() for name in "ab")
+    full, mixed = ([json.loads(line)["loss"] for line in log.splitlines()] for log in logs)
+    assert len(full) == 12
+    assert full != mixed == pytest.approx(full, rel=0.02)

@@ -1,7 +1,5 @@
 import json
 import shutil
-import subprocess
-import sys
 from html import escape
 
 import pytest
@@ -16,7 +14,8 @@ from mmfractal.robustness import Protocol, tally
 from mmfractal.robustness.results import Row
 from mmfractal.robustness.summary import confidence_interval, derived_rows
 
-from ..commands import CONFIGS, free_port, refusal, run
+from ..commands import CONFIGS, refusal, run
+from ..ranks import run_on_two_ranks
 from ..synthetic import noise, save
 from .studies import results
 
@@ -50,10 +49,7 @@ def test_workers_and_batch_size_change_nothing(study, tmp_path):
 
 def test_two_processes_give_the_results_of_one(study, tmp_path):
     arguments, folder = study
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port(), "-m", "mmfractal"]
-    command = [*torchrun, *arguments, "--device", "cpu", "--out", tmp_path]
-    subprocess.run([str(part) for part in command], check=True, timeout=300)
+    run_on_two_ranks(*arguments, "--out", tmp_path)
     assert results(tmp_path) == results(folder)
 
 
