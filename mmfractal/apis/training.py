@@ -68,6 +68,10 @@ def _start_from(config: Config, pretrained: str | Path) -> None:
     if not config.model.get("backbone"):
         raise UserError("--pretrained needs a model with a backbone.")
     checkpoint = str(existing_checkpoint(pretrained))
+    if not str(config.model.backbone.get("type")).endswith(("FractalMamba", "Vim")):
+        # The toolboxes' own loading skips whatever does not fit.
+        config.model.backbone.init_cfg, config.backbone_weights = None, checkpoint
+        return
     config.model.backbone.init_cfg = {
         "type": "Pretrained",
         "checkpoint": checkpoint,

@@ -1,10 +1,11 @@
 """Starts a backbone from the backbone of another checkpoint."""
 
 import math
+import re
 from pathlib import Path
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmfractal.errors import UserError
 from mmfractal.nn import FractalMamba, FractalMixer, Vim
@@ -49,6 +50,20 @@ def load_whole_backbone(backbone: Vim, path: str | Path, prefix: str = "backbone
     check_variant(backbone, checkpoint, path)
     load_weights(backbone, weights or stored, path)
     return f"Backbone: loaded {path}."
+
+
+def load_toolbox_backbone(backbone: nn.Module, path: str | Path) -> str:
+    """Every parameter of a toolbox's backbone, but its output norms, must be in the checkpoint."""
+    stored = {
+        k.removeprefix("backbone."): v for k, v in read_checkpoint(path)["state_dict"].items()
+    }
+    own, parameters = backbone.state_dict(), dict(backbone.named_parameters())
+    fresh = {name for name in own if name not in parameters or re.match(r"norm\d\.", name)}
+    weights = {name: own[name] for name in fresh} | {k: v for k, v in stored.items() if k in own}
+    load_weights(backbone, weights, path)
+    return (
+        f"Backbone: loaded {path}; {len(stored.keys() - own.keys())} of its tensors are not used."
+    )
 
 
 def _mixers(backbone: FractalMamba) -> dict[str, FractalMixer]:

@@ -1,8 +1,8 @@
 """Images for classification, in a folder per class or listed with their labels."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from mmpretrain.datasets import BaseDataset
@@ -13,6 +13,12 @@ from mmfractal.registry import DATASETS
 
 from .imagenet import WORDNET_IDS
 from .images import existing_folder, find_images, read_lines, subfolders
+
+
+def _named_folder(path: str) -> str:
+    """A number may name a shard as well as a class."""
+    folder = path.rpartition("/")[0]
+    return "" if folder.isdecimal() else folder
 
 
 @DATASETS.register_module()
@@ -42,17 +48,21 @@ class ImageFolder(BaseDataset):
     ) -> None:
         root = existing_folder(data_root)
         self._folder = existing_folder(root / split)
+        self._synsets = root / "meta/synsets.txt"
         listed = root / (ann_file or f"meta/{split}.txt")
         self._list = listed if ann_file or listed.is_file() else None
         metainfo = self._compat_classes(metainfo, classes)
-        metainfo = {**metainfo, **self._identify_classes(root, metainfo)}
+        metainfo = {**metainfo, **self._identify_classes(metainfo)}
         super().__init__(ann_file="", data_prefix=str(self._folder), metainfo=metainfo, **options)
 
-    def _identify_classes(self, root: Path, given: dict[str, Any]) -> dict[str, Any]:
+    def _identify_classes(self, given: dict[str, Any]) -> dict[str, Any]:
         names = given.get("classes")
         if given.get("folders") or (names and self._list):
             return {}
-        folders = self._listed_classes(root) if self._list else self._class_folders()
+        if not self._list:
+            folders = self._class_folders()
+        elif not (folders := self._listed_classes()):
+            folders = [str(n) for n in range(max(label for _, label in self._read_list()) + 1)]
         if not names:
             names = IMAGENET_CATEGORIES if tuple(folders) == WORDNET_IDS else folders
         elif len(names) != len(folders) or set(names) & set(folders):
@@ -68,13 +78,18 @@ class ImageFolder(BaseDataset):
             )
         return folders
 
-    def _listed_classes(self, root: Path) -> list[str]:
-        if (synsets := root / "meta/synsets.txt").is_file():
-            return [line.split()[0] for line in read_lines(synsets)]
+    def _listed_classes(self) -> list[str]:
+        """What the list's labels stand for, if the data says."""
+        if self._synsets.is_file():
+            # ImageNet's own file follows each WordNet ID with its English names.
+            names = [re.sub(r"^(n\d{8})\s.*", r"\1", line) for line in read_lines(self._synsets)]
+            if repeated := [name for name, count in Counter(names).items() if count > 1]:
+                raise UserError(f"{self._synsets} repeats {listing(repeated)}.")
+            return names
         pairs = {(label, name.rpartition("/")[0]) for name, label in self._read_list()}
         labels, folders = zip(*sorted(pairs), strict=True)
         one_each = labels == tuple(range(len(labels))) and len(set(folders)) == len(folders)
-        return list(folders) if one_each else [str(label) for label in range(max(labels) + 1)]
+        return list(folders) if one_each and all(folders) else []
 
     def _read_list(self) -> list[tuple[str, int]]:
         assert self._list is not None
@@ -92,10 +107,25 @@ class ImageFolder(BaseDataset):
         return [{"img_path": path, "gt_label": label} for path, label in samples]
 
     def _listed_samples(self) -> list[tuple[str, int]]:
-        samples, count = self._read_list(), len(self.CLASSES)
+        """A subset's list has numbers of its own, which become the model's by their names."""
+        labels = {folder: n for n, folder in enumerate(self._metainfo.get("folders", ()))}
+        samples, names = self._read_list(), self._listed_classes()
+        is_named = any(name in labels for name in names)
+        count = len(names if is_named else self.CLASSES)
         if outside := [f"{name} ({label})" for name, label in samples if label >= count]:
             raise UserError(
                 f"{self._list} has labels outside the classes 0 to {count - 1}: {listing(outside)}."
+            )
+        if is_named:
+            if unknown := sorted({names[label] for _, label in samples} - labels.keys()):
+                raise UserError(
+                    f"{self._list} has classes that the model does not: {listing(unknown)}."
+                )
+            samples = [(path, labels[names[label]]) for path, label in samples]
+        elif wrong := [p for p, label in samples if labels.get(_named_folder(p), label) != label]:
+            raise UserError(
+                f"{self._list} gives {listing(wrong, 2)} another label than the model has for the "
+                f"folder. Name the list's classes in {self._synsets}, or remove the list."
             )
         return [(f"{self._folder}/{name}", label) for name, label in samples]
 

@@ -6,6 +6,7 @@ from typing import Any
 from mmdet import datasets
 from mmengine.logging import print_log
 
+from mmfractal.compat import coco_files  # noqa: F401
 from mmfractal.errors import UserError, listing
 from mmfractal.registry import DATASETS
 

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import mmcv
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mmfractal.errors import UserError, listing
 
@@ -19,6 +19,7 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif"),
 )
 Sample = TypeVar("Sample")
+_TIFF_SIGNATURES = (b"II", b"MM")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
 
 
@@ -85,9 +86,15 @@ def naming(path: str | Path, kind: str) -> Iterator[None]:
 def load_image(path: str | Path) -> np.ndarray:
     """uint8 (H, W, 3) in BGR order, turned as its EXIF orientation says."""
     with naming(path, "image"):
-        image = mmcv.imfrombytes(Path(path).read_bytes())
+        content = Path(path).read_bytes()
+        image = mmcv.imfrombytes(content)
         if image is None:
-            raise ValueError("not an image")
+            stored = mmcv.imfrombytes(content, "unchanged").dtype
+            raise UserError(f"The image {path} holds {stored} values. Save it with 8 or 16 bits.")
+        if content.startswith(_TIFF_SIGNATURES):  # OpenCV multiplies these by their alpha
+            with suppress(UnidentifiedImageError), Image.open(path) as header:
+                if header.mode in ("RGBA", "LA"):
+                    return mmcv.rgb2bgr(np.asarray(header.convert("RGB")))
     return image
 
 

@@ -76,8 +76,12 @@ def check_decodable(path: Path, width: int, height: int) -> None:
         )
 
 
-def _is_transparency(band: np.ndarray) -> bool:
-    """Writers label the fourth band as alpha by default, also where it holds near infrared."""
+def _is_transparency(values: np.ndarray, filler: float | None = None) -> bool:
+    """Of (H, W, bands). Writers label the last as alpha by default, also if it is near infrared."""
+    # Pixels without data are blank in every band, whatever the last one is.
+    band = values[(values != (filler or 0)).any(2), -1]
+    if band.size == 0:
+        return filler is None
     opaque = np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 1
     return bool(np.isin(band, (0, 255, opaque)).mean() > 0.9)
 
@@ -139,7 +143,7 @@ class ArrayRaster(Raster):
 
 def _picture(path: Path) -> ArrayRaster:
     values, _ = decode(path, "image")
-    if values.shape[2] in (2, 4) and _is_transparency(values[..., -1]):
+    if values.shape[2] in (2, 4) and _is_transparency(values):
         return ArrayRaster(values[..., :-1], str(path), absent=values[..., -1] == 0)
     return ArrayRaster(values, str(path))
 
@@ -171,7 +175,8 @@ class GdalRaster(Raster):
         self.dtype, self.georeference = np.dtype(dataset.dtypes[0]), georeference_of(dataset)
         self._colours = colour_table(dataset)
         self._has_alpha = dataset.colorinterp[-1].name == "alpha" and _is_transparency(
-            dataset.read(dataset.count, out_shape=self._shape(_ALPHA_SAMPLE_SIDE))
+            np.moveaxis(dataset.read(out_shape=self._shape(_ALPHA_SAMPLE_SIDE)), 0, 2),
+            dataset.nodata,
         )
         self._has_mask = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
         self.bands = 3 if self._colours is not None else dataset.count - self._has_alpha

@@ -7,14 +7,22 @@ from mmcv import transforms
 from mmfractal.registry import TRANSFORMS
 
 from .class_maps import load_labels
-from .images import naming
+from .images import load_image, naming
 
 
 @TRANSFORMS.register_module()
 class LoadImageFromFile(transforms.LoadImageFromFile):
-    """mmcv's, with one message that names an unreadable file."""
+    """mmcv's, with one message that names an unreadable file. Its defaults mean ``load_image``."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
+        options = (self.color_type, self.imdecode_backend, self.to_float32, self.ignore_empty)
+        if options == ("color", "cv2", False, False) and "://" not in str(results["img_path"]):
+            image = load_image(results["img_path"])
+            return (
+                results
+                | {"img": image}
+                | dict.fromkeys(("img_shape", "ori_shape"), image.shape[:2])
+            )
         with naming(results["img_path"], "image"):
             return super().transform(results)
 

@@ -129,6 +129,6 @@ def _require_finite_weights(runner: Any) -> None:
     if not torch.stack([p.isfinite().all() for p in runner.model.parameters()]).all():
         raise UserError(
             f"The weights are no longer finite, so training stopped without saving them. The "
-            f"checkpoints in {runner.work_dir} are from before that. Lower the learning rate, or "
-            f"clip gradients."
+            f"checkpoints in {runner.work_dir} are from before that. Go on with --cfg-options "
+            f"load_from=... and a lower learning rate, or clip gradients."
         )

@@ -29,6 +29,8 @@ class _Steps(BaseLoop):
     def __init__(self, *args: Any, max_steps: int | None = None, **options: Any) -> None:
         super().__init__(*args, **options)
         self.max_steps = max_steps
+        if self.val_interval < 1:
+            raise UserError("train_cfg.val_interval must be at least 1. Or give --no-validate.")
 
     def run(self) -> torch.nn.Module:
         if self.max_steps is not None and self._iter >= self.max_steps:
@@ -48,7 +50,15 @@ class _Steps(BaseLoop):
         # The wrapper counts batches itself, and an epoch's last step may have fewer.
         optimiser._accumulative_counts = len(batches)
         optimiser._inner_count, optimiser._max_counts = 0, -1
-        logs = [runner.model.train_step(batch, optim_wrapper=optimiser) for batch in batches]
+        try:
+            logs = [runner.model.train_step(batch, optim_wrapper=optimiser) for batch in batches]
+        except ValueError as error:
+            if "more than 1 value per channel" not in str(error):
+                raise
+            raise UserError(
+                "This model's BatchNorm cannot train on a batch of one sample. Set a batch_size of "
+                "at least 2; model.backbone.with_cp=True saves memory."
+            ) from error
         outputs = _mean_of_logs(logs)
         self._require_finite(outputs["loss"])
         runner.call_hook(
@@ -64,8 +74,8 @@ class _Steps(BaseLoop):
         if not total.isfinite():
             raise UserError(
                 f"The loss is {total.item()} at step {self._iter + 1}, so training stopped. The "
-                f"checkpoints in {self.runner.work_dir} are from before that. Lower the learning "
-                f"rate, clip gradients, or check the data's values."
+                f"checkpoints in {self.runner.work_dir} are from before that. Check the data's "
+                f"values, or go on with --cfg-options load_from=... and a lower learning rate."
             )
 
 

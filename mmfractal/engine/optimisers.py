@@ -27,6 +27,8 @@ class AutocastOptimWrapper(AmpOptimWrapper):
         OptimWrapper.__init__(self, **options)
         self._device = get_device()
         dtype = dtype or ("bfloat16" if self._device == "cpu" else "float16")
+        if isinstance(dtype, str) and dtype not in ("float16", "bfloat16"):
+            raise UserError(f"optim_wrapper.dtype is float16 or bfloat16, not {dtype!r}.")
         self.cast_dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
         self._scale_update_param = None
         scaling = loss_scale if isinstance(loss_scale, dict) else {}

@@ -16,6 +16,7 @@ from torch import nn
 
 from mmfractal import __version__
 from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoint
+from mmfractal.checkpoints.pretrained import load_toolbox_backbone
 from mmfractal.checkpoints.weights import check_variant, check_weights
 from mmfractal.compat import config_speed, distributed, precision
 from mmfractal.config_tree import dictionaries
@@ -36,9 +37,10 @@ _runners_built = count()
 class Runner(runner.Runner):
     """MMEngine's runner. docs/training.md lists what differs.
 
-    Three config keys are its own: ``check_data=False`` skips the look at every file before the
-    run, ``expects_pretrained=True`` warns when the backbone starts from random weights, and
-    ``compile_backbone=True`` is ``--compile``.
+    Four config keys are its own: ``check_data=False`` skips the look at every file before the
+    run, ``expects_pretrained=True`` warns when the backbone starts from random weights,
+    ``compile_backbone=True`` is ``--compile``, and ``backbone_weights`` is ``--pretrained`` for a
+    toolbox's own backbone.
     """
 
     _train_dataloader: Any
@@ -195,7 +197,8 @@ class Runner(runner.Runner):
         if self._resume and not self._load_from:
             self.logger.warning(f"{self.work_dir} has nothing to resume, so this run starts anew.")
         rules = dictionaries(self.cfg.get("model", {}).get("backbone"))
-        pretrained = self._load_from or any(rule.get("type") == "Pretrained" for rule in rules)
+        pretrained = self._load_from or self.cfg.get("backbone_weights")
+        pretrained = pretrained or any(rule.get("type") == "Pretrained" for rule in rules)
         if self.cfg.get("expects_pretrained") and not pretrained:
             self.logger.warning(
                 "NO PRETRAINED WEIGHTS. This recipe starts from an ImageNet backbone, and will "
@@ -215,6 +218,8 @@ class Runner(runner.Runner):
     def _init_model_weights(self) -> None:
         if not (self._resume and self._load_from):  # its pretrained file may be gone by now
             super()._init_model_weights()
+            if path := self.cfg.get("backbone_weights"):
+                self.logger.info(load_toolbox_backbone(self.bare_model.backbone, path))
 
     def load_checkpoint(self, filename: str, *args: Any, **options: Any) -> dict[str, Any]:
         """Strictly, except that training may start from a head for other classes."""

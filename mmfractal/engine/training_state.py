@@ -5,6 +5,7 @@ from typing import Any
 from mmengine.hooks import EMAHook
 from torch import Tensor, nn
 
+from mmfractal.checkpoints import to_plain
 from mmfractal.errors import UserError, listing
 
 
@@ -57,6 +58,15 @@ def check_resumable(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
         raise UserError(
             f"This run differs from the one that saved {path} ({listing(changes)}). With fewer "
             f"GPUs, --accumulate keeps the batch; --cfg-options load_from=... starts a new run."
+        )
+    before, now = (
+        to_plain(config.get("optim_wrapper", {}).get("optimizer", {}))
+        for config in (checkpoint.get("config", {}), runner.cfg)
+    )
+    if changed := [key for key in {**before, **now} if before.get(key) != now.get(key)]:
+        raise UserError(
+            f"A resumed run keeps the optimiser of {path}, but the config has another "
+            f"{listing(changed)}. --cfg-options load_from=... starts a new run from its weights."
         )
 
 

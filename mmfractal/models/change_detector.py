@@ -18,7 +18,7 @@ _COARSEST_STRIDE = 32
 
 @MODELS.register_module()
 class PairPreprocessor(SegDataPreProcessor):
-    """Normalises each band of (2 * bands, H, W) inputs, and pads them to one size.
+    """Normalises each band of (2 * bands, H, W) inputs, and in training pads them to one size.
 
     NaN, which marks no data, becomes the band's mean.
 
@@ -37,6 +37,8 @@ class PairPreprocessor(SegDataPreProcessor):
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
         for pair, sample in zip(data["inputs"], data["data_samples"], strict=True):
             self.check_bands(len(pair) // 2, f"{sample.get('img_path', 'The input')} has")
+        if not training and len({pair.shape for pair in data["inputs"]}) > 1:
+            raise UserError("Pairs of different sizes are scored one at a time. Set batch_size=1.")
         batch = super().forward(data, training)
         return {**batch, "inputs": batch["inputs"].nan_to_num(0.0)}
 

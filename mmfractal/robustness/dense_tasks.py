@@ -118,12 +118,10 @@ class Detection(DenseTask):
 
 
 def _read_coco(file: Path) -> Any:
-    from pycocotools.coco import COCO
+    from mmfractal.compat.coco_files import COCO
 
     with naming(file, "COCO annotation file"), contextlib.redirect_stdout(io.StringIO()):
-        coco = COCO(str(file))
-    coco.dataset.setdefault("info", {})  # loadRes copies it
-    return coco
+        return COCO(str(file))
 
 
 def _confusion(truth: np.ndarray, predicted: np.ndarray, count: int) -> np.ndarray:

@@ -121,3 +121,9 @@ def test_work_grows_with_the_area():
     tiling = Tiling(1024, 256)
     assert tiling.count(1024, 1024) == 1
     assert [tiling.count(256 + 768 * n, 256 + 768 * n) for n in (5, 10, 20)] == [25, 100, 400]
+
+
+def test_pairs_of_different_sizes_are_not_scored_together(detector):
+    batch = {"inputs": [torch.zeros(6, 32, side) for side in (32, 40)], "data_samples": [{}, {}]}
+    with pytest.raises(ValueError, match="batch_size=1"):
+        detector.data_preprocessor(batch)

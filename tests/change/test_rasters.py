@@ -127,3 +127,11 @@ def test_rounding_in_a_transform_is_no_difference(tmp_path):
     after = save_geotiff(values(3) // 2, tmp_path / "b.tif", transform=nudged)
     with open_pair(before, after) as pair:
         assert_array_equal(pair.read(), np.dstack([values(3), values(3) // 2]))
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_near_infrared_survives_in_a_tile_that_is_mostly_blank(tmp_path, rows):
+    stored = values(4).clip(1, 254)
+    stored[rows:] = 0
+    expected = np.where(stored == 0, np.nan, stored)
+    assert_array_equal(read(save_geotiff(stored, tmp_path / "a.tif", nodata=0)), expected)

@@ -2,11 +2,14 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+import torchvision
 
-from ..commands import refusal
+from ..commands import derive_config, open_checkpoint, refusal, run
 from ..synthetic import noise, save
 
 
@@ -133,3 +136,45 @@ def test_a_wrong_mask(segmentor, copy, fails, mask, cause):
     path = copy(segmentor) / "annotations/validation/4.png"
     path.unlink() if mask is None else save(mask, path)
     assert cause in fails(segmentor, "--data-root", path.parents[2])
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "cause"),
+    [
+        ("segmentor", "train_dataloader.batch_size=1", "at least 2"),
+        ("classifier", "train_cfg.val_interval=0", "at least 1"),
+        ("classifier", "optim_wrapper.dtype=bf16", "float16 or bfloat16"),
+    ],
+)
+def test_an_option_that_cannot_work(request, fails, name, option, cause):
+    assert cause in fails(request.getfixturevalue(name), "--amp", "--cfg-options", option)
+
+
+def test_resuming_with_another_learning_rate(classifier, fails):
+    options = ("--cfg-options", "optim_wrapper.optimizer.lr=1e-6")
+    assert "another lr" in fails(
+        classifier, "--resume", classifier.work_dir / "epoch_1.pth", *options
+    )
+
+
+def test_coco_with_a_bom_and_no_iscrowd_is_scored(detector, copy, tmp_path):
+    root = copy(detector)
+    file = root / "annotations/instances_val2017.json"
+    file.write_text(file.read_text().replace('"iscrowd": 0, ', ""), encoding="utf-8-sig")
+    options = ("--data-root", root, "--work-dir", tmp_path, "--out", tmp_path / "scores.json")
+    run("test", detector.config, detector.checkpoint, *options)
+    assert json.loads((tmp_path / "scores.json").read_text())["coco/bbox_mAP"] >= 0
+
+
+def test_a_toolboxs_backbone_takes_only_its_own_weights(classifier, fails, tmp_path):
+    resnet = torchvision.models.resnet18().state_dict()
+    torch.save(resnet, tmp_path / "resnet.pth")
+    text = """model = dict(
+    backbone=dict(_delete_=True, type="ResNet", depth=18, num_stages=1, strides=[1], dilations=[1],
+    out_indices=[0], frozen_stages=0))"""
+    task = SimpleNamespace(config=derive_config(tmp_path / "c.py", classifier.config, text))
+    assert "missing from it: conv1.weight" in fails(task, "--pretrained", classifier.checkpoint)
+    options = ("--pretrained", tmp_path / "resnet.pth", "--max-steps", 1, "--no-validate")
+    run("train", task.config, "--work-dir", tmp_path, *options)
+    trained = open_checkpoint(tmp_path / "iter_1.pth")["state_dict"]
+    torch.testing.assert_close(trained["backbone.conv1.weight"], resnet["conv1.weight"])

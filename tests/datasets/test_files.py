@@ -135,3 +135,32 @@ def test_mask_values_name_the_classes_and_files_match_by_stem(tmp_path):
         "pipeline": [{"type": "mmfractal.LoadClassMap"}],
     }
     assert DATASETS.build(options)[0]["gt_seg_map"].tolist() == [[0, 1]]
+
+
+def test_a_tiffs_alpha_is_dropped_and_floats_are_named(tmp_path):
+    path = save(np.dstack([RGB, np.full_like(GREY, 100)]), tmp_path / "a.tif")
+    loaded = TRANSFORMS.build({"type": "mmfractal.LoadImageFromFile"})({"img_path": str(path)})
+    np.testing.assert_array_equal(loaded["img"][..., ::-1], RGB)
+    with pytest.raises(UserError, match="holds float32"):
+        load_image(save(GREY.astype(np.float32), tmp_path / "b.tif"))
+
+
+def test_a_subsets_own_labels_become_the_models(tmp_path):
+    def labels(lines, synsets=None):
+        (tmp_path / "meta/val.txt").write_text(lines)
+        if synsets:
+            (tmp_path / "meta/synsets.txt").write_text(synsets)
+        folders = ("ant", "red fox", "red panda")
+        options = {"split": "val", "metainfo": {"classes": folders, "folders": folders}}
+        dataset = DATASETS.build({"type": "ImageFolder", "data_root": str(tmp_path), **options})
+        return dataset.get_gt_labels().tolist()
+
+    for name in ("meta", "val"):
+        (tmp_path / name).mkdir()
+    assert labels("red panda/a.png 0\nred fox/b.png 1") == [2, 1]
+    assert labels("a.png 0\nb.png 2") == [0, 2]
+    with pytest.raises(UserError, match="another label"):
+        labels("red panda/a.png 1")
+    assert labels("a.png 0\nb.png 1", "red fox\r\nred panda\r\n") == [1, 2]
+    with pytest.raises(UserError, match="does not: yak"):
+        labels("a.png 0\nb.png 1", "ant\nyak")
