@@ -219,7 +219,8 @@ class Runner(runner.Runner):
         if not (self._resume and self._load_from):  # its pretrained file may be gone by now
             super()._init_model_weights()
             if path := self.cfg.get("backbone_weights"):
-                self.logger.info(load_toolbox_backbone(self.bare_model.backbone, path))
+                backbone = self.bare_model.get_submodule("backbone")
+                self.logger.info(load_toolbox_backbone(backbone, path))
 
     def load_checkpoint(self, filename: str, *args: Any, **options: Any) -> dict[str, Any]:
         """Strictly, except that training may start from a head for other classes."""
