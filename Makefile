@@ -8,7 +8,7 @@ LACKS_NVCC := from kernels.build_cuda import lacks_nvcc_for_gpu as f; raise Syst
 # Only the modules that are used get compiled, at their first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install packages cuda-library quickstart lint test gpu-check
+.PHONY: install packages cuda-library quickstart lint pytest test test-all gpu-check
 
 install: $(INSTALLED)
 
@@ -46,8 +46,15 @@ lint: install
 	$(BIN)/mypy
 
 # Two single-threaded workers finish sooner than one with two threads.
-test: lint
+pytest: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test: install
+	$(MAKE) --jobs 2 lint pytest
+
+# Adds the slow tests, and every paper config at its full size.
+test-all:
+	MMFRACTAL_ALL_CONFIGS=1 $(MAKE) test ARGS="-m '' $(ARGS)"
 
 # Installs nothing: it runs with the project's environment if there is one, or else with PYTHON.
 gpu-check:

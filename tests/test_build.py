@@ -62,6 +62,7 @@ def libraries(tmp_path):
 
 
 @pytest.mark.skipif(find_nvcc() is None, reason="nvcc is not installed")
+@pytest.mark.slow
 def test_cuda_library_loads_without_libtorch_and_spills_nothing(
     install, tmp_path, instant_compiler
 ):

@@ -16,9 +16,10 @@ from torch import Tensor, nn
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX, load_timm_model
 from mmfractal.datasets.imagenet import imagenet_meta
 from mmfractal.datasets.images import existing_folder, naming
+from mmfractal.devices import usable_device
 from mmfractal.errors import UserError, building, listing
 
-from .model import load_model, usable_device
+from .model import load_model
 from .predictors import unlabelled_pipeline
 
 _BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}

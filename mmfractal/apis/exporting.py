@@ -19,7 +19,7 @@ from mmfractal.ops import MixerOperands, using_backend
 from mmfractal.ops.mixer_kernel import mixer_scan_op
 
 from .classifiers import ToolboxClassifier
-from .model import inference_parts, load_model
+from .model import load_model
 
 #: Of the largest output, or of 1 if that is smaller.
 TOLERANCE = 1e-4
@@ -71,22 +71,21 @@ def export(
     names = [f"features_{i}" for i in range(len(expected))] if backbone else ["logits"]
     with replacing(target) as scratch:
         run = _GRAPH_WRITERS[suffix](graph, example, names, scratch)
-        error = max(
-            float((torch.as_tensor(found) - wanted).abs().max() / wanted.abs().max().clamp(min=1))
+        errors = [
+            (torch.as_tensor(found) - wanted).abs().max() / wanted.abs().max().clamp(min=1)
             for found, wanted in zip(run(probe), expected, strict=True)
-        )
+        ]
+        error = torch.stack(errors).max().item()  # keeps a NaN
         if not error <= TOLERANCE:
             raise UserError(f"The graph differs from the model by {error:.1e}, and was not kept.")
     return facts | {"input": shape, "outputs": names, "error": error}
 
 
 def _write_slim(model: Any, stored: dict[str, Any], target: Path) -> None:
-    """Without the optimiser, the raw weights, and the config's paths on the author's machine."""
-    parts = inference_parts(model.cfg)
-    config = {
-        "default_scope": parts["_scope_"],
-        **{k: parts[k] for k in ("model", "test_pipeline")},
-    }
+    """Without the optimiser, the raw weights, and the author's folders."""
+    config = model.cfg.to_dict()
+    layout = {key: value for key, value in config.pop("test_data").items() if key != "data_root"}
+    config["test_dataloader"] = {"dataset": layout}
     for part in dictionaries(config):
         part.pop("init_cfg", None)
     meta = {"dataset_meta": model.dataset_meta, "ema": holds_ema(stored)}
@@ -155,6 +154,7 @@ def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) ->
     try:
         import onnx
         import onnxruntime
+        from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
         from mmfractal.ops.onnx_translation import OPSET, translations
     except ImportError as error:
@@ -174,11 +174,10 @@ def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) ->
         dynamo=True,
         verbose=False,
     )
+    ClearMetadataAndDocStringPass()(converted.model)  # stack traces, with the author's paths
     proto = converted.model_proto
     for tensor in (*proto.graph.input, *proto.graph.output):
         tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
-    for node in proto.graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of the author's machine
     onnx.helper.set_model_props(proto, {k: json.dumps(v) for k, v in graph.description().items()})
     onnx.save(proto, path, format="protobuf")
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

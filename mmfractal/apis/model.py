@@ -12,6 +12,7 @@ from mmfractal import models  # noqa: F401
 from mmfractal.checkpoints import load_weights, read_checkpoint
 from mmfractal.checkpoints.weights import check_variant, check_weights
 from mmfractal.config_tree import split_datasets
+from mmfractal.devices import usable_device
 from mmfractal.engine.classes import fit_classifier
 from mmfractal.errors import UserError, building
 
@@ -41,9 +42,9 @@ def load_model(
     if config is None:
         if not isinstance(stored.get("config"), dict):
             raise UserError(f"{checkpoint} stores no config. Pass its config file with --config.")
-        parts = vetted(inference_parts(stored["config"]), checkpoint)
+        parts = vetted(_inference_parts(stored["config"]), checkpoint)
     else:
-        parts = inference_parts(config if isinstance(config, Config) else load_config(config))
+        parts = _inference_parts(config if isinstance(config, Config) else load_config(config))
     scope = parts.pop("_scope_")
     settings = Config({**parts, "default_scope": scope})
     if dataset_meta.get("classes") and settings.model.get("head"):
@@ -57,7 +58,7 @@ def load_model(
     return model.to(target).eval()
 
 
-def inference_parts(config: Any) -> dict[str, Any]:
+def _inference_parts(config: Any) -> dict[str, Any]:
     config = config.to_dict() if isinstance(config, Config) else config
     model = dict(config.get("model") or {})
     if config.get("data_preprocessor"):
@@ -70,11 +71,3 @@ def inference_parts(config: Any) -> dict[str, Any]:
         "test_data": {k: v for k, v in data.items() if k not in ("type", "_scope_", "pipeline")},
         "_scope_": config.get("default_scope") or "mmengine",
     }
-
-
-def usable_device(device: str | torch.device) -> torch.device:
-    try:
-        return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
-        raise UserError(f"Cannot use the device {device}: {cause}") from error

@@ -42,6 +42,7 @@ def _benchmark(args: argparse.Namespace) -> None:
 
     from mmfractal.benchmark import report
     from mmfractal.benchmark.comparison import Case, Measurement, Settings, check_case, compare
+    from mmfractal.devices import usable_device
 
     given = {mode: getattr(args, mode) for mode in _USUAL_CASES if getattr(args, mode)}
     cases = [Case(mode, *size) for mode, sizes in (given or _USUAL_CASES).items() for size in sizes]
@@ -50,11 +51,17 @@ def _benchmark(args: argparse.Namespace) -> None:
     torch.set_num_threads(args.threads or torch.get_num_threads())
     options = (args.dtype, args.backend, args.compile, args.with_cp, args.rounds)
     settings = Settings(tuple(args.arch), tuple(args.peers), chosen_device(args), *options)
-    if torch.device(settings.device).type not in ("cpu", "cuda"):
+    if usable_device(settings.device).type not in ("cpu", "cuda"):
         raise UserError(f"The benchmark runs on cpu and cuda, not on {settings.device}.")
     print(", ".join(f"{k} {v}" for k, v in report.environment(settings).items() if v is not None))
     rows: list[Measurement] = []
     for case in tqdm(cases, unit="case"):
-        rows += compare(case, settings)
+        try:
+            rows += compare(case, settings)
+        except torch.OutOfMemoryError as error:
+            raise UserError(
+                f"{case.mode} {case.batch}x{case.side} does not fit in memory. Lower its batch. "
+                f"Earlier cases are in {args.out}."
+            ) from error
         report.write_report(rows, settings, args.out)
     print(f"{report.format_table(rows)}\nWrote benchmark.json and benchmark.png to {args.out}.")

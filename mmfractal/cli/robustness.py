@@ -55,9 +55,7 @@ def add_commands(commands: Any) -> None:
     )
     add("--corrupted", metavar="DIR", help="read a released ImageNet-C, COCO-C or ADE20K-C")
     add("--reference", metavar="MODEL", help="of mCE (default: a resnet50, or else the first)")
-    add(
-        "--size", type=positive_integer, help="default: the classifiers' own, or 224 if they differ"
-    )
+    add("--size", type=positive_integer, help="default: the checkpoints' own if they agree, or 224")
     add("--seed", type=seed, default=0)
     add("--batch-size", type=positive_integer, default=32)
     add("--workers", type=whole_number, default=2, help="processes that decode and perturb")

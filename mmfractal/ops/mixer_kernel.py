@@ -40,7 +40,7 @@ class _Call:
         self.routes = GridRoutes(curve, rule, height, width)
         states = _checked_states(operands, height * width, rope)
         dtype = u.dtype if u.dtype in self.kernel.dtypes else torch.float32
-        tokens = (self.kernel.aligned(_native(x, dtype)) for x in operands[:2])
+        tokens = self.kernel.aligned(_native(u, dtype)), _native(operands.projected, dtype)
         self.native = MixerOperands(*tokens, *(_native(x, torch.float32) for x in operands[2:]))
         self.problem = ScanProblem(
             *(*u.shape[:2], _ROUTES, u.shape[2], states),

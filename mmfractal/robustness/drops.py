@@ -8,7 +8,7 @@ import numpy as np
 
 def _exact(share: float) -> Fraction:
     """As it was typed: 0.7 * 10 must not round down to 6."""
-    return Fraction(str(share))
+    return Fraction(share).limit_denominator(10**6)
 
 
 def _without(image: np.ndarray, dropped: np.ndarray) -> np.ndarray:

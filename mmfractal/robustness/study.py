@@ -107,7 +107,9 @@ def run_study(
         for number, job in enumerate(remaining, len(unique) - len(remaining) + 1):
             title = f"{number}/{len(unique)} {job.key}"
             progress = partial(tqdm, desc=title, disable=not is_main_process())
-            store.add(job.key, inputs[job.key], runner.run(job, progress))
+            # By default, a GPU's convolutions are neither float32 nor repeatable.
+            with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+                store.add(job.key, inputs[job.key], runner.run(job, progress))
     finally:
         rows = store.rows()
         rows += derived_rows(rows, reference)

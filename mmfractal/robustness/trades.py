@@ -20,6 +20,11 @@ def _divergence(clean: Tensor, attacked: Tensor) -> Tensor:
     return F.kl_div(*pair, reduction="batchmean", log_target=True)
 
 
+def _in_float32(pixels: Tensor) -> torch.autocast:
+    """An attack has no loss scaler, so its gradients would vanish in float16."""
+    return torch.autocast(pixels.device.type, enabled=False)
+
+
 @MODELS.register_module()
 class TradesClassifier(ImageClassifier):
     """``ImageClassifier``, with the same weights, whose loss adds beta * KL(f(x) || f(x')).
@@ -66,7 +71,8 @@ class TradesClassifier(ImageClassifier):
 
     def loss(self, inputs: Tensor, data_samples: Sequence[Any]) -> dict[str, Tensor]:
         pixels = self._pixels(inputs)
-        attacked = self._adversaries(pixels)
+        with _in_float32(pixels):
+            attacked = self._adversaries(pixels)
         clean = self._logits(pixels)
         return {
             "loss_clean": self.head._get_loss(clean, data_samples)["loss"],
@@ -80,8 +86,9 @@ class TradesClassifier(ImageClassifier):
             pixels, labels = self._pixels(inputs), torch.cat([s.gt_label for s in results])
             seeds = [seed_for(0, sample.get("img_path", "")) for sample in results]
             sizes = self.epsilon, self.test_step, self.test_steps
-            change = perturbation("pgd", self._logits, pixels, labels, seeds, *sizes)
-            guesses = self._logits((pixels + change).clamp(0, 1)).argmax(1)
+            with _in_float32(pixels):
+                change = perturbation("pgd", self._logits, pixels, labels, seeds, *sizes)
+                guesses = self._logits((pixels + change).clamp(0, 1)).argmax(1)
             for sample, guess in zip(results, guesses, strict=True):
                 sample.attacked_label = guess[None]
         return results

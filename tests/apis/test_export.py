@@ -59,6 +59,7 @@ def test_the_graph_has_as_many_nodes_at_any_size(tmp_path, options):
     assert len(counts) == 1
 
 
+@pytest.mark.slow
 def test_a_segmentor_as_onnx(segmentor, tmp_path):
     def logits(model, images):
         return [model.encode_decode(images, [{"img_shape": images.shape[2:]}])]
@@ -66,6 +67,7 @@ def test_a_segmentor_as_onnx(segmentor, tmp_path):
     assert_onnx_matches(segmentor.checkpoint, tmp_path, logits)
 
 
+@pytest.mark.slow
 def test_a_change_detector_as_onnx(change_checkpoint, tmp_path):
     assert_onnx_matches(change_checkpoint, tmp_path, lambda m, x: [m.encode_decode(x)], 6)
 
@@ -97,6 +99,8 @@ def test_slim_weights_give_the_same_model(classifier, segmentor, tmp_path, capsy
             assert weights in capsys.readouterr().out
         slim = tmp_path / "slim.pth"
         assert torch.equal(load_model(slim)(images), load_model(task.checkpoint)(images))
+        layouts = (load_model(path).cfg.test_data for path in (slim, task.checkpoint))
+        assert {**next(layouts), "data_root": str(task.data)} == next(layouts)
         assert slim.stat().st_size < task.checkpoint.stat().st_size / 2
         assert str(task.data).encode() not in slim.read_bytes()
 

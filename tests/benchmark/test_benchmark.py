@@ -58,6 +58,7 @@ def test_the_command_reports_ratios_to_its_first_model(tmp_path, capsys):
     [
         (["--arch", "huge"], "Unknown arch"),
         (["--inference", 10**5], "at most"),
+        (["--device", "gpu"], "Cannot use the device"),
         (["--backend", "x"], "'x'"),
     ],
 )

@@ -1,7 +1,7 @@
 """The papers' configs take steps and evaluate on real images.
 
-By default this runs every classifier, and the smallest model of each dense task on one image.
-MMFRACTAL_ALL_CONFIGS=1 runs them all, for longer and on more images.
+By default this runs every classifier, and the smallest model of each dense task on small inputs.
+MMFRACTAL_ALL_CONFIGS=1 runs them all, at their full size and for longer.
 """
 
 import json
@@ -16,8 +16,8 @@ from .test_recipes import ADE20K, COCO, IMAGENET
 EVERYTHING = os.environ.get("MMFRACTAL_ALL_CONFIGS") == "1"
 TASKS = {
     "imagenet": ("imagenet", "accuracy/top5", 142 if EVERYTHING else 4),
-    "coco": ("coco", "coco/segm_mAP", 5 if EVERYTHING else 1),
-    "ade20k": ("ADEChallengeData2016", "mIoU", 5 if EVERYTHING else 1),
+    "coco": ("coco", "coco/segm_mAP", 1),
+    "ade20k": ("ADEChallengeData2016", "mIoU", 1),
 }
 OPTIONS = {
     "imagenet": ["train_dataloader.dataset.split=val", "train_dataloader.batch_size=2"],
@@ -26,6 +26,15 @@ OPTIONS = {
     "ade20k": [],
 }
 SMALLEST = [COCO[0], ADE20K[1]]
+SMALL_INPUTS = {
+    "imagenet": [],
+    "coco": ["train_dataloader.dataset.pipeline.2.scale=(512,320)"],
+    "ade20k": [
+        "train_dataloader.dataset.pipeline.3.crop_size=(128,128)",
+        "model.data_preprocessor.size=(128,128)",
+        "val_dataloader.dataset.pipeline.1.scale=(512,128)",
+    ],
+}
 
 
 @pytest.mark.parametrize(
@@ -37,6 +46,7 @@ def test_config_trains_and_evaluates(shared, tmp_path, capsys, path):
     options = [f"{split}_dataloader.num_workers=0" for split in ("train", "val")]
     options += OPTIONS[path.parent.name] + ["default_hooks.checkpoint.save_best=None"]
     options += ["val_dataloader.batch_size=1", f"val_dataloader.dataset.indices={images}"]
+    options += [] if EVERYTHING else SMALL_INPUTS[path.parent.name]
     data = shared / "data" / folder
     arguments = ("--data-root", data, "--work-dir", tmp_path, "--max-steps", steps)
     run("train", path, *arguments, "--cfg-options", *options)

@@ -40,7 +40,14 @@ def check(script, tmp_path, emulated_library):
 
 
 # Without a GPU, the one left out would test only the compiler.
-@pytest.mark.parametrize("name", [name for name in CHECKS if name != "compiled with graphs"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * ("65535" in name))
+        for name in CHECKS
+        if name != "compiled with graphs"
+    ],
+)
 def test_check_passes_in_the_emulator(gpu, name):
     CHECKS[name](gpu)
 
@@ -63,6 +70,7 @@ def test_model_benchmark_gives_ratios_to_its_first_model(gpu):
     assert ours["training_step_over_peer"] == pytest.approx(ratio)
 
 
+@pytest.mark.slow
 def test_step_runs_under_the_sanitizer_without_pytest_or_openmmlab(check, tmp_path, monkeypatch):
     sanitizer = tmp_path / "compute-sanitizer"
     sanitizer.write_text(f'#!/bin/sh\necho "$1" > {tmp_path}/tool\nshift 3\nexec "$@"\n')

@@ -152,7 +152,9 @@ def test_a_subsets_own_labels_become_the_models(tmp_path):
             (tmp_path / "meta/synsets.txt").write_text(synsets)
         folders = ("ant", "red fox", "red panda")
         options = {"split": "val", "metainfo": {"classes": folders, "folders": folders}}
-        dataset = DATASETS.build({"type": "ImageFolder", "data_root": str(tmp_path), **options})
+        dataset = DATASETS.build(
+            {"type": "mmfractal.ImageFolder", "data_root": str(tmp_path), **options}
+        )
         return dataset.get_gt_labels().tolist()
 
     for name in ("meta", "val"):

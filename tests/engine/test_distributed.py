@@ -52,6 +52,7 @@ def test_two_processes_score_a_set_of_odd_size_as_one_does(task, tmp_path):
     assert two == one
 
 
+@pytest.mark.slow
 def test_the_test_script_launches_its_processes(classifier, tmp_path):
     arguments = (classifier.config, classifier.checkpoint)
     launched = metrics_of(launch, "dist_test.sh", *arguments, 1, out=tmp_path / "launched.json")

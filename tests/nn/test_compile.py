@@ -52,6 +52,7 @@ def test_fifty_shapes_need_two_graphs_and_a_bounded_cache():
         assert 32 <= len(cache._recent[torch.device("cpu")]) <= 64
 
 
+@pytest.mark.slow
 def test_the_portable_back_end_and_vim_compile_whole(monkeypatch):
     torch.compiler.reset()
     small = FractalMamba({"embed_dims": 8, "depths": (1,)}, out_indices=0)

@@ -53,6 +53,11 @@ def test_scanline_drops_the_protocols_count_in_each_patch(mode, direction):
             assert found == min(expected[mode], pixels)
 
 
+def test_a_share_with_a_rounding_error_drops_the_same_pixels():
+    counts = (drops.scanline_counts("ramp", 784, 64, share) for share in (0.3, 0.1 * 3))
+    np.testing.assert_array_equal(*counts)
+
+
 def test_shuffle_moves_whole_tiles():
     def tiles(image):
         return [image[r : r + 8, c : c + 4].tobytes() for r in (0, 8) for c in (0, 4, 8, 12)]

@@ -43,6 +43,14 @@ def test_the_loss_is_cross_entropy_plus_beta_times_a_maximised_divergence():
     torch.testing.assert_close(losses["loss_robust"], 6 * divergence(attacked))
     assert divergence(attacked) > 2 * divergence(start)
 
+    dtypes = []
+    model.head.fc.register_forward_hook(lambda *call: dtypes.append(call[2].dtype))
+    with torch.autocast("cpu", torch.bfloat16):
+        losses = model.loss(inputs, [DataSample().set_gt_label(label) for label in labels])
+    sum(losses.values()).backward()
+    assert dtypes == [torch.float32] * 4 + [torch.bfloat16] * 2
+    assert all(parameter.grad is not None for parameter in model.parameters())
+
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("robustness/trades*")), ids=lambda p: p.stem)
 def test_config_fine_tunes_and_reports_both_accuracies(classifier, tmp_path, path):

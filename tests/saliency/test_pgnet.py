@@ -76,6 +76,7 @@ def test_a_mask_of_another_size_is_named(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("path", sorted((CONFIGS / "hrsod").glob("*.py")), ids=lambda p: p.stem)
+@pytest.mark.slow
 def test_each_paper_config_steps_and_evaluates_on_real_images(shared, tmp_path, path):
     """At a quarter of the side, unless MMFRACTAL_ALL_CONFIGS=1."""
     prefix = {"img_path": "images", "seg_map_path": "ground_truth_mask"}
