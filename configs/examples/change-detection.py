@@ -12,7 +12,6 @@ model = dict(
         in_channels=[32, 64, 128],
         channels=32,
         drop_path_rate=0.0,
-        mixer=dict(ssm_ratio=0.5),
         loss_decode=dict(changed_weight=2.0),
     ),
     test_cfg=dict(tile=256),
@@ -24,14 +23,7 @@ train_pipeline = [
     dict(type="RandomFlip", prob=0.5),
     dict(type="mmfractal.RandomQuarterTurn"),
     # Strong, because the six scenes look alike, and others were taken in very different light.
-    dict(
-        type="mmfractal.JitterDates",
-        brightness=0.4,
-        contrast=0.7,
-        saturation=1.0,
-        tint=0.12,
-        invert=0.25,
-    ),
+    dict(type="mmfractal.JitterDates", brightness=0.4, contrast=0.7, saturation=1.0, tint=0.12),
     dict(type="mmfractal.PackPair"),
 ]
 data_root = "data/LEVIR-CD"
@@ -50,7 +42,7 @@ test_dataloader = dict(
 )
 val_dataloader = test_dataloader
 
-train_cfg = dict(max_iters=3000, val_interval=10**9)
+train_cfg = dict(max_iters=2500, val_interval=10**9)
 optim_wrapper = dict(optimizer=dict(lr=2e-3, weight_decay=0.05), clip_grad=dict(max_norm=1.0))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=100),

@@ -64,9 +64,8 @@ class RandomQuarterTurn(BaseTransform):
 class JitterDates(BaseTransform):
     """Changes the light of each date on its own, by factors, so in any units and bands.
 
-    The first four arguments are the largest relative change: of all values, of their distance from
-    the band's mean, of their distance from the pixel's mean, and of each band by itself. With
-    probability ``invert``, dark and bright swap about the band's mean, so that shape must decide.
+    Each argument is the largest relative change: of all values, of their distance from the
+    band's mean, of their distance from the pixel's mean, and of each band by itself.
     """
 
     def __init__(
@@ -75,10 +74,9 @@ class JitterDates(BaseTransform):
         contrast: float = 0.2,
         saturation: float = 0.0,
         tint: float = 0.05,
-        invert: float = 0.0,
     ) -> None:
         self.brightness, self.contrast = brightness, contrast
-        self.saturation, self.tint, self.invert = saturation, tint, invert
+        self.saturation, self.tint = saturation, tint
 
     def transform(self, results: Results) -> Results:
         if not no_data(results["img"]).all():
@@ -93,8 +91,6 @@ class JitterDates(BaseTransform):
             count = known.sum(axes, np.float32, keepdims=True).clip(min=1)
             mean = np.nansum(date, axes, keepdims=True) / count
             date = mean + (date - mean) * _factor(spread)
-        if self.invert and np.random.random() < self.invert:
-            date = 2 * mean - date
         return date * (_factor(self.brightness) * _factor(self.tint, len(date), 1, 1))
 
 

@@ -167,9 +167,3 @@ def test_jitter_treats_each_date_on_its_own_and_keeps_no_data():
     np.testing.assert_allclose(ratio[3:], np.broadcast_to(factors.repeat(3), (61, 64, 6)), 1e-5)
     assert 0.8 <= factors.min() < factors.max() - 0.01 <= 1.2
     assert_array_equal(image[..., :3], date)
-
-
-def test_inverted_dates_swap_dark_and_bright_about_each_bands_mean():
-    image = np.dstack(make_pair()[:2]).astype(np.float32)
-    inverted = JitterDates(0, 0, 0, 0, invert=1)({"img": image.copy()})["img"]
-    np.testing.assert_allclose(inverted, 2 * image.mean((0, 1)) - image, atol=0.01)

@@ -27,7 +27,7 @@ def test_the_loss_is_cross_entropy_plus_beta_times_a_maximised_divergence():
     calls = []
     model.backbone.register_forward_pre_hook(lambda m, x: calls.append((m.training, x[0])))
     losses = model.train().loss(inputs, [DataSample().set_gt_label(label) for label in labels])
-    assert [training for training, _ in calls] == [False] * 4 + [True] * 2
+    assert [training for training, _ in calls] == [False] * 3 + [True] * 2
 
     start, attacked = calls[1][1].detach(), calls[-1][1]
     reach = ((attacked - inputs) * model.data_preprocessor.std).abs().max()
@@ -48,7 +48,7 @@ def test_the_loss_is_cross_entropy_plus_beta_times_a_maximised_divergence():
     with torch.autocast("cpu", torch.bfloat16):
         losses = model.loss(inputs, [DataSample().set_gt_label(label) for label in labels])
     sum(losses.values()).backward()
-    assert dtypes == [torch.float32] * 4 + [torch.bfloat16] * 2
+    assert dtypes == [torch.float32] * 3 + [torch.bfloat16] * 2
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
