@@ -186,15 +186,14 @@ struct RouteWalker {
   void project(int v, int first) {
     static_assert(kProjectedSteps == 2 * kBundle);
     const float* const* rows = delta + first;
-    Bundle early = {}, late = {};
+    Bundle early = Bundle::all(bias[v]), late = early;
     for (int64_t r = 0; r < p.rank; ++r) {
       const Vec w = weights[r][v];
       early = early + Bundle{w * rows[0][r], w * rows[1][r], w * rows[2][r], w * rows[3][r]};
       late = late + Bundle{w * rows[4][r], w * rows[5][r], w * rows[6][r], w * rows[7][r]};
     }
-    // The bias comes last, since it is far larger than the terms and would round each of them.
-    (early + Bundle::all(bias[v])).store(step + first);
-    (late + Bundle::all(bias[v])).store(step + first + kBundle);
+    early.store(step + first);
+    late.store(step + first + kBundle);
   }
 
   template <bool kSharedDecay, class Visit>
