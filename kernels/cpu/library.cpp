@@ -36,11 +36,13 @@ MMFRACTAL_EXPORT int64_t mmfractal_has_threads() {
 #endif
 }
 
+static const char* refusal(int64_t instruction_set) {
+  const bool runs = instruction_set >= 0 && instruction_set < mmfractal_instruction_sets();
+  return runs ? nullptr : "this processor lacks the requested instruction set";
+}
+
 static const char* refusal(const ScanProblem& p) {
-  if (p.dtype != kFloat32) return "the CPU kernel takes float32";
-  if (p.instruction_set < 0 || p.instruction_set >= mmfractal_instruction_sets())
-    return "this processor lacks the requested instruction set";
-  return nullptr;
+  return p.dtype == kFloat32 ? refusal(p.instruction_set) : "the CPU kernel takes float32";
 }
 
 int64_t mmfractal_interface_version() { return kInterfaceVersion; }
@@ -62,4 +64,14 @@ const char* mmfractal_scan_backward(const ScanProblem* problem, const ScanGradie
   if (const char* reason = refusal(*problem)) return reason;
   kVariants[problem->instruction_set]->backward(*problem, *gradients, aligned(workspace));
   return nullptr;
+}
+
+const char* mmfractal_convolve(const ConvolutionProblem* problem) {
+  if (const char* reason = refusal(problem->instruction_set)) return reason;
+  return kVariants[problem->instruction_set]->convolve(*problem) ? nullptr : "out of memory";
+}
+
+const char* mmfractal_half_block(const BlockProblem* problem) {
+  if (const char* reason = refusal(problem->instruction_set)) return reason;
+  return kVariants[problem->instruction_set]->half_block(*problem) ? nullptr : "out of memory";
 }

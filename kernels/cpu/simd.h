@@ -78,26 +78,45 @@ SCAN_INLINE T* pinned(T* pointer) {
   return pointer;
 }
 
-// The sums of neighbouring lanes of `a`, then those of `b`.
-template <int... Lane>
-SCAN_INLINE Vec pair_sums(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
+template <int kFirst, int... Lane>
+SCAN_INLINE Vec every_other(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
 #if defined(__clang__)
-  return __builtin_shufflevector(a, b, (2 * Lane)...) +
-         __builtin_shufflevector(a, b, (2 * Lane + 1)...);
+  return __builtin_shufflevector(a, b, (2 * Lane + kFirst)...);
 #else
-  return __builtin_shuffle(a, b, Mask{(2 * Lane)...}) +
-         __builtin_shuffle(a, b, Mask{(2 * Lane + 1)...});
+  return __builtin_shuffle(a, b, Mask{(2 * Lane + kFirst)...});
 #endif
+}
+
+// The even lanes of `a`, then those of `b`; or the odd ones.
+template <int kFirst>
+SCAN_INLINE Vec every_other(Vec a, Vec b) {
+  return every_other<kFirst>(a, b, std::make_integer_sequence<int, kLanes>());
+}
+
+// Each round turns the bits of (row, lane) by one place.
+SCAN_INLINE void transpose(Vec (&square)[kLanes]) {
+#pragma GCC unroll 4
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    Vec next[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes / 2; ++i) {
+      next[i] = every_other<0>(square[2 * i], square[2 * i + 1]);
+      next[kLanes / 2 + i] = every_other<1>(square[2 * i], square[2 * i + 1]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+  }
 }
 
 // Lane i of the result is the sum of the lanes of values[i]. Each shuffle serves two sums.
 template <int Count = kLanes>
 SCAN_INLINE Vec lane_sums(const Vec* values) {
-  if constexpr (Count == 1)
+  if constexpr (Count == 1) {
     return values[0];
-  else
-    return pair_sums(lane_sums<Count / 2>(values), lane_sums<Count / 2>(values + Count / 2),
-                     std::make_integer_sequence<int, kLanes>());
+  } else {
+    const Vec a = lane_sums<Count / 2>(values), b = lane_sums<Count / 2>(values + Count / 2);
+    return every_other<0>(a, b) + every_other<1>(a, b);
+  }
 }
 
 SCAN_INLINE float sum_lanes(Vec value) {

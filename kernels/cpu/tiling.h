@@ -4,6 +4,10 @@
 // so no two threads write the same output and every sum has a fixed order.
 #pragma once
 
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
 #include "scan_interface.h"
 
 namespace {
@@ -17,6 +21,14 @@ constexpr int kBackwardTiles = 8;
 
 inline int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+#ifdef _OPENMP
+inline int64_t thread_number() { return omp_get_thread_num(); }
+inline int64_t team_size() { return omp_get_num_threads(); }
+#else
+inline int64_t thread_number() { return 0; }
+inline int64_t team_size() { return 1; }
+#endif
 
 struct Tiling {
   int64_t lines, tiles_per_image, tile_count, threads;

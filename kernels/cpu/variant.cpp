@@ -1,13 +1,11 @@
 // Spreads tiles over threads. Compiled once per instruction set, named by SCAN_VARIANT.
 #include "variant.h"
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 #include "backward.h"
+#include "convolution.h"
 #include "forward.h"
 #include "fusions.h"
+#include "half_block.h"
 
 namespace {
 
@@ -17,11 +15,7 @@ void for_each_route(const ScanProblem& p, const Tiling& tiling, float* workspace
   int64_t next_tile = 0;
 #pragma omp parallel num_threads(p.threads)
   {
-#ifdef _OPENMP
-    const int64_t thread = omp_get_thread_num();
-#else
-    const int64_t thread = 0;
-#endif
+    const int64_t thread = thread_number();
     [[maybe_unused]] const FlushDenormals flush;
     while (thread < tiling.threads) {
       const int64_t index = __atomic_fetch_add(&next_tile, 1, __ATOMIC_RELAXED);
@@ -94,4 +88,4 @@ void backward(const ScanProblem& problem, const ScanGradients& grad, float* work
 
 }  // namespace
 
-const ScanVariant SCAN_VARIANT = {forward, backward};
+const ScanVariant SCAN_VARIANT = {forward, backward, convolve, half_block};

@@ -1,11 +1,15 @@
 // The entry points that variant.cpp defines, once for each instruction set.
 #pragma once
 
+#include "block_interface.h"
 #include "scan_interface.h"
 
 struct ScanVariant {
   void (*forward)(const ScanProblem&, float* y, float* workspace);
   void (*backward)(const ScanProblem&, const ScanGradients&, float* workspace);
+  // These two are false if there is no memory.
+  bool (*convolve)(const ConvolutionProblem&);
+  bool (*half_block)(const BlockProblem&);
 };
 
 extern const ScanVariant baseline, avx2, avx512;

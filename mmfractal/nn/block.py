@@ -7,12 +7,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from mmfractal.ops.dispatch import is_traced
+
+from .fused_inference import infer_fused
 from .layers import DropPathResidual, linear
 from .mixer import FractalMixer
 
 _MLP_RATIO = 4
-# On a CPU, inference takes a large map through the MLP in slabs. Their hidden layer stays in the
-# cache, where a whole one would be the largest tensor of all, and on fresh pages each time.
+# Unfused inference on a CPU takes a large map through the MLP in slabs. Their hidden layer stays
+# in the cache, where a whole one would be the largest tensor of all, and on fresh pages each time.
 _SLAB_FLOATS, _FEWEST_SLAB_TOKENS = 2**18, 1024
 
 
@@ -44,8 +47,11 @@ class FractalBlock(nn.Module):
         return self._forward(x)
 
     def _forward(self, x: Tensor) -> Tensor:
+        is_inference = x.is_cpu and not (self.training or torch.is_grad_enabled() or is_traced())
+        if is_inference and (y := infer_fused(self, x)) is not None:
+            return y
         x = self.residual(x, self.mixer(self.norm1(x)))
-        if not (x.is_cpu and x.is_contiguous() and _is_plain_inference(self)):
+        if not (is_inference and x.is_contiguous()):
             return self._add_mlp(x)
         slabs = x.view(-1, x.shape[-1]).split(max(_SLAB_FLOATS // x.shape[-1], _FEWEST_SLAB_TOKENS))
         if len(slabs) == 1:
@@ -56,8 +62,3 @@ class FractalBlock(nn.Module):
 
     def _add_mlp(self, x: Tensor) -> Tensor:
         return self.residual(x, self.mlp(self.norm2(x)))
-
-
-def _is_plain_inference(module: nn.Module) -> bool:
-    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not (module.training or torch.is_grad_enabled() or traced)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mmfractal.ops import MixerOperands
 
-from .layers import ChannelsLastConv2d, linear
+from .layers import DepthwiseConvSiLU, linear
 from .scan import MixerScan, check_options, initial_step_bias, uniform
 
 ROUTES = 4
@@ -36,9 +36,7 @@ class FractalMixer(nn.Module):
         channels, rank = int(ssm_ratio * dim), math.ceil(dim / 16)
 
         self.in_proj = linear(dim, channels, bias=False)
-        self.conv = ChannelsLastConv2d(
-            channels, channels, 3, padding=1, groups=channels, bias=False
-        )
+        self.conv = DepthwiseConvSiLU(channels)
         # The step size is a low-rank function of the token. `factor_weight` gives B, then C.
         self.step_down_weight = uniform(channels**-0.5, ROUTES, rank, channels)
         self.step_up_weight = uniform(rank**-0.5, ROUTES, channels, rank)
@@ -53,12 +51,16 @@ class FractalMixer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         grid = x.shape[1], x.shape[2]
-        # Autograd would copy the input of an in-place activation.
-        u = F.silu(self.conv(self.in_proj(x)), inplace=not torch.is_grad_enabled()).flatten(1, 2)
+        u = self.conv(self.in_proj(x)).flatten(1, 2)
         weight = torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
+        projected = F.linear(u, weight).unflatten(2, (ROUTES, -1))
+        return self.out_proj(self.scan_tokens(u, projected, grid)).unflatten(1, grid)
+
+    def scan_tokens(self, u: Tensor, projected: Tensor, grid: tuple[int, int]) -> Tensor:
+        """The normalised scan (b, L, E), of arguments as in ``MixerOperands``."""
         operands = MixerOperands(
             u=u,
-            projected=F.linear(u, weight).unflatten(2, (ROUTES, -1)),
+            projected=projected,
             step_weight=self.step_up_weight,
             A=-self.A_log.to(torch.promote_types(u.dtype, torch.float32)).exp(),
             D=self.D,
@@ -67,7 +69,7 @@ class FractalMixer(nn.Module):
             norm_weight=self.out_norm.weight,
             norm_bias=self.out_norm.bias,
         )
-        return self.out_proj(self.scan(operands, grid, self.out_norm.eps)).unflatten(1, grid)
+        return self.scan(operands, grid, self.out_norm.eps)
 
     def extra_repr(self) -> str:
         return f"curve={self.curve}, fhsc={self.fhsc}, rope={self.rope}, d_state={self.d_state}"

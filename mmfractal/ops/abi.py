@@ -1,4 +1,4 @@
-"""The ctypes mirror of ``kernels/include/scan_interface.h``."""
+"""The ctypes mirror of ``scan_interface.h`` and ``block_interface.h``, in ``kernels/``."""
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_double, c_int64, c_void_p
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-INTERFACE_VERSION = 3
+INTERFACE_VERSION = 4
 DTYPE_CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 
 
@@ -53,6 +53,31 @@ class ScanGradients(ctypes.Structure):
         ("u", c_void_p),
         ("delta", RoutedTensor),
         *((name, c_void_p) for name in ("B", "C", "A", "D", "delta_bias", "gamma")),
+    )
+
+
+class ConvolutionProblem(ctypes.Structure):
+    _fields_ = (
+        *((size, c_int64) for size in ("batch", "height", "width", "channels")),
+        *((name, c_int64) for name in ("threads", "instruction_set")),
+        *((name, c_void_p) for name in ("x", "weight", "y", "grad_y", "grad_x", "grad_weight")),
+    )
+
+
+class BlockProblem(ctypes.Structure):
+    _fields_ = (
+        *((size, c_int64) for size in ("batch", "height", "width", "dim", "channels")),
+        *((name, c_int64) for name in ("threads", "instruction_set")),
+        ("norm_epsilon", c_double),
+        *((name, c_void_p) for name in ("x", "norm_weight", "norm_bias")),
+        *((size, c_int64) for size in ("routes", "rank", "factors")),
+        *(
+            (name, c_void_p)
+            for name in ("in_proj", "conv", "step_down", "factor", "u", "projected")
+        ),
+        ("hidden", c_int64),
+        *((name, c_void_p) for name in ("scanned", "out_proj", "fc1_weight", "fc1_bias")),
+        *((name, c_void_p) for name in ("fc2_weight", "fc2_bias", "y")),
     )
 
 

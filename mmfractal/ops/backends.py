@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import cast
 
 import torch
 
@@ -24,6 +25,7 @@ _KERNELS: dict[str, Callable[[torch.device], Kernel]] = {
     "cuda": CudaKernel.open,
 }
 
+_CPU = torch.device("cpu")
 _logger = logging.getLogger("mmfractal")
 
 
@@ -44,6 +46,10 @@ def require_kernel(device: torch.device) -> Kernel:
     if isinstance(kernel, str):
         raise UserError(f"The {device.type} scan back end cannot run: {kernel}.")
     return kernel
+
+
+def cpu_kernel() -> CpuKernel:
+    return cast(CpuKernel, require_kernel(_CPU))
 
 
 def describe_backend(name: str, device: torch.device) -> str:

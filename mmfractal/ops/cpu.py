@@ -1,14 +1,14 @@
 """The compiled CPU back end."""
 
 import os
-from ctypes import c_int64
+from ctypes import POINTER, Structure, c_char_p, c_int64
 from pathlib import Path
 
 import torch
 
 from mmfractal.errors import UserError
 
-from .abi import KernelUnavailableError, ScanProblem
+from .abi import BlockProblem, ConvolutionProblem, KernelUnavailableError
 from .kernel import Kernel
 
 LIBRARY_PATH = Path(__file__).with_name("libmmfractal_cpu.so")
@@ -27,6 +27,12 @@ class CpuKernel(Kernel):
         super().__init__(LIBRARY_PATH)
         self.library.mmfractal_instruction_sets.restype = c_int64
         self.library.mmfractal_has_threads.restype = c_int64
+        self._layers = {
+            ConvolutionProblem: self.library.mmfractal_convolve,
+            BlockProblem: self.library.mmfractal_half_block,
+        }
+        for problem, function in self._layers.items():
+            function.restype, function.argtypes = c_char_p, [POINTER(problem)]
         #: Those that this processor can run, the widest last.
         self.instruction_sets = INSTRUCTION_SETS[: self.library.mmfractal_instruction_sets()]
 
@@ -47,6 +53,12 @@ class CpuKernel(Kernel):
         threads = torch.get_num_threads()
         return f"{self.instruction_set}, {threads} thread{'s' * (threads > 1)}"
 
-    def configure(self, problem: ScanProblem, device: torch.device) -> None:
+    def configure(self, problem: Structure, device: torch.device | None = None) -> None:
         problem.threads = torch.get_num_threads()
         problem.instruction_set = INSTRUCTION_SETS.index(self.instruction_set)
+
+    def run(self, problem: ConvolutionProblem | BlockProblem) -> None:
+        """One of the layers around the scan."""
+        self.configure(problem)
+        if failure := self._layers[type(problem)](problem):
+            raise RuntimeError(f"The CPU kernel failed: {failure.decode()}.")

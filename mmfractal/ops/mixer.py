@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .backends import require_kernel, select_backend
-from .mixer_kernel import MixerOperands, mixer_scan_op
+from .dispatch import is_unobserved
+from .mixer_kernel import MixerOperands, mixer_scan_op, run_mixer_scan
 from .operands import Operands
 from .rotation import rotate_factors
 from .scan import grid_scan
@@ -28,7 +29,8 @@ def mixer_scan(
     u, (_, channels, rank) = operands.u, operands.step_weight.shape
     if _is_fused(u.device, u.dtype, int(channels), int(rank), training):
         keep = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
-        return mixer_scan_op(*operands, curve, rule, rope, *grid, eps, keep)[0]
+        run = run_mixer_scan if is_unobserved(*operands) else mixer_scan_op
+        return run(*operands, curve, rule, rope, *grid, eps, keep)[0]
     u, delta, A, B, C, D, bias, gamma = unfuse(operands, grid, curve, rope)
     y = grid_scan(
         u, delta, A, B, C, D, grid,

@@ -93,12 +93,7 @@ _ARGUMENTS = ", ".join(f"Tensor {name}" for name in MixerOperands._fields)
 _ARGUMENTS += ", str curve, str? rule, str? rope, SymInt height, SymInt width"
 
 
-@torch.library.custom_op(
-    "mmfractal::mixer_scan",
-    mutates_args=(),
-    schema=f"({_ARGUMENTS}, float eps, bool keep) -> (Tensor, Tensor, Tensor)",
-)
-def mixer_scan_op(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+def run_mixer_scan(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the result, and with ``keep`` what the backward pass of its norm needs."""
     operands, (*layout, eps, keep) = MixerOperands(*arguments[:_COUNT]), arguments[_COUNT:]
     call = _Call(operands, *layout)
@@ -109,6 +104,14 @@ def mixer_scan_op(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     if len(y):
         call.launch(y.data_ptr())
     return _native(y, operands.u.dtype), sums, moments
+
+
+mixer_scan_op = torch.library.custom_op(
+    "mmfractal::mixer_scan",
+    run_mixer_scan,
+    mutates_args=(),
+    schema=f"({_ARGUMENTS}, float eps, bool keep) -> (Tensor, Tensor, Tensor)",
+)
 
 
 @torch.library.custom_op(

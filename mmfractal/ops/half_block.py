@@ -1,0 +1,83 @@
+"""A block's layers before its scan, and those after it, each as one call of the CPU library."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .abi import BlockProblem
+from .backends import cpu_kernel, select_backend
+from .dispatch import is_unobserved
+
+
+class FirstHalf(NamedTuple):
+    norm_weight: Tensor  # (dim,)
+    norm_bias: Tensor
+    in_proj: Tensor  # (E, dim)
+    conv: Tensor  # (E, 1, 3, 3)
+    step_down: Tensor  # (K, R, E)
+    factor: Tensor  # (K, 2N, E)
+
+
+class SecondHalf(NamedTuple):
+    out_proj: Tensor  # (dim, E)
+    norm_weight: Tensor  # (dim,)
+    norm_bias: Tensor
+    fc1_weight: Tensor  # (hidden, dim)
+    fc1_bias: Tensor
+    fc2_weight: Tensor  # (dim, hidden)
+    fc2_bias: Tensor
+
+
+def can_run_halves(x: Tensor, *weights: Tensor) -> bool:
+    """For float32 inference with wide vectors. Without them, the platform's BLAS is faster."""
+    return (
+        is_unobserved(x, *weights)
+        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (x, *weights))
+        and not torch.is_autocast_enabled("cpu")
+        and x.numel() > 0
+        and select_backend(x.device) == "cpu"
+        and cpu_kernel().instruction_set != "baseline"
+    )
+
+
+def before_scan(x: Tensor, weights: FirstHalf, eps: float) -> tuple[Tensor, Tensor]:
+    """x (b, H, W, dim) -> the ``u`` and ``projected`` of ``MixerOperands``."""
+    batch, height, width, dim = x.shape
+    (routes, rank, channels), factors = weights.step_down.shape, weights.factor.shape[1]
+    u = x.new_empty(batch, height * width, channels)
+    projected = x.new_empty(batch, height * width, routes, rank + factors)
+    problem = BlockProblem(*x.shape, channels, norm_epsilon=eps)
+    problem.routes, problem.rank, problem.factors = routes, rank, factors
+    shapes = (
+        *((dim,), (dim,), (channels, dim), (channels, 1, 3, 3)),
+        *((routes, rank, channels), (routes, factors, channels)),
+    )
+    _run(problem, weights, shapes, x=x, u=u, projected=projected, y=torch.empty_like(u))
+    return u, projected
+
+
+def after_scan(x: Tensor, scanned: Tensor, weights: SecondHalf, eps: float) -> Tensor:
+    """Adds the projection of ``scanned`` (b, L, E) to x (b, H, W, dim), and then its MLP."""
+    dim, channels, hidden = x.shape[3], scanned.shape[2], weights.fc1_bias.shape[0]
+    scanned, y = scanned.reshape(*x.shape[:3], channels).float(), x.new_empty(x.shape)
+    problem = BlockProblem(*x.shape, channels, norm_epsilon=eps, hidden=hidden)
+    shapes = (dim, channels), (dim,), (dim,), (hidden, dim), (hidden,), (dim, hidden), (dim,)
+    _run(problem, weights, shapes, x=x, scanned=scanned, y=y)
+    return y
+
+
+def _run(
+    problem: BlockProblem,
+    weights: FirstHalf | SecondHalf,
+    shapes: tuple[tuple[int, ...], ...],
+    **tensors: Tensor,
+) -> None:
+    for name, weight, shape in zip(weights._fields, weights, shapes, strict=True):
+        if weight.shape != shape:  # the library trusts its sizes
+            raise ValueError(f"{name} must have shape {shape}, got {tuple(weight.shape)}.")
+        tensors[name] = weight
+    tensors = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    for name, tensor in tensors.items():
+        setattr(problem, name, tensor.data_ptr())
+    cpu_kernel().run(problem)
