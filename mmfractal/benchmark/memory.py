@@ -10,7 +10,11 @@ import torch
 
 
 def peak_bytes(work: Callable[[], object], device: torch.device) -> int:
-    """Above what was allocated before. The scan's workspace comes from PyTorch, and so counts."""
+    """Above what was allocated before.
+
+    The scan's workspace comes from PyTorch, and so counts. The CPU's fused layers hold about 1 MB
+    for each thread, which does not.
+    """
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)

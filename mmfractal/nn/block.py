@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mmfractal.ops.dispatch import is_traced
 
-from .fused_inference import infer_fused
+from .fusion import infer_fused, run_mlp
 from .layers import DropPathResidual, linear
 from .mixer import FractalMixer
 
@@ -61,4 +61,4 @@ class FractalBlock(nn.Module):
         return x
 
     def _add_mlp(self, x: Tensor) -> Tensor:
-        return self.residual(x, self.mlp(self.norm2(x)))
+        return self.residual(x, run_mlp(self.mlp, self.norm2(x)))

@@ -9,34 +9,31 @@ from torch.utils.flop_counter import register_flop_formula
 
 from .abi import ConvolutionProblem
 from .backends import cpu_kernel, select_backend
-from .dispatch import is_traced, is_unobserved
+from .dispatch import is_unobserved
 
 
 def convolve_silu(x: Tensor, weight: Tensor) -> Tensor:
     """SiLU of x (b, H, W, E) convolved with ``weight`` (E, 1, 3, 3), with a border of zeros."""
-    if _is_fused(x, weight):
-        return (_convolve if is_unobserved(x, weight) else _forward_op)(x, weight)
-    y = F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1, groups=x.shape[3]).permute(0, 2, 3, 1)
+    if _is_native(x, weight) and not torch.jit.is_tracing():
+        return (_run if is_unobserved(x, weight) else _forward_op)(x, weight)
     # Autograd would copy the input of an in-place activation.
-    return F.silu(y, inplace=not torch.is_grad_enabled())
+    return F.silu(_convolve(x, weight), inplace=not torch.is_grad_enabled())
 
 
-def _is_fused(x: Tensor, weight: Tensor) -> bool:
-    """A compiler fuses the plain layers itself, and an exporter knows them."""
-    return (
-        not is_traced()
-        and x.is_cpu
-        and x.dtype == weight.dtype == torch.float32
-        and select_backend(x.device) == "cpu"
-    )
+def _is_native(*tensors: Tensor) -> bool:
+    plain = all(x.is_cpu and x.dtype == torch.float32 for x in tensors)
+    return plain and select_backend(tensors[0].device) == "cpu"
 
 
-def _convolve(x: Tensor, weight: Tensor, **gradients: Tensor) -> Tensor:
+def _convolve(x: Tensor, weight: Tensor) -> Tensor:
+    y = F.conv2d(x.permute(0, 3, 1, 2), weight, padding=1, groups=x.shape[3])
+    return y.permute(0, 2, 3, 1)
+
+
+def _run(x: Tensor, weight: Tensor, **gradients: Tensor) -> Tensor:
     batch, height, width, channels = x.shape
-    if weight.shape != (channels, 1, 3, 3) or not weight.is_cpu:  # the library trusts its sizes
-        raise ValueError(f"weight must be ({channels}, 1, 3, 3) on the CPU, got {weight.shape}.")
-    if not x.dtype == weight.dtype == torch.float32:
-        raise ValueError(f"The kernel takes float32, got {x.dtype} and {weight.dtype}.")
+    if weight.shape != (channels, 1, 3, 3):  # the library trusts its sizes
+        raise ValueError(f"weight must be ({channels}, 1, 3, 3), got {tuple(weight.shape)}.")
     x, weight, y = x.contiguous(), weight.contiguous(), x.new_empty(x.shape)
     problem = ConvolutionProblem(
         *(batch, height, width, channels),
@@ -50,16 +47,23 @@ def _convolve(x: Tensor, weight: Tensor, **gradients: Tensor) -> Tensor:
     return y
 
 
+# A program that was exported on a CPU may be moved to another device, so both run anywhere.
 @torch.library.custom_op("mmfractal::convolve_silu", mutates_args=())
 def _forward_op(x: Tensor, weight: Tensor) -> Tensor:
-    return _convolve(x, weight)
+    return _run(x, weight) if _is_native(x, weight) else F.silu(_convolve(x, weight)).contiguous()
 
 
 @torch.library.custom_op("mmfractal::convolve_silu_backward", mutates_args=())
 def _backward_op(grad_y: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    grad_x, grad_weight = x.new_empty(x.shape), weight.new_zeros(weight.shape)
-    _convolve(x, weight, grad_y=grad_y.contiguous(), grad_x=grad_x, grad_weight=grad_weight)
-    return grad_x, grad_weight
+    if grad_y.shape == x.shape and _is_native(grad_y, x, weight):
+        grad_x, grad_weight = x.new_empty(x.shape), weight.new_zeros(weight.shape)
+        _run(x, weight, grad_y=grad_y.contiguous(), grad_x=grad_x, grad_weight=grad_weight)
+        return grad_x, grad_weight
+    grad = torch.ops.aten.silu_backward(grad_y, _convolve(x, weight)).permute(0, 3, 1, 2)
+    x, options = x.permute(0, 3, 1, 2), dict[str, Any](padding=1, groups=x.shape[3])
+    grad_x = torch.nn.grad.conv2d_input(x.shape, weight, grad, **options).permute(0, 2, 3, 1)
+    grad_weight = torch.nn.grad.conv2d_weight(x, weight.shape, grad, **options)
+    return grad_x.contiguous(), grad_weight.contiguous()
 
 
 _forward_op.register_fake(lambda x, weight: x.new_empty(x.shape))
@@ -68,8 +72,4 @@ _forward_op.register_autograd(
     lambda ctx, grad_y: _backward_op(grad_y, *ctx.saved_tensors),
     setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
 )
-
-
-@register_flop_formula(torch.ops.mmfractal.convolve_silu)
-def _count_operations(x: torch.Size, weight: torch.Size, **_: Any) -> int:
-    return 2 * 9 * x.numel()
+register_flop_formula(torch.ops.mmfractal.convolve_silu)(lambda x, *_, **__: 2 * 9 * x.numel())

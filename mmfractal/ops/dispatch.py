@@ -1,21 +1,38 @@
-"""When a kernel may be called directly, rather than as a ``torch.library`` operator."""
+"""When a kernel may take the place of PyTorch's layers, or be called without an operator."""
 
 import torch
 from torch import Tensor, nn
+
+from .backends import select_backend
 
 
 def is_traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
+def is_eager(*tensors: Tensor) -> bool:
+    """Whether no tracer, transform or tensor subclass needs to see each operator."""
+    return (
+        not (is_traced() or torch._C._len_torch_dispatch_stack())
+        and not torch._C._are_functorch_transforms_active()
+        and all(type(x) in (Tensor, nn.Parameter) for x in tensors)
+    )
+
+
 def is_unobserved(*tensors: Tensor) -> bool:
-    """Whether nothing would see the operator: no autograd, tracer, transform or tensor subclass.
+    """Whether autograd does not either, so that an operator can be skipped.
 
     Between matrix products the dispatcher's Python runs from a cold cache, and takes as long as a
     small scan.
     """
+    return not torch.is_grad_enabled() and is_eager(*tensors)
+
+
+def is_plain_cpu(*tensors: Tensor) -> bool:
+    """Whether these are float32 in eager mode, on the ``cpu`` back end."""
     return (
-        not (is_traced() or torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack())
-        and not torch._C._are_functorch_transforms_active()
-        and all(type(x) in (Tensor, nn.Parameter) for x in tensors)
+        is_eager(*tensors)
+        and all(x.is_cpu and x.dtype == torch.float32 for x in tensors)
+        and not torch.is_autocast_enabled("cpu")
+        and select_backend(tensors[0].device) == "cpu"
     )

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from .abi import BlockProblem
-from .backends import cpu_kernel, select_backend
-from .dispatch import is_unobserved
+from .backends import cpu_kernel
+from .dispatch import is_plain_cpu
 
 
 class FirstHalf(NamedTuple):
@@ -32,11 +32,9 @@ class SecondHalf(NamedTuple):
 def can_run_halves(x: Tensor, *weights: Tensor) -> bool:
     """For float32 inference with wide vectors. Without them, the platform's BLAS is faster."""
     return (
-        is_unobserved(x, *weights)
-        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (x, *weights))
-        and not torch.is_autocast_enabled("cpu")
+        not torch.is_grad_enabled()
+        and is_plain_cpu(x, *weights)
         and x.numel() > 0
-        and select_backend(x.device) == "cpu"
         and cpu_kernel().instruction_set != "baseline"
     )
 

@@ -32,7 +32,7 @@ def differentiate(function, x, weight, grad):
     return y.detach(), *torch.autograd.grad(y, inputs, grad)
 
 
-def assert_conforms(inputs):
+def assert_conforms(inputs, convolve_silu=convolve_silu):
     expected = differentiate(oracle, *(x.double() for x in inputs))
     with poisoned_memory():
         found = differentiate(convolve_silu, *inputs)
@@ -58,6 +58,7 @@ def test_each_instruction_set_matches_the_oracle(monkeypatch, instruction_set):
 def test_the_portable_back_end_matches_the_oracle(monkeypatch):
     monkeypatch.setenv("MMFRACTAL_BACKEND", "portable")
     assert_conforms(make_inputs(SHAPES[3]))
+    assert_conforms(make_inputs(SHAPES[3]), torch.ops.mmfractal.convolve_silu)
 
 
 def test_strided_inputs():
