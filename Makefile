@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_PYTHON ?= python3.10
+NEWEST_PYTHON ?= python3.13
+RANGE ?= build/range
 INSTALLED := $(VENV)/.mmfractal-installed
 KERNEL_SOURCES := $(wildcard kernels/*.py kernels/*/*.h kernels/*/*.cpp kernels/*/*.cu*)
 LACKS_NVCC := from kernels.build_cuda import lacks_nvcc_for_gpu as f; raise SystemExit(not f())
@@ -8,7 +11,8 @@ LACKS_NVCC := from kernels.build_cuda import lacks_nvcc_for_gpu as f; raise Syst
 # Only the modules that are used get compiled, at their first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install packages cuda-library quickstart lint pytest test test-all gpu-check
+.PHONY: install packages cuda-library quickstart lint pytest test test-all test-range gpu-check
+.PHONY: test-oldest test-newest
 
 install: $(INSTALLED)
 
@@ -55,6 +59,15 @@ test: install
 # Adds the slow tests, and every paper config at its full size.
 test-all:
 	MMFRACTAL_ALL_CONFIGS=1 $(MAKE) test ARGS="-m '' $(ARGS)"
+
+# The tests at both ends of the supported range. Both use the kernels that `install` built.
+test-range: test-oldest test-newest
+test-oldest: END = $(OLDEST_PYTHON) torch==2.5.1 torchvision==0.20.1
+test-newest: END = $(NEWEST_PYTHON) torch==2.14.1 torchvision==0.29.1
+test-oldest test-newest: test-%: install
+	$(firstword $(END)) -m venv $(RANGE)/$*
+	MMFRACTAL_CUDA=0 $(RANGE)/$*/bin/pip install --no-compile '.[dev]' $(wordlist 2,3,$(END))
+	OMP_NUM_THREADS=1 $(RANGE)/$*/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Installs nothing: it runs with the project's environment if there is one, or else with PYTHON.
 gpu-check:

@@ -1,6 +1,7 @@
 """Builds the scan kernels as plain shared libraries. Neither PyTorch nor a GPU is needed."""
 
 import os
+import shutil
 import sys
 import sysconfig
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from pathlib import Path
 from setuptools import Extension, setup
 from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 from setuptools.errors import CompileError
 
 sys.path.insert(0, str(Path(__file__).parent))
@@ -34,6 +36,7 @@ REQUIREMENTS = [
     "scipy",
     "tqdm",
 ]
+START_UP = "import _mmfractal_autoload; _mmfractal_autoload.install()\n"
 
 
 def mmcv_requirement() -> str:
@@ -85,6 +88,29 @@ class BuildLibraries(build_ext):
             raise CompileError(str(error)) from error  # printed without a traceback
 
 
+class BuildPackage(build_py):
+    """Adds the configs and tools where OpenMMLab's packages keep theirs, and the start-up hook."""
+
+    def run(self) -> None:
+        super().run()
+        # An editable install finds the configs in the checkout, and packs only `install_lib`.
+        editable = self.editable_mode
+        site = Path(
+            self.get_finalized_command("install").install_lib if editable else self.build_lib
+        )
+        site.mkdir(parents=True, exist_ok=True)
+        shutil.copy("mmfractal/compat/autoload.py", site / "_mmfractal_autoload.py")
+        (site / "mmfractal.pth").write_text(START_UP)
+        if editable:
+            return
+        shipped = site / "mmfractal" / ".mim"
+        shutil.rmtree(shipped, ignore_errors=True)
+        left_out = shutil.ignore_patterns("__pycache__", "gpu_check.py")  # it needs the tests
+        for folder in ("configs", "tools"):
+            shutil.copytree(folder, shipped / folder, ignore=left_out)
+        shutil.copy("model-index.yml", shipped)
+
+
 class AnyPythonWheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
         return "py3", "none", super().get_tag()[2]
@@ -93,5 +119,5 @@ class AnyPythonWheel(bdist_wheel):
 setup(
     install_requires=[*REQUIREMENTS, mmcv_requirement()],
     ext_modules=libraries(),
-    cmdclass={"build_ext": BuildLibraries, "bdist_wheel": AnyPythonWheel},
+    cmdclass={"build_ext": BuildLibraries, "build_py": BuildPackage, "bdist_wheel": AnyPythonWheel},
 )

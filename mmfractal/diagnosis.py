@@ -7,6 +7,7 @@ import torch
 
 from . import __version__
 from .compat.mmcv_ops import has_compiled_operators
+from .errors import HEADLESS_OPENCV
 from .ops.diagnosis import Finding, diagnose_scan
 
 # The module whose import shows that a package works, and the name that pip knows it by.
@@ -20,9 +21,6 @@ _PACKAGES = {
     "mmseg.models": "mmsegmentation ftfy regex",
     "pycocotools.mask": "pycocotools",
 }
-_HEADLESS_OPENCV = (
-    "pip uninstall -y opencv-python opencv-python-headless && pip install opencv-python-headless"
-)
 
 
 def diagnose() -> list[Finding]:
@@ -36,7 +34,7 @@ def _package(module: str, requirement: str) -> Finding:
     try:
         import_module(module)
     except Exception as error:  # a broken installation fails in many ways
-        fix = _HEADLESS_OPENCV if "libGL" in str(error) else f"pip install {requirement}"
+        fix = HEADLESS_OPENCV if "libGL" in str(error) else f"pip install {requirement}"
         return Finding(name, f"{type(error).__name__}: {error}", False, fix)
     return Finding(name, getattr(import_module(name), "__version__", "installed"), True)
 

@@ -2,6 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+
+HEADLESS_OPENCV = (
+    "pip uninstall -y opencv-python opencv-python-headless && pip install opencv-python-headless"
+)
+_collected: ContextVar[list[str] | None] = ContextVar("faults", default=None)
 
 
 class UserError(ValueError):
@@ -15,13 +21,32 @@ def listing(items: Iterable[object], shown: int = 5) -> str:
     return ", ".join(names[:shown]) + rest
 
 
+def refuse_samples(faults: list[str], summary: str | None = None) -> None:
+    """Raise for any ``faults``, unless they are being collected: the caller then skips them."""
+    collected = _collected.get()
+    if collected is not None:
+        collected += faults
+    elif faults:
+        raise UserError(summary or faults[0])
+
+
 @contextmanager
-def building(part: str) -> Iterator[None]:
+def collecting_faults() -> Iterator[list[str]]:
+    faults: list[str] = []
+    token = _collected.set(faults)
+    try:
+        yield faults
+    finally:
+        _collected.reset(token)
+
+
+@contextmanager
+def building(part: str, *more: type[Exception]) -> Iterator[None]:
     """A part refuses a wrong name or option in many ways. Make one message of them."""
     try:
         yield
     except UserError:
         raise
-    except (AssertionError, KeyError, OSError, TypeError, ValueError) as error:
+    except (AssertionError, KeyError, OSError, TypeError, ValueError, *more) as error:
         cause = error.args[0] if isinstance(error, KeyError) and error.args else error
         raise UserError(f"Cannot build the config's {part}: {cause or repr(error)}") from error

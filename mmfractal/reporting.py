@@ -1,6 +1,8 @@
 """Writing figures and numbers, with users' names kept as text."""
 
+import csv
 import json
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,11 @@ def save_figure(figure: Any, path: Path) -> None:
 def save_json(content: Any, path: Path) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=1), encoding="utf-8")
+
+
+def save_csv(header: Sequence[str], rows: Iterable[Sequence[object]], path: Path) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([header, *rows])
 
 
 def save_analysis(

@@ -31,10 +31,17 @@ def write_program(path, body):
 def install(tmp_path, pytestconfig):
     """Installs a copy of the sources into ``tmp_path / "site"``."""
     root, source = pytestconfig.rootpath, tmp_path / "source"
-    for folder in ("kernels", "mmfractal"):
+    for folder in ("configs", "kernels", "mmfractal", "tools"):
         ignored = shutil.ignore_patterns("*.so", "__pycache__")
         shutil.copytree(root / folder, source / folder, ignore=ignored)
-    for name in ("setup.py", "pyproject.toml", "MANIFEST.in", "README.md", "LICENSE"):
+    for name in (
+        "setup.py",
+        "pyproject.toml",
+        "MANIFEST.in",
+        "README.md",
+        "LICENSE",
+        "model-index.yml",
+    ):
         shutil.copy(root / name, source)
 
     def install(**variables):

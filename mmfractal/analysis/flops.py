@@ -17,6 +17,7 @@ from mmfractal.engine.classes import adopt_classes
 from mmfractal.errors import UserError, building
 from mmfractal.nn import MixerScan, SequenceScan
 from mmfractal.reporting import save_analysis
+from mmfractal.tasks import kinds_of
 
 from .inputs import MAX_SIDE
 
@@ -91,7 +92,7 @@ def analyze_flops(
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
         with building("model"):
             model = revert_sync_batchnorm(MODELS.build(config.model)).eval().requires_grad_(False)
-        kinds = [base.__name__ for base in type(model).__mro__]
+        kinds = kinds_of(model)
         size = size or next(
             (_PAPER_SIZES[k] for k in kinds if k in _PAPER_SIZES), _test_size(config)
         )

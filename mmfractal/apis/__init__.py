@@ -4,6 +4,7 @@ from .change_prediction import predict_pairs
 from .change_scenes import predict_change
 from .config import load_config
 from .convert import convert_vmamba
+from .data_check import check_data
 from .exporting import export
 from .model import load_model
 from .prediction import predict
@@ -11,6 +12,7 @@ from .resolution_sweep import sweep
 from .training import evaluate, train
 
 __all__ = [
+    "check_data",
     "convert_vmamba",
     "evaluate",
     "export",

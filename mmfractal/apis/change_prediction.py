@@ -1,6 +1,5 @@
 """Predicting pairs of files or folders, and writing masks, overlays and regions."""
 
-import json
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from mmfractal.datasets.pair_layouts import match_by_stem
 from mmfractal.datasets.pairs import Pair, open_pair
 from mmfractal.datasets.rasters import (
     ArrayRaster,
@@ -22,6 +22,7 @@ from mmfractal.errors import UserError
 from mmfractal.evaluation.change_pictures import PICTURE_SIDE, overlay, viewable
 from mmfractal.files import replacing
 from mmfractal.models.tiling import Tiling
+from mmfractal.reporting import save_json
 
 from .change_regions import write_regions
 from .change_scenes import check_pair, checked_tiling, log_odds
@@ -65,14 +66,11 @@ def predict_pairs(
                 raise
             record["error"] = str(error)
         records.append(record)
-    with replacing(out / RESULTS) as scratch:
-        scratch.write_text(json.dumps(records, indent=1), encoding="utf-8")
+    save_json(records, out / RESULTS)
     return records
 
 
 def _find_pairs(before: Path, after: Path, out: Path) -> dict[str, tuple[Path, ...]]:
-    from mmfractal.datasets.pair_layouts import match_by_stem  # imports MMSegmentation
-
     outputs = [(out / folder).resolve() for folder in (MASKS, OVERLAYS, REGIONS)]
     for given in (before, after):
         if not given.exists():

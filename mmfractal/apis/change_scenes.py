@@ -11,13 +11,13 @@ from tqdm import tqdm
 from mmfractal.datasets.pairs import Pair, Source, check_scale, no_data, open_pair, sample_pixels
 from mmfractal.errors import UserError
 from mmfractal.models.tiling import Tiling
+from mmfractal.tasks import kinds_of
 
 _PER_PIXEL_STEPS = ("LoadPair", "PackPair")
 
 
 def is_change_detector(model: Any) -> bool:
-    """By the names of the model's bases, so that MMSegmentation is not imported."""
-    return any(base.__name__ == "SiameseSegmentor" for base in type(model).__mro__)
+    return "SiameseSegmentor" in kinds_of(model)
 
 
 def predict_change(

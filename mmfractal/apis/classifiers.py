@@ -18,6 +18,7 @@ from mmfractal.datasets.imagenet import imagenet_meta
 from mmfractal.datasets.images import existing_folder, naming
 from mmfractal.devices import usable_device
 from mmfractal.errors import UserError, building, listing
+from mmfractal.tasks import kinds_of
 
 from .model import load_model
 from .predictors import unlabelled_pipeline
@@ -103,13 +104,13 @@ def _chosen_images(path: str) -> list[str]:
 class ToolboxClassifier(Classifier):
     def __init__(self, name: str, model: Any) -> None:
         self.name, self.toolbox = name, model
-        if not any(base.__name__ == "ImageClassifier" for base in type(self.toolbox).__mro__):
+        if "ImageClassifier" not in kinds_of(model):
             raise UserError(f"{name} holds a {type(self.toolbox).__name__}, not a classifier.")
         self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
         known = self.toolbox.dataset_meta
         self.meta = {key: known[key] for key in ("classes", "folders") if known.get(key)}
         self.meta = self.meta or imagenet_meta(self.class_count)
-        self.steps = [dict(step) for step in self.toolbox.cfg.test_pipeline or STANDARD_PIPELINE]
+        self.steps = [{**step} for step in self.toolbox.cfg.test_pipeline or STANDARD_PIPELINE]
 
     def logits(self, images: Tensor) -> Tensor:
         return self.toolbox(self.toolbox.data_preprocessor({"inputs": images})["inputs"])

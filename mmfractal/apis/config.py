@@ -10,17 +10,18 @@ from mmengine.config import Config
 from mmfractal.compat.config_speed import skip_model_index_for_bases
 from mmfractal.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.errors import UserError
+from mmfractal.shipped import find_config
 
 
 def read_config(path: str | Path) -> Config:
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise UserError(f"There is no config file {path}.")
+    file = find_config(path)
     if file.suffix.lower() in (".pth", ".pt"):
         raise UserError(f"{path} is a checkpoint. A config file, such as a .py, goes here.")
     skip_model_index_for_bases()
     try:
         return Config.fromfile(file)
+    except UserError:
+        raise
     except Exception as error:  # the file is code, and may raise anything
         cause = f"{type(error).__name__}: {error}"
         raise UserError(f"Cannot read the config {path}: {cause}") from error
@@ -35,6 +36,7 @@ def load_config(
     """The resolved config. It is Python code, so open only files that you trust.
 
     Args:
+        path: a file, or the name of a shipped config.
         data_root: a folder to read every split from, in place of the config's.
         options: dotted keys to override, as ``--cfg-options`` gives them.
     """
@@ -50,7 +52,7 @@ def load_config(
         raise UserError(f"Cannot apply --cfg-options: {error.args[0]}") from error
     if not config.get("model"):
         raise UserError(f"The config {path} has no model.")
-    config.work_dir = config.get("work_dir") or str(Path("work_dirs") / Path(path).stem)
+    config.work_dir = config.get("work_dir") or str(Path("work_dirs") / find_config(path).stem)
     return config
 
 

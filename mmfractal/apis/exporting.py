@@ -17,9 +17,10 @@ from mmfractal.files import replacing
 from mmfractal.nn import FractalMixer, MixerScan
 from mmfractal.ops import MixerOperands, using_backend
 from mmfractal.ops.mixer_kernel import mixer_scan_op
+from mmfractal.tasks import kinds_of
 
 from .classifiers import ToolboxClassifier
-from .model import load_model
+from .model import build_stored_model
 
 #: Of the largest output, or of 1 if that is smaller.
 TOLERANCE = 1e-4
@@ -57,7 +58,8 @@ def export(
         raise UserError("--size and --backbone are for graphs. Slim weights keep the whole model.")
     if size and size[0] * size[1] > MAX_PIXELS:
         raise UserError(f"A graph takes at most {MAX_PIXELS:,} pixels. Run larger images in tiles.")
-    model, stored = load_model(source, config=config), read_checkpoint(source)
+    stored = read_checkpoint(source)
+    model = build_stored_model(stored, source, config)
     facts = {"ema": holds_ema(stored)}
     if suffix == ".pth":
         _write_slim(model, stored, target)
@@ -98,7 +100,7 @@ class _Graph(nn.Module):
     def __init__(self, model: Any, backbone: bool) -> None:
         super().__init__()
         self.model: Any = model
-        bases = {base.__name__ for base in type(model).__mro__}
+        bases = kinds_of(model)
         self.is_classifier = "ImageClassifier" in bases
         self.is_backbone, self.is_pair = backbone, "SiameseSegmentor" in bases and not backbone
         if not (backbone or self.is_classifier or "EncoderDecoder" in bases):
@@ -144,8 +146,11 @@ def _traced(graph: _Graph, example: Tensor) -> torch.export.ExportedProgram:
 
 def _write_program(graph: _Graph, example: Tensor, names: list[str], path: Path) -> _Runner:
     extra = {"mmfractal.json": json.dumps(graph.description())}
+    program = _traced(graph, example)
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # with the author's paths
     with path.open("wb+") as file:  # by name, PyTorch would insist on the suffix
-        torch.export.save(_traced(graph, example), file, extra_files=extra)
+        torch.export.save(program, file, extra_files=extra)
         file.seek(0)
         return torch.export.load(file).module()
 
@@ -158,7 +163,9 @@ def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) ->
 
         from mmfractal.ops.onnx_translation import OPSET, translations
     except ImportError as error:
-        raise UserError(f"ONNX needs {error.name}: pip install '.[onnx]'.") from error
+        raise UserError(
+            f"ONNX needs {error.name}: pip install onnx onnx-ir onnxruntime onnxscript."
+        ) from error
     if torch.__version__ < "2.6":
         raise UserError(f"Writing ONNX needs PyTorch 2.6 or later, not {torch.__version__}.")
     for mixer in [module for module in graph.modules() if isinstance(module, FractalMixer)]:

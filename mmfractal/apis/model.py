@@ -37,25 +37,31 @@ def load_model(
             for checkpoints that store none.
     """
     target = usable_device(device)
-    stored = read_checkpoint(checkpoint)
+    return build_stored_model(read_checkpoint(checkpoint), checkpoint, config).to(target)
+
+
+def build_stored_model(
+    stored: dict[str, Any], checkpoint: str | Path, config: str | Path | Config | None
+) -> Any:
+    """``load_model``, of what ``read_checkpoint`` gave."""
     dataset_meta = dict(stored.get("meta", {}).get("dataset_meta") or {})
-    if config is None:
-        if not isinstance(stored.get("config"), dict):
-            raise UserError(f"{checkpoint} stores no config. Pass its config file with --config.")
-        parts = vetted(_inference_parts(stored["config"]), checkpoint)
-    else:
-        parts = _inference_parts(config if isinstance(config, Config) else load_config(config))
-    scope = parts.pop("_scope_")
-    settings = Config({**parts, "default_scope": scope})
-    if dataset_meta.get("classes") and settings.model.get("head"):
-        fit_classifier(settings, len(dataset_meta["classes"]))
-    with building("model"):
+    if config is None and "config" not in stored:
+        raise UserError(f"{checkpoint} stores no config. Pass its config file with --config.")
+    with building("model", AttributeError, RuntimeError):
+        if config is None:
+            parts = vetted(_inference_parts(stored["config"]), checkpoint)
+        else:
+            parts = _inference_parts(config if isinstance(config, Config) else load_config(config))
+        scope = parts.pop("_scope_")
+        settings = Config({**parts, "default_scope": scope})
+        if dataset_meta.get("classes") and settings.model.get("head"):
+            fit_classifier(settings, len(dataset_meta["classes"]))
         model = revert_sync_batchnorm(MODELS.build({"_scope_": scope, **settings.model}))
     check_weights(model, stored["state_dict"], checkpoint)
     check_variant(model, stored, checkpoint)
     load_weights(model, stored["state_dict"], checkpoint)
     model.cfg, model.dataset_meta = settings, dataset_meta
-    return model.to(target).eval()
+    return model.eval()
 
 
 def _inference_parts(config: Any) -> dict[str, Any]:
@@ -65,9 +71,12 @@ def _inference_parts(config: Any) -> dict[str, Any]:
         model.setdefault("data_preprocessor", config["data_preprocessor"])
     datasets = split_datasets(config, "test", "val")
     data = datasets[0] if datasets else {}
+    steps = data.get("pipeline") or config.get("test_pipeline")
+    if not all(isinstance(step, dict) and "type" in step for step in steps or ()):
+        raise UserError("Each step of the config's test pipeline must be a dictionary with a type.")
     return {
         "model": model,
-        "test_pipeline": data.get("pipeline") or config.get("test_pipeline"),
+        "test_pipeline": steps,
         "test_data": {k: v for k, v in data.items() if k not in ("type", "_scope_", "pipeline")},
         "_scope_": config.get("default_scope") or "mmengine",
     }

@@ -19,6 +19,7 @@ from mmfractal.errors import UserError, building
 from mmfractal.evaluation.saliency_metric import to_saliency_map
 from mmfractal.files import replacing
 from mmfractal.reporting import plot_text
+from mmfractal.tasks import kinds_of
 
 PICTURES, CLASS_MAPS, SALIENCY_MAPS = OUTPUT_FOLDERS = "pictures", "class_maps", "saliency_maps"
 #: Masks and class maps come at the image's own size, so their memory grows with it.
@@ -219,10 +220,9 @@ _PREDICTORS: dict[str, type[Predictor]] = {
 
 
 def predictor_for(model: Any, out: Path, score_threshold: float, pictures: bool) -> Predictor:
-    """By the names of the model's bases, so that no other toolbox is imported."""
-    for base in type(model).__mro__:
-        if base.__name__ == "SiameseSegmentor":
+    for kind in kinds_of(model):
+        if kind == "SiameseSegmentor":
             raise UserError("A change detector takes two dates: call predict_pairs.")
-        if base.__name__ in _PREDICTORS:
-            return _PREDICTORS[base.__name__](model, out, score_threshold, pictures)
+        if kind in _PREDICTORS:
+            return _PREDICTORS[kind](model, out, score_threshold, pictures)
     raise UserError(f"predict does not know the task of a {type(model).__name__}.")

@@ -5,6 +5,7 @@ its ``type`` to ``eval``. So each of them must be listed here.
 """
 
 import copy
+import re
 from typing import Any
 
 from mmfractal.config_tree import dictionaries
@@ -20,7 +21,8 @@ _ALLOWED_TYPES = {
         Mixup CutMix MultiScalePreprocessor TradesClassifier""",
     "detection": """MaskRCNN FasterRCNN DetDataPreprocessor FPN RPNHead AnchorGenerator
         DeltaXYWHBBoxCoder StandardRoIHead SingleRoIExtractor RoIAlign Shared2FCBBoxHead
-        Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms""",
+        Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms RetinaNet RetinaHead
+        PseudoSampler""",
     "segmentation": "EncoderDecoder SegDataPreProcessor UPerHead FCNHead OHEMPixelSampler",
     "change": "SiameseSegmentor PairPreprocessor ChangeDecoder ChangeLoss LoadPair PackPair",
     "saliency": "PGNet LoadSaliencyMask",
@@ -67,6 +69,11 @@ def _spells_a_selector(value: Any) -> bool:
     """A list of pairs becomes a dictionary wherever a layer calls ``dict`` on it."""
     if not isinstance(value, list | tuple | set):
         return False
-    return any(
-        item in _SELECTORS if isinstance(item, str) else _spells_a_selector(item) for item in value
-    )
+    return any(map(_is_or_holds_a_selector, value))
+
+
+def _is_or_holds_a_selector(item: Any) -> bool:
+    if isinstance(item, dict) and len(item) == 2:  # a pair too, of its two keys
+        first, second = item
+        return first in _SELECTORS and not re.fullmatch("[a-z_0-9]+", str(second))
+    return item in _SELECTORS if isinstance(item, str) else _spells_a_selector(item)

@@ -1,6 +1,5 @@
 """A sweep's CSV, table and plot."""
 
-import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,8 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from prettytable import PrettyTable
 
-from mmfractal.files import replacing
-from mmfractal.reporting import csv_text, plot_text, save_figure
+from mmfractal.reporting import csv_text, plot_text, save_csv, save_figure
 
 
 class Cell(NamedTuple):
@@ -25,21 +23,18 @@ class Cell(NamedTuple):
 
 
 def write_report(cells: Sequence[Cell], out: Path) -> None:
-    with (
-        replacing(out / "sweep.csv") as scratch,
-        scratch.open("w", encoding="utf-8", newline="") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(Cell._fields)
-        for cell in cells:
-            scores = ("", "") if cell.note else (f"{cell.top1:.4f}", f"{cell.top5:.4f}")
-            writer.writerow([csv_text(cell.model), cell.size, *scores, cell.images, cell.note])
+    save_csv(Cell._fields, map(_csv_row, cells), out / "sweep.csv")
     sizes, rows = _by_model(cells)
     top1 = {
         model: np.array([[cell.top1 if cell else np.nan for cell in row]])
         for model, row in rows.items()
     }
     plot_accuracy(sizes, top1, out / "sweep.png")
+
+
+def _csv_row(cell: Cell) -> list[object]:
+    scores = ("", "") if cell.note else (f"{cell.top1:.4f}", f"{cell.top5:.4f}")
+    return [csv_text(cell.model), cell.size, *scores, cell.images, cell.note]
 
 
 def format_table(cells: Sequence[Cell]) -> str:
@@ -60,7 +55,7 @@ def _by_model(cells: Sequence[Cell]) -> tuple[list[int], dict[str, list[Cell | N
 
 def plot_accuracy(sizes: Sequence[int], top1: Mapping[str, np.ndarray], path: Path) -> None:
     """Each name has (runs, sizes) scores. The line is their mean, and the band their range."""
-    figure = Figure((7, 4.5), layout="constrained")
+    figure = Figure((7, 4.2 + 0.2 * len(top1)), layout="constrained")
     axes = figure.subplots()
     lines = []
     for runs in top1.values():
@@ -69,5 +64,6 @@ def plot_accuracy(sizes: Sequence[int], top1: Mapping[str, np.ndarray], path: Pa
     axes.set(xlabel="Test resolution (pixels)", ylabel="Top-1 accuracy (%)", xticks=sizes)
     axes.tick_params("x", labelrotation=90 if len(sizes) > 6 else 0)
     axes.grid(alpha=0.3)
-    axes.legend(lines, [plot_text(name) for name in top1], fontsize="small")
+    names = [plot_text(name) for name in top1]
+    figure.legend(lines, names, fontsize="small", loc="outside lower center")
     save_figure(figure, path)

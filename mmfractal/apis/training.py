@@ -8,10 +8,9 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.registry import MODELS, RUNNERS
 
-from mmfractal.checkpoints.format import existing_checkpoint
+from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
 from mmfractal.config_tree import split_datasets
 from mmfractal.engine import Runner
-from mmfractal.engine.checkpoint_hook import latest_checkpoint
 from mmfractal.errors import UserError
 
 _TRAINING_KEYS = ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler")

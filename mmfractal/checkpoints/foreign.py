@@ -1,6 +1,7 @@
 """Reads the tensors of a PyTorch file that also pickles objects, without running any of them."""
 
 import pickle
+import tarfile
 from collections import OrderedDict
 from pathlib import Path
 from types import SimpleNamespace
@@ -42,8 +43,9 @@ class _TensorUnpickler(pickle.Unpickler):
 
 def read_tensors_only(file: Path) -> Any:
     """The content of ``file``, with an inert placeholder for each object that is not plain."""
+    refuse_programs(file)
     try:
-        if not _is_pickle_archive(file):
+        if not _is_zip(file):
             return torch.load(file, map_location="cpu", weights_only=True)
         restricted = SimpleNamespace(__name__=__name__, Unpickler=_TensorUnpickler)
         return torch.load(file, map_location="cpu", pickle_module=restricted, weights_only=False)
@@ -51,11 +53,20 @@ def read_tensors_only(file: Path) -> Any:
         raise UserError(f"{file} is truncated, or is not a PyTorch checkpoint.") from error
 
 
-def _is_pickle_archive(file: Path) -> bool:
-    """torch.load hands TorchScript archives, and files of its old formats, to other readers."""
+def refuse_programs(file: Path) -> None:
+    """PyTorch 2.5 hands TorchScript and tar files to other readers, despite ``weights_only``."""
+    try:
+        if _is_zip(file):
+            with file.open("rb") as stream:
+                is_other = "constants.pkl" in torch._C.PyTorchFileReader(stream).get_all_records()
+        else:
+            is_other = tarfile.is_tarfile(file)
+    except RuntimeError:
+        is_other = True
+    if is_other:
+        raise UserError(f"{file} is truncated, or is not a PyTorch checkpoint of weights.")
+
+
+def _is_zip(file: Path) -> bool:
     with file.open("rb") as stream:
-        if stream.read(4) != b"PK\x03\x04":
-            return False
-        stream.seek(0)
-        records = torch._C.PyTorchFileReader(stream).get_all_records()
-    return "constants.pkl" not in records
+        return stream.read(4) == b"PK\x03\x04"

@@ -4,38 +4,30 @@
 MMEngine, ``ema_state_dict`` then holds the *raw* ones. docs/checkpoints.md lists all keys.
 """
 
-import os
 import pickle
 import zipfile
 from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from mmfractal import __version__
 from mmfractal.errors import UserError
 from mmfractal.files import replacing
 
-from .foreign import read_tensors_only
+from .foreign import read_tensors_only, refuse_programs
+from .plain import rebuilt, to_plain
 
 FORMAT_VERSION = 1
-
-
-def to_plain(value: Any) -> Any:
-    """``value`` in built-in types and CPU tensors. Other objects become their ``repr``."""
-    if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return {to_plain(key): to_plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return (tuple if isinstance(value, tuple) else list)(map(to_plain, value))
-    if value is None or type(value) in (bool, int, float, str):
-        return value
-    return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)
+#: The file of a work directory that names its latest checkpoint.
+POINTER = "last_checkpoint"
+_DESCRIPTIONS: dict[str, Any] = {
+    **dict.fromkeys(("config", "config.model", "meta", "meta.dataset_meta"), dict),
+    "config.model.backbone": dict | None,
+    "meta.dataset_meta.classes": list | tuple | None,
+}
 
 
 def write_checkpoint(checkpoint: Mapping[str, Any], path: str | Path) -> None:
@@ -51,8 +43,20 @@ def write_checkpoint(checkpoint: Mapping[str, Any], path: str | Path) -> None:
         ) from error
 
 
+def latest_checkpoint(work_dir: str | Path) -> Path | None:
+    """The checkpoint that the run in ``work_dir`` saved last, also if the folder was moved."""
+    pointer = Path(work_dir) / POINTER
+    if not pointer.is_file():
+        return None
+    path = Path(pointer.read_text().strip())
+    beside = pointer.with_name(path.name)
+    return beside if beside.is_file() else path
+
+
 def existing_checkpoint(path: str | Path) -> Path:
+    """The file, or the latest checkpoint of a work directory."""
     file = Path(path).expanduser()
+    file = (file.is_dir() and latest_checkpoint(file)) or file
     if not file.is_file():
         hint = " Download it first, and give its path." if "://" in str(path) else ""
         raise UserError(f"There is no checkpoint file {path}.{hint}")
@@ -62,6 +66,7 @@ def existing_checkpoint(path: str | Path) -> Path:
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Open a checkpoint of this project, or any other with a ``state_dict`` of plain data."""
     file = existing_checkpoint(path)
+    refuse_programs(file)
     try:
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file fails in many ways
@@ -71,18 +76,31 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             raise UserError(f"{path} is truncated, or is not a PyTorch checkpoint.") from error
     if is_state_dict(checkpoint):
         checkpoint = {"state_dict": checkpoint}
-    if not isinstance(checkpoint, dict) or not is_state_dict(checkpoint.get("state_dict")):
+    if not isinstance(checkpoint, dict) or not is_state_dict(dict.get(checkpoint, "state_dict")):
         raise UserError(
             f"{path} has no state_dict of tensors. If it is a VMamba checkpoint, import it with "
             f"`mmfractal convert vmamba`."
         )
+    checkpoint = dict(dict.items(checkpoint))
     version = checkpoint.get("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    if type(version) is not int or version != FORMAT_VERSION:
         raise UserError(
             f"{path} has checkpoint format {version}, and this release reads format "
             f"{FORMAT_VERSION}. Upgrade mmfractal."
         )
+    _tidy_descriptions(checkpoint, path)
     return checkpoint
+
+
+def _tidy_descriptions(checkpoint: dict[str, Any], source: object) -> None:
+    """Other projects keep other things under these names. Those are dropped."""
+    for key in checkpoint.keys() & {"config", "meta"}:
+        checkpoint[key] = rebuilt(checkpoint[key], source)
+    for path, kind in _DESCRIPTIONS.items():
+        *parents, key = path.split(".")
+        holder = reduce(lambda part, name: part.get(name) or {}, parents, checkpoint)
+        if not isinstance(holder.get(key), kind):
+            holder.pop(key, None)
 
 
 def holds_ema(checkpoint: Mapping[str, Any]) -> bool:
@@ -94,7 +112,7 @@ def is_state_dict(value: Any) -> bool:
     return (
         isinstance(value, dict)
         and len(value) > 0
-        and all(isinstance(k, str) and isinstance(v, torch.Tensor) for k, v in value.items())
+        and all(isinstance(k, str) and isinstance(v, torch.Tensor) for k, v in dict.items(value))
     )
 
 
@@ -107,5 +125,5 @@ def _read_foreign(file: Path) -> dict[str, Any]:
     classes = dataset.get("classes") if isinstance(dataset, dict) else None
     return {
         "state_dict": content.get("state_dict"),
-        "meta": {"dataset_meta": {"classes": to_plain(classes)}} if classes else {},
+        "meta": {"dataset_meta": {"classes": classes}} if classes else {},
     }

@@ -13,7 +13,7 @@ def load_timm_model(name: str) -> Any:
     try:
         import timm
     except ImportError as error:
-        raise UserError(f"{name} needs timm: pip install '.[timm]'.") from error
+        raise UserError(f"{name} needs timm: pip install timm.") from error
     try:
         return timm.create_model(name.removeprefix(TIMM_PREFIX), pretrained=True)
     except Exception as error:  # an unknown name, or any failure of the download

@@ -6,18 +6,36 @@ import sys
 from collections.abc import Sequence
 
 from mmfractal import __version__
-from mmfractal.errors import UserError
+from mmfractal.errors import HEADLESS_OPENCV, UserError
 
-from . import analyze, benchmark, convert, doctor, export, predict, robustness, sweep, training
+from . import (
+    analyze,
+    benchmark,
+    check_data,
+    configs,
+    convert,
+    doctor,
+    export,
+    predict,
+    robustness,
+    sweep,
+    training,
+)
 
 _INTERRUPTED = 130
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mmfractal", description="FractalMamba++ for OpenMMLab.")
+    parser = argparse.ArgumentParser(
+        "mmfractal",
+        description="FractalMamba++ for OpenMMLab.",
+        epilog="example: mmfractal train imagenette --data-root photos",
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (
+        configs,
+        check_data,
         training,
         predict,
         sweep,
@@ -41,6 +59,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if os.environ.get("MMFRACTAL_TRACEBACK") == "1":
             raise
         print(f"error: {_message(error)}", file=sys.stderr)
+        return 1
+    except ImportError as error:
+        if "libGL" not in str(error):
+            raise
+        print(
+            f"error: OpenCV needs a display library: {error}. Fix: {HEADLESS_OPENCV}",
+            file=sys.stderr,
+        )
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)

@@ -6,7 +6,24 @@ from typing import Any
 
 from mmfractal.errors import UserError
 
-from .arguments import ConfigOptions, add_device, chosen_device, positive_integer, shape
+from .arguments import (
+    add_checkpoint,
+    add_command,
+    add_config_options,
+    add_device,
+    add_trusted_config,
+    chosen_device,
+    positive_integer,
+    shape,
+)
+
+_EXAMPLES = {
+    "curves": "--curve hilbert --grid 8x12",
+    "states": "model.pth photo.jpg",
+    "erf": "model.pth more_photos",
+    "cam": "model.pth photo.jpg",
+    "flops": "fractalmamba-tiny_8xb128_in1k --size 512",
+}
 
 
 def _short_side_or_shape(text: str) -> int | tuple[int, int]:
@@ -14,16 +31,21 @@ def _short_side_or_shape(text: str) -> int | tuple[int, int]:
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("analyze", help="draw the paper's figures, or count operations")
+    parser = add_command(
+        commands,
+        "analyze",
+        "draw the paper's figures, or count operations",
+        *(f"{name} {line}" for name, line in _EXAMPLES.items()),
+    )
     kinds = parser.add_subparsers(required=True, dest="kind", metavar="KIND")
 
     def add(name: str, analyse: Any, text: str, of_model: bool = False) -> argparse.ArgumentParser:
-        kind = kinds.add_parser(name, help=text)
+        kind = add_command(kinds, name, text, _EXAMPLES[name])
         kind.add_argument("--out", type=Path, default=Path("work_dirs/analysis"), metavar="DIR")
         kind.set_defaults(run=_run, analyse=analyse)
         if of_model:
-            kind.add_argument("checkpoint")
-            kind.add_argument("--config", help="build from this file, not the stored config")
+            add_checkpoint(kind)
+            add_trusted_config(kind)
             add_device(kind)
         return kind
 
@@ -50,9 +72,9 @@ def add_commands(commands: Any) -> None:
     cam.add_argument("--label", help="a class's name or number (default: the predicted one)")
 
     flops = add("flops", _flops, "parameters and multiply-accumulates")
-    flops.add_argument("config")
+    flops.add_argument("config", help="a file, or a name from `mmfractal configs`")
     flops.add_argument("--size", type=shape, metavar="HxW")
-    flops.add_argument("--cfg-options", nargs="+", action=ConfigOptions, metavar="KEY=VALUE")
+    add_config_options(flops, "model.backbone.d_state=12")
 
 
 def _run(args: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Argument types that several commands share."""
+"""The arguments that several commands share, so that each has one name and one meaning."""
 
 import argparse
 import os
@@ -47,6 +47,55 @@ class ConfigOptions(argparse.Action):
             DictAction([], self.dest)(parser, namespace, values)
         except (AssertionError, ValueError):
             parser.error(f"{flag} takes KEY=VALUE pairs with balanced brackets, got {values}")
+
+
+def add_command(commands: Any, name: str, summary: str, *examples: str) -> argparse.ArgumentParser:
+    """Each example is what follows the command's name."""
+    parser = commands.add_parser(
+        name,
+        help=summary,
+        description=f"{summary[0].upper()}{summary[1:]}.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.epilog = "\n  ".join(["examples:", *(f"{parser.prog} {line}" for line in examples)])
+    return parser
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("config", help="a file, or a name from `mmfractal configs`")
+    parser.add_argument("--data-root", metavar="DIR", help="read every split from this folder")
+    add_config_options(parser)
+
+
+def add_config_options(
+    parser: argparse.ArgumentParser, such_as: str = "train_cfg.max_epochs=5"
+) -> None:
+    text = f"override config entries, such as {such_as}"
+    parser.add_argument(
+        "--cfg-options", nargs="+", action=ConfigOptions, metavar="KEY=VALUE", help=text
+    )
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help="a file, or a work directory for its latest")
+
+
+def add_trusted_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", help="build from this file, not from the checkpoint's config")
+
+
+def add_labelled_images(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    text = "class folders, or a data root"
+    add("--data-root", "--data", dest="data", required=True, metavar="DIR", help=text)
+    add("--ann-file", metavar="FILE", help="a list of '<path> <label>' lines, or image_list.json")
+    add("--limit", type=positive_integer, metavar="N", help="use N images, evenly spaced")
+    add_workers(parser)
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    text = "processes that decode (default: 2)"
+    parser.add_argument("--workers", type=whole_number, default=2, metavar="N", help=text)
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

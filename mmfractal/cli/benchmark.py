@@ -6,7 +6,12 @@ from typing import Any
 
 from mmfractal.errors import UserError
 
-from .arguments import add_device, chosen_device, positive_integer
+from .arguments import (
+    add_command,
+    add_device,
+    chosen_device,
+    positive_integer,
+)
 
 _USUAL_CASES = {"inference": [(1, 224), (8, 224), (1, 1024)], "training": [(8, 224)]}
 _PEERS = ("ConvNeXt-T", "Swin-T")
@@ -18,7 +23,12 @@ def _batch_and_side(text: str) -> tuple[int, int]:
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("benchmark", help="speed and memory beside ConvNeXt-T and Swin-T")
+    parser = add_command(
+        commands,
+        "benchmark",
+        "speed and memory beside ConvNeXt-T and Swin-T",
+        "--arch nano --inference 1x224 8x512",
+    )
     add = parser.add_argument
     add("--arch", nargs="+", default=["tiny"], help="tiny, micro or nano")
     for mode, cases in _USUAL_CASES.items():

@@ -3,13 +3,23 @@
 import argparse
 from typing import Any
 
+from .arguments import (
+    add_command,
+)
+
+_FILES = "vssm1_tiny.pth vmamba.pth"
+
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("convert", help="import another project's checkpoint")
+    parser = add_command(
+        commands, "convert", "import another project's checkpoint", f"vmamba {_FILES}"
+    )
     formats = parser.add_subparsers(required=True, metavar="FORMAT")
-    vmamba = formats.add_parser("vmamba", help="a VMamba v2 classifier; v0 is not covered")
-    vmamba.add_argument("source", metavar="IN")
-    vmamba.add_argument("target", metavar="OUT")
+    vmamba = add_command(
+        formats, "vmamba", "import a VMamba v2 classifier; v0 is not covered", _FILES
+    )
+    vmamba.add_argument("source", metavar="IN", help="the authors' file")
+    vmamba.add_argument("target", metavar="OUT", help="the checkpoint to write")
     vmamba.add_argument("--ema", action="store_true", help="take model_ema in place of model")
     vmamba.set_defaults(run=_convert_vmamba)
 

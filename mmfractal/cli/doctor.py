@@ -3,9 +3,13 @@
 import argparse
 from typing import Any
 
+from .arguments import (
+    add_command,
+)
+
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("doctor", help="check the installation, and say how to fix it")
+    parser = add_command(commands, "doctor", "check the installation, and say how to fix it", "")
     parser.set_defaults(run=_doctor)
 
 

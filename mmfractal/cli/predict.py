@@ -7,22 +7,36 @@ from typing import Any
 
 from mmfractal.errors import UserError
 
-from .arguments import add_device, chosen_device, fraction, positive_integer
+from .arguments import (
+    add_checkpoint,
+    add_command,
+    add_device,
+    add_trusted_config,
+    chosen_device,
+    fraction,
+    positive_integer,
+)
 
 _RESULTS_SHOWN = 10
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("predict", help="run a checkpoint on unlabelled images or pairs")
-    parser.add_argument("checkpoint")
+    parser = add_command(
+        commands,
+        "predict",
+        "run a checkpoint on unlabelled images or pairs",
+        "work_dirs/imagenette photo.jpg more_photos --out results",
+        "change.pth before.tif after.tif --out results --geojson",
+    )
+    add_checkpoint(parser)
     parser.add_argument(
         "inputs",
         nargs="+",
         metavar="INPUT",
         help="image files or folders; for change detection, BEFORE and AFTER",
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--config", help="build from this file, not from the checkpoint's config")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
+    add_trusted_config(parser)
     parser.add_argument(
         "--score-thr", type=fraction, default=0.3, help="least score of a box (default: 0.3)"
     )

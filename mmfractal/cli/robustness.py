@@ -7,12 +7,13 @@ from typing import Any
 from mmfractal.errors import UserError
 
 from .arguments import (
-    ConfigOptions,
+    add_command,
+    add_config_options,
     add_device,
+    add_labelled_images,
     joined_processes,
     positive_integer,
     seed,
-    whole_number,
 )
 
 
@@ -24,7 +25,12 @@ def _named_folder(text: str) -> tuple[str, str]:
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("robustness", help="occlusion, corruption, shift and attacks")
+    parser = add_command(
+        commands,
+        "robustness",
+        "occlusion, corruption, shift and attacks",
+        "model.pth timm:resnet50.a1_in1k --data-root imagenet --out study --limit 500",
+    )
     add = parser.add_argument
     add(
         "models",
@@ -32,19 +38,11 @@ def add_commands(commands: Any) -> None:
         metavar="MODEL",
         help="CHECKPOINT, CONFIG.py CHECKPOINT, or timm:<name>",
     )
-    add("--data", "--data-root", required=True, metavar="DIR", help="class folders, or a data root")
+    add_labelled_images(parser)
     add("--out", type=Path, required=True, metavar="DIR")
-    add("--ann-file", metavar="FILE", help="a list of '<path> <label>' lines, or image_list.json")
     add("--only", nargs="+", default=(), metavar="TEST", help="see docs/robustness.md")
-    add("--limit", type=positive_integer, metavar="N", help="use N images of each set")
-    add("--protocol", metavar="FILE", help="such as configs/robustness/paper.py")
-    add(
-        "--cfg-options",
-        nargs="+",
-        action=ConfigOptions,
-        metavar="KEY=VALUE",
-        help="of the protocol",
-    )
+    add("--protocol", metavar="FILE", help="such as robustness/paper")
+    add_config_options(parser, "drop_runs=3")
     add(
         "--shift",
         nargs="+",
@@ -58,7 +56,6 @@ def add_commands(commands: Any) -> None:
     add("--size", type=positive_integer, help="default: the checkpoints' own if they agree, or 224")
     add("--seed", type=seed, default=0)
     add("--batch-size", type=positive_integer, default=32)
-    add("--workers", type=whole_number, default=2, help="processes that decode and perturb")
     add_device(parser)
     parser.set_defaults(run=_study)
 

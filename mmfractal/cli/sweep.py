@@ -4,31 +4,34 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .arguments import add_device, joined_processes, positive_integer, whole_number
+from .arguments import (
+    add_command,
+    add_device,
+    add_labelled_images,
+    add_trusted_config,
+    joined_processes,
+    positive_integer,
+)
 
 
 def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("sweep", help="classifiers' accuracy against resolution")
-    parser.add_argument("models", nargs="+", metavar="CHECKPOINT", help="or timm:<name>")
-    parser.add_argument(
-        "--data",
-        "--data-root",
-        required=True,
-        metavar="DIR",
-        help="a folder of class folders, or one whose val is that",
+    parser = add_command(
+        commands,
+        "sweep",
+        "classifiers' accuracy against resolution",
+        "model.pth timm:resnet50.a1_in1k --data-root imagenet --sizes 224 512",
     )
-    parser.add_argument("--ann-file", metavar="FILE", help="a list of '<path> <label>' lines")
+    parser.add_argument("models", nargs="+", metavar="CHECKPOINT", help="or timm:<name>")
+    add_labelled_images(parser)
     parser.add_argument(
         "--sizes", nargs="+", type=positive_integer, help="default: the paper's, 224 to 1536"
     )
     parser.add_argument("--out", type=Path, default=Path("work_dirs/sweep"), metavar="DIR")
-    parser.add_argument("--limit", type=positive_integer, metavar="N", help="score N images only")
     parser.add_argument(
         "--batch-size", type=positive_integer, default=32, help="at 224 pixels (default: 32)"
     )
-    parser.add_argument("--workers", type=whole_number, default=2, help="processes that decode")
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
-    parser.add_argument("--config", help="build from this file, not from the checkpoint's config")
+    add_trusted_config(parser)
     add_device(parser)
     parser.set_defaults(run=_sweep)
 

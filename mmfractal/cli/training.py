@@ -9,11 +9,23 @@ from typing import Any
 
 from mmfractal.reporting import save_json
 
-from .arguments import ConfigOptions, positive_integer, seed
+from .arguments import (
+    add_checkpoint,
+    add_command,
+    add_config,
+    positive_integer,
+    seed,
+)
 
 
 def add_commands(commands: Any) -> None:
-    train = commands.add_parser("train", help="train the model of a config")
+    train = add_command(
+        commands,
+        "train",
+        "train the model of a config",
+        "imagenette --data-root photos",
+        "my_config.py --pretrained in1k.pth --resume",
+    )
     _add_shared_arguments(train)
     train.add_argument(
         "--resume",
@@ -40,9 +52,14 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--seed", type=seed, help="default: the config's, or a random one")
     train.set_defaults(run=_train)
 
-    test = commands.add_parser("test", help="evaluate a checkpoint on a config's test split")
+    test = add_command(
+        commands,
+        "test",
+        "evaluate a checkpoint on a config's test split",
+        "imagenette work_dirs/imagenette --data-root photos --show-dir pictures",
+    )
     _add_shared_arguments(test)
-    test.add_argument("checkpoint")
+    add_checkpoint(test)
     test.add_argument("--tta", action="store_true", help="test at several scales, with flips")
     test.add_argument("--show-dir", metavar="DIR", help="draw each prediction into this folder")
     test.add_argument("--out", type=Path, metavar="FILE", help="write the metrics here, as JSON")
@@ -50,18 +67,12 @@ def add_commands(commands: Any) -> None:
 
 
 def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("config")
-    parser.add_argument("--data-root", metavar="DIR", help="read every split from this folder")
+    add_config(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
     parser.add_argument(
-        "--cfg-options",
-        nargs="+",
-        action=ConfigOptions,
-        metavar="KEY=VALUE",
-        help="override config entries, such as train_cfg.max_epochs=5",
+        "--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none", help="of a job"
     )
-    parser.add_argument("--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none")
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=argparse.SUPPRESS)
 
 

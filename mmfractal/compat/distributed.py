@@ -11,6 +11,8 @@ from torch import nn
 
 from mmfractal.errors import UserError
 
+#: NCCL's own 10 minutes can pass while the first rank scores a large data set.
+TIMEOUT_SECONDS = 1800
 _LAUNCH_VARIABLES = {"pytorch": "RANK", "slurm": "SLURM_PROCID", "mpi": "OMPI_COMM_WORLD_RANK"}
 
 
@@ -23,7 +25,7 @@ def check_launcher(launcher: str) -> None:
         )
 
 
-def init_gloo(launcher: str, timeout: int = 1800) -> None:
+def init_gloo(launcher: str, timeout: int = TIMEOUT_SECONDS) -> None:
     """``init_dist`` calls ``torch.cuda.set_device``; the runner skips it once a group exists."""
     if launcher == "slurm":
         if "MASTER_ADDR" not in os.environ:

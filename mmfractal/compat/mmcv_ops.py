@@ -4,17 +4,19 @@ MMDetection and MMSegmentation import ``mmcv.ops``, which fails without that mod
 most models call only NMS and RoIAlign. torchvision has both, on CPU and CUDA.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, NoReturn
-
-import torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mmfractal.errors import UserError
+
+if TYPE_CHECKING:  # a program that only reads configs should not wait for PyTorch
+    from torch import Tensor
 
 _MODULE = "mmcv._ext"
 _AVERAGE_POOLING = 1
@@ -57,7 +59,7 @@ def _missing_operator(name: str) -> Callable[..., NoReturn]:
 
 
 def _at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x if x.element_size() == 8 and x.is_floating_point() else x.float()
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
@@ -65,6 +67,7 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Ten
 
     With ``offset`` 1, a box includes its last row and column.
     """
+    import torch
     import torchvision
 
     boxes = _at_least_float32(boxes)
@@ -84,6 +87,7 @@ def roi_align_forward(
     features: Tensor, rois: Tensor, output: Tensor, *_argmax: Tensor, **options: Any
 ) -> None:
     """Pool (b, C, H, W) features inside (n, 5) regions, into ``output`` (n, C, h, w)."""
+    import torch
     import torchvision  # noqa: F401  (registers the operator)
 
     features = _at_least_float32(features)
@@ -99,6 +103,8 @@ def roi_align_backward(
     grad_input: Tensor,
     **options: Any,
 ) -> None:
+    import torch
+
     scale, height, width, samples, aligned = _pooling_options(options)
     grad_output = _at_least_float32(grad_output)
     gradient = torch.ops.torchvision._roi_align_backward(

@@ -1,12 +1,16 @@
-"""Lets the toolboxes be imported beside current releases of mmcv and transformers."""
+"""Adapts each OpenMMLab module as it is imported."""
 
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+
+from .anchors import keep_anchors_wide
+from .config_prefix import add_config_prefix
+from .pickled_logs import allow_pickled_logs
 
 # The toolboxes raise these about their own code and defaults.
 _UNACTIONABLE_WARNINGS = (
@@ -48,19 +52,27 @@ _ADAPTATIONS: dict[str, Callable[[], AbstractContextManager[None]]] = {
     "mmseg": _mmcv_2_2_accepted,
     "mmpretrain.models": _without_multimodal_models,
 }
+# These are applied after the import, so also to a module that is there already.
+_ADDITIONS: dict[str, Callable[[ModuleType], None]] = {
+    "mmengine.config.config": add_config_prefix,
+    "mmengine.runner.checkpoint": allow_pickled_logs,
+    "mmdet.models.task_modules.prior_generators.anchor_generator": keep_anchors_wide,
+}
 
 
 class _AdaptingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        with _ADAPTATIONS[self.name]():
+        with _ADAPTATIONS.get(self.name, nullcontext)():
             super().exec_module(module)
+        if self.name in _ADDITIONS:
+            _ADDITIONS[self.name](module)
 
 
 class _AdaptingFinder(MetaPathFinder):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname not in _ADAPTATIONS:
+        if fullname not in _ADAPTATIONS and fullname not in _ADDITIONS:
             return None
         spec = PathFinder.find_spec(fullname, path)
         if spec is None or spec.origin is None:
@@ -72,4 +84,6 @@ class _AdaptingFinder(MetaPathFinder):
 def adapt_toolbox_imports() -> None:
     for message in _UNACTIONABLE_WARNINGS:
         warnings.filterwarnings("ignore", message)
+    for name in _ADDITIONS.keys() & sys.modules.keys():
+        _ADDITIONS[name](sys.modules[name])
     sys.meta_path.insert(0, _AdaptingFinder())

@@ -8,12 +8,12 @@ import cv2
 import numpy as np
 
 from mmfractal.errors import UserError, listing
+from mmfractal.limits import check_decodable
 
 from .class_maps import IGNORED
 from .images import naming
 from .rasters import (
     GDAL_DRIVERS,
-    check_decodable,
     colour_table,
     decode,
     gdal_dataset,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -92,8 +93,10 @@ class ChangeDataset(BaseDataset):
         self.layout, self.split, self.list_file = Layout(data_root, folders), split, ann_file
         self.names, self.ignore_255, self.official_size = names, ignore_255, official_size
         options.setdefault("serialize_data", False)  # it collects garbage, which takes a second
+        if names is None and not ann_file and self.layout.is_unsplit() and split == "test":
+            self.split = "val"  # the held-out pairs, which must not pass for a test split
         super().__init__(data_root=str(self.layout.root), **options)
-        self._metainfo["split"] = split
+        self._metainfo["split"] = self.split
 
     def load_data_list(self) -> list[dict[str, Any]]:
         if self.names is None:
@@ -126,10 +129,21 @@ class ChangeDataset(BaseDataset):
                 self._check_like_first(date)
         return {label for label in (0, 1) if (labels == label).any()}
 
+    def read_sample(self, sample: Mapping[str, Any]) -> tuple[list[np.ndarray], np.ndarray]:
+        """For ``check-data``: both dates, and the mask."""
+        values, labels = load_labelled_pair(sample)
+        return np.split(values, 2, axis=2), labels
+
     @cached_property
     def _first_image(self) -> tuple[str, int, np.dtype, float]:
-        with open_raster(self.get_data_info(0)["before_path"]) as image:
-            return image.name, image.bands, image.dtype, _peak(image)
+        """The first that can be read, so that a damaged one is not blamed on every pair."""
+        for index in range(len(self)):
+            with (
+                suppress(UserError),
+                open_raster(self.get_data_info(index)["before_path"]) as image,
+            ):
+                return image.name, image.bands, image.dtype, _peak(image)
+        raise UserError(f"No earlier date of {self.data_root} can be read.")
 
     def _check_like_first(self, image: Raster) -> None:
         """One 16-bit file among 8-bit ones would hide in the statistics of the split."""

@@ -1,6 +1,6 @@
 """What can be known about one sample without running the model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +8,27 @@ import numpy as np
 
 from mmfractal.errors import UserError
 
-from .class_maps import load_labels
+from .class_maps import IGNORED, load_labels
 from .images import image_size
+
+
+def dataset_parts(dataset: Any) -> Iterator[Any]:
+    """The data sets inside wrappers such as ``RepeatDataset``."""
+    inner = [dataset.dataset] if hasattr(dataset, "dataset") else getattr(dataset, "datasets", [])
+    for part in inner:
+        yield from dataset_parts(part)
+    if not inner and hasattr(dataset, "get_data_info"):
+        yield dataset
+
+
+def check_sample_of(dataset: Any, sample: Mapping[str, Any]) -> set[int]:
+    """``check_sample``, unless the data set has its own method of that name."""
+    if hasattr(dataset, "check_sample"):
+        return dataset.check_sample(sample)
+    # The `metainfo` property makes a deep copy.
+    return check_sample(
+        sample, len(getattr(dataset, "_metainfo", {}).get("classes") or ()) or IGNORED
+    )
 
 
 def check_sample(sample: Mapping[str, Any], class_count: int) -> set[int]:

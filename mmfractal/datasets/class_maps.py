@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from mmfractal.errors import UserError, listing
 
-from .images import naming
+from .images import naming, open_header
 
 IGNORED = 255
 
@@ -20,7 +19,7 @@ def load_class_map(path: str | Path) -> np.ndarray:
     A palette with colours only paints its indexes, so those are the numbers. A grey palette is
     how PNG optimisers store a greyscale image, so there the grey levels are.
     """
-    with naming(path, "mask"), Image.open(path) as image:
+    with naming(path, "mask"), open_header(path) as image:
         if image.format == "JPEG":
             raise UserError(f"The mask {path} is a JPEG, which blurs class numbers. Use PNG.")
         values, mode, palette = np.asarray(image), image.mode, image.getpalette()

@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
 
@@ -12,7 +14,9 @@ from mmfractal.errors import UserError, listing
 from mmfractal.registry import DATASETS
 
 from .imagenet import WORDNET_IDS
-from .images import existing_folder, find_images, read_lines, subfolders
+from .images import existing_folder, find_images, held_out, read_lines, subfolders
+
+_SPLIT_NAMES = r"(train(ing)?|val(id|idation)?|test(ing)?)([\W_\d].*|set)?|meta"
 
 
 def _named_folder(path: str) -> str:
@@ -21,9 +25,17 @@ def _named_folder(path: str) -> str:
     return "" if folder.isdecimal() else folder
 
 
+def _is_unsplit(root: Path) -> bool:
+    """Whether its folders are classes: several, and none named like a split or a list's folder."""
+    names = {name.lower() for name in subfolders(root)}
+    return len(names) > 1 and not any(re.fullmatch(_SPLIT_NAMES, name) for name in names)
+
+
 @DATASETS.register_module()
 class ImageFolder(BaseDataset):
     """The images of ``data_root/split/<class>/``, or those that ``meta/<split>.txt`` lists.
+
+    If ``data_root`` itself holds the class folders, every fifth image of each class is ``val``.
 
     Its ``metainfo`` has ``classes``, the names to show, and ``folders``, the folder name of each
     class where that is known. Given ``folders``, a split may lack some classes and still gets
@@ -47,7 +59,8 @@ class ImageFolder(BaseDataset):
         **options: Any,
     ) -> None:
         root = existing_folder(data_root)
-        self._folder = existing_folder(root / split)
+        self._held_split = split if split in ("train", "val") and _is_unsplit(root) else None
+        self._folder = root if self._held_split else existing_folder(root / split)
         self._synsets = root / "meta/synsets.txt"
         listed = root / (ann_file or f"meta/{split}.txt")
         self._list = listed if ann_file or listed.is_file() else None
@@ -140,9 +153,20 @@ class ImageFolder(BaseDataset):
         if not any(images.values()):
             raise UserError(f"The class folders of {self._folder} hold no images.")
         empty = [name for name in images if not images[name]]
-        if empty and images.keys() == labels.keys() and self._folder.name == "train":
+        if (
+            empty
+            and images.keys() == labels.keys()
+            and "train" in (self._folder.name, self._held_split)
+        ):
             raise UserError(
                 f"These class folders of {self._folder} hold no images: {listing(empty)}. "
                 f"Fill or remove them."
+            )
+        if self._held_split:
+            images = {name: held_out(paths, self._held_split) for name, paths in images.items()}
+            print_log(
+                f"{self._folder} has no train and val folders, so every fifth image of each class "
+                f"is held out: {sum(map(len, images.values()))} are for {self._held_split}.",
+                logger="current",
             )
         return [(str(path), labels[name]) for name in images for path in images[name]]

@@ -7,7 +7,7 @@ from mmdet import datasets
 from mmengine.logging import print_log
 
 from mmfractal.compat import coco_files  # noqa: F401
-from mmfractal.errors import UserError, listing
+from mmfractal.errors import UserError, listing, refuse_samples
 from mmfractal.registry import DATASETS
 
 from .images import existing_folder, naming
@@ -42,13 +42,12 @@ class CocoDataset(datasets.CocoDataset):
 
     def _check_annotations(self, coco: Any) -> None:
         needs_masks = any(getattr(step, "with_mask", False) for step in self.pipeline.transforms)
-        for annotation in coco.anns.values():
+        for annotation in list(coco.anns.values()):
             image = coco.imgs.get(annotation["image_id"])
             if image and (fault := _fault(annotation, image, coco.cats, needs_masks)):
-                raise UserError(
-                    f"In {self.ann_file}, annotation {annotation['id']} of "
-                    f"{image['file_name']} {fault}."
-                )
+                place = f"In {self.ann_file}, annotation {annotation['id']} of {image['file_name']}"
+                refuse_samples([f"{place} {fault}."])
+                coco.imgToAnns[image["id"]].remove(annotation)
 
 
 def _fault(annotation: dict, image: dict, categories: dict, needs_masks: bool) -> str | None:

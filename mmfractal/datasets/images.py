@@ -1,8 +1,9 @@
 """Finding and decoding ordinary images."""
 
 import os
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from mmfractal.errors import UserError, listing
+from mmfractal.limits import MAX_DECODED_PIXELS, TILING, check_decodable
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif"),
@@ -19,8 +21,11 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif"),
 )
 Sample = TypeVar("Sample")
+_HELD_OUT_EVERY = 5
 _TIFF_SIGNATURES = (b"II", b"MM")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below the largest phone photos
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_DECODED_PIXELS)
 
 
 def is_stray(name: str) -> bool:
@@ -64,6 +69,30 @@ def read_lines(path: str | Path) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
+def images_by_stem(folder: str | Path) -> dict[str, Path]:
+    """Each image under ``folder``, by its relative path without the suffix."""
+    found: dict[str, Path] = {}
+    for path in find_images(folder):
+        stem = path.relative_to(existing_folder(folder)).with_suffix("").as_posix()
+        if found.setdefault(stem, path) != path:
+            raise UserError(f"{found[stem]} and {path} differ only in their suffix. Keep one.")
+    if not found:
+        raise UserError(f"{folder} holds no images.")
+    return found
+
+
+def listed_stems(path: str | Path) -> list[str]:
+    """The names in a list file, which may carry their suffix."""
+    names = (line.replace("\\", "/") for line in read_lines(path))
+    return [n.rpartition(".")[0] if n.lower().endswith(IMAGE_SUFFIXES) else n for n in names]
+
+
+def held_out(names: list[Sample], split: str) -> list[Sample]:
+    """Splits data that has no splits: every fifth, from the last, is not for ``train``."""
+    held = range(len(names) - 1, 0, -_HELD_OUT_EVERY)
+    return [name for index, name in enumerate(names) if (index in held) != (split == "train")]
+
+
 @contextmanager
 def naming(path: str | Path, kind: str) -> Iterator[None]:
     """Turn a failure to read ``path`` into one message that names it."""
@@ -74,7 +103,10 @@ def naming(path: str | Path, kind: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise UserError(f"The {kind} {path} is missing.") from error
     except Image.DecompressionBombError as error:
-        raise UserError(f"The {kind} {path} is too large: {error}") from error
+        raise UserError(
+            f"The {kind} {path} is too large: at most {MAX_DECODED_PIXELS:,} pixels are decoded "
+            f"at once. {TILING}"
+        ) from error
     except Exception as error:  # each decoder has its own exceptions
         cause = error.strerror if isinstance(error, OSError) else None
         raise UserError(
@@ -83,24 +115,42 @@ def naming(path: str | Path, kind: str) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def open_header(path: str | Path) -> Iterator[Image.Image]:
+    """Pillow's image, not yet decoded, and small enough to be."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+        image = Image.open(path)
+    with image:
+        check_decodable(path, *image.size)
+        yield image
+
+
 def load_image(path: str | Path) -> np.ndarray:
     """uint8 (H, W, 3) in BGR order, turned as its EXIF orientation says."""
     with naming(path, "image"):
         content = Path(path).read_bytes()
+        try:
+            with open_header(path) as header:
+                # OpenCV multiplies these by their alpha.
+                if header.format == "TIFF" and header.mode in ("RGBA", "LA"):
+                    return mmcv.rgb2bgr(np.asarray(header.convert("RGB")))
+        except UnidentifiedImageError:  # OpenCV reads more kinds of TIFF than Pillow
+            if content.startswith(_TIFF_SIGNATURES):
+                (tags := Image.Exif()).load(content)
+                check_decodable(
+                    path, tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+                )
         image = mmcv.imfrombytes(content)
         if image is None:
             stored = mmcv.imfrombytes(content, "unchanged").dtype
             raise UserError(f"The image {path} holds {stored} values. Save it with 8 or 16 bits.")
-        if content.startswith(_TIFF_SIGNATURES):  # OpenCV multiplies these by their alpha
-            with suppress(UnidentifiedImageError), Image.open(path) as header:
-                if header.mode in ("RGBA", "LA"):
-                    return mmcv.rgb2bgr(np.asarray(header.convert("RGB")))
     return image
 
 
 def image_size(path: str | Path) -> tuple[int, int]:
     """The (height, width) that ``load_image`` gives, from the file's header."""
-    with naming(path, "image"), Image.open(path) as image:
+    with naming(path, "image"), open_header(path) as image:
         turned = image.format != "TIFF" and (
             image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
         )

@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from mmfractal.errors import UserError, listing
+from mmengine.logging import print_log
 
-from .images import existing_folder, subfolders
-from .segmentation import images_by_stem, listed_stems
+from mmfractal.errors import UserError, listing, refuse_samples
+
+from .images import existing_folder, held_out, images_by_stem, listed_stems, subfolders
 
 #: Earlier date, later date, mask.
-FOLDER_NAMES = (("A", "B", "label"), ("T1", "T2", "GT"))
+FOLDER_NAMES = (("A", "B", "label"), ("T1", "T2", "GT"), ("before", "after", "masks"))
 
 Files = tuple[Path, ...]
 
@@ -20,14 +21,18 @@ def match_by_stem(folders: Sequence[Path], stems: Iterable[str] | None = None) -
     contents = [images_by_stem(folder) for folder in folders]
     wanted = sorted(set().union(*contents)) if stems is None else list(stems)
     for folder, files in zip(folders, contents, strict=True):
-        if missing := [stem for stem in wanted if stem not in files]:
-            partners = (next((c[stem] for c in contents if stem in c), stem) for stem in missing)
-            raise UserError(f"{folder} has no file for {listing(partners)}. Pairs match by name.")
-    return {stem: tuple(files[stem] for files in contents) for stem in wanted}
+        missing = [stem for stem in wanted if stem not in files]
+        partners = [next((c[stem] for c in contents if stem in c), stem) for stem in missing]
+        refuse_samples(
+            [f"{folder} has no file for {partner}." for partner in partners],
+            f"{folder} has no file for {listing(partners)}. Pairs match by name.",
+        )
+    whole = [stem for stem in wanted if all(stem in files for files in contents)]
+    return {stem: tuple(files[stem] for files in contents) for stem in whole}
 
 
 class Layout:
-    """``root/<split>/<folders>``, or ``root/<folders>`` with a list of each split's names.
+    """``root/<split>/<folders>``, or ``root/<folders>`` with or without a list of each split.
 
     Args:
         folders: the names of the three folders, if they are none of ``FOLDER_NAMES``.
@@ -40,6 +45,8 @@ class Layout:
         self.choices = [tuple(folders)] if folders else list(FOLDER_NAMES)
 
     def split(self, name: str, list_file: str | None = None) -> dict[str, Files]:
+        if not list_file and name in ("train", "val") and self.is_unsplit():
+            return self._share_of_unsplit(name)
         listed = self.root / list_file if list_file else self._list_of(name)
         folders = self._folders_in(self.root / name)
         if folders is None and listed:
@@ -49,6 +56,30 @@ class Layout:
         stems = listed_stems(listed) if listed else None
         if stems == []:
             raise UserError(f"{listed} lists no pairs.")
+        return match_by_stem(folders, stems)
+
+    def is_unsplit(self) -> bool:
+        return (
+            not self._list_of("*")
+            and self._folders_in(self.root) is not None
+            and not any(self._folders_in(self.root / name) for name in subfolders(self.root))
+        )
+
+    def _share_of_unsplit(self, name: str) -> dict[str, Files]:
+        """Of the pairs that have a mask."""
+        folders = self._folders_in(self.root) or ()
+        labelled = sorted(images_by_stem(folders[2]))
+        if not (stems := held_out(labelled, name)):
+            raise UserError(
+                f"{folders[2]} has one mask, so no pair can be held out. Cut the scene into "
+                f"several, or train with --no-validate."
+            )
+        bare = len(images_by_stem(folders[1]).keys() - set(labelled))
+        print_log(
+            f"{self.root} has no splits, so {len(stems)} of its {len(labelled)} labelled pairs are "
+            f"for {name}: {listing(stems)}. Pairs without a mask, left out: {bare}.",
+            logger="current",
+        )
         return match_by_stem(folders, stems)
 
     def named(self, stems: Sequence[str], preferred_split: str) -> dict[str, Files]:
@@ -89,6 +120,6 @@ class Layout:
         return UserError(
             f"{self.root} has no {name} split: {place} holds "
             f"{listing(subfolders(place), 10) or 'no folders'}. Expected {expected}, or those "
-            f"three folders at the top with list/{name}.txt. The data set's `folders` takes other "
-            f"names.{hint}"
+            f"three folders at the top, alone or with list/{name}.txt. The data set's `folders` "
+            f"takes other names.{hint}"
         )

@@ -13,13 +13,12 @@ import numpy as np
 from PIL import Image
 
 from mmfractal.errors import UserError
+from mmfractal.limits import MAX_SCENE_SIDE
 
-from .images import naming
+from .images import naming, open_header
 
 #: The files that rasterio reads. Naming the driver keeps one from posing as a link to others.
 GDAL_DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}
-#: What is decoded whole: any other format, and every mask.
-MAX_DECODED_PIXELS = 150_000_000
 WHOLE = slice(None)
 _GDAL_CACHE_BYTES = 384 * 2**20  # by default it grows to 5% of the machine's memory
 _ALPHA_SAMPLE_SIDE = 256
@@ -29,7 +28,7 @@ def import_rasterio(purpose: str) -> Any:
     try:
         import rasterio
     except ImportError as error:
-        raise UserError(f"{purpose} needs rasterio: pip install '.[geo]'.") from error
+        raise UserError(f"{purpose} needs rasterio: pip install rasterio.") from error
     return rasterio
 
 
@@ -51,10 +50,7 @@ def gdal_dataset(path: Path, driver: str, mode: str = "r", **profile: Any) -> It
 
 def decode(path: Path, kind: str) -> tuple[np.ndarray, Image.Image]:
     """(H, W, 1 to 4) grey or RGB, then perhaps alpha, at the file's depth; and its header."""
-    with naming(path, kind), warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        with Image.open(path) as header:
-            check_decodable(path, *header.size)
+    with naming(path, kind), open_header(path) as header:
         # Pillow would narrow 16-bit colour to 8 bits. Of OpenCV's flags, only the first keeps a
         # fourth channel, and only the others follow the EXIF orientation.
         upright = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
@@ -66,14 +62,6 @@ def decode(path: Path, kind: str) -> tuple[np.ndarray, Image.Image]:
     if channels.shape[2] == 4:
         return channels[..., [0, 3] if header.mode == "LA" else [2, 1, 0, 3]], header
     return channels[..., :1] if header.mode in ("1", "L") else channels[..., ::-1], header
-
-
-def check_decodable(path: Path, width: int, height: int) -> None:
-    if width * height > MAX_DECODED_PIXELS:
-        raise UserError(
-            f"{path} is {width}x{height} pixels, and at most {MAX_DECODED_PIXELS:,} are decoded "
-            f"at once. Cut it into tiles, or, to predict on it, save it as a GeoTIFF."
-        )
 
 
 def _is_transparency(values: np.ndarray, filler: float | None = None) -> bool:
@@ -170,6 +158,11 @@ class GdalRaster(Raster):
     def __init__(self, dataset: Any, name: str) -> None:
         if "complex" in dataset.dtypes[0]:
             raise UserError(f"{name} holds complex numbers. Convert them to amplitudes.")
+        if max(dataset.shape) > MAX_SCENE_SIDE:
+            raise UserError(
+                f"{name} is {dataset.width}x{dataset.height} pixels, and a scene has at most "
+                f"{MAX_SCENE_SIDE:,} a side. Cut it into tiles."
+            )
         self._dataset, self.name = dataset, name
         self.height, self.width = dataset.shape
         self.dtype, self.georeference = np.dtype(dataset.dtypes[0]), georeference_of(dataset)

@@ -8,7 +8,7 @@ from mmcv.transforms import BaseTransform
 
 from mmfractal.registry import DATASETS, TRANSFORMS
 
-from . import load_binary_mask
+from . import load_binary_mask, load_image
 from .checks import check_size
 from .segmentation import SegmentationFolder
 
@@ -26,6 +26,9 @@ class SaliencyDataset(SegmentationFolder):
         mask = load_binary_mask(sample["seg_map_path"])
         check_size(sample["img_path"], mask.shape, f"its mask {sample['seg_map_path']}")
         return {int(mask.min()), int(mask.max())}
+
+    def read_sample(self, sample: Mapping[str, Any]) -> tuple[list[np.ndarray], np.ndarray]:
+        return [load_image(sample["img_path"])[..., ::-1]], load_binary_mask(sample["seg_map_path"])
 
 
 @TRANSFORMS.register_module()

@@ -1,33 +1,14 @@
 """Images with class maps, matched by name."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from mmseg.datasets import ADE20KDataset, BaseSegDataset
 
-from mmfractal.errors import UserError, listing
+from mmfractal.errors import UserError, listing, refuse_samples
 from mmfractal.registry import DATASETS
 
-from .images import IMAGE_SUFFIXES, existing_folder, find_images, read_lines
-
-
-def images_by_stem(folder: str | Path) -> dict[str, Path]:
-    """Each image under ``folder``, by its relative path without the suffix."""
-    found: dict[str, Path] = {}
-    for path in find_images(folder):
-        stem = path.relative_to(existing_folder(folder)).with_suffix("").as_posix()
-        if found.setdefault(stem, path) != path:
-            raise UserError(f"{found[stem]} and {path} differ only in their suffix. Keep one.")
-    if not found:
-        raise UserError(f"{folder} holds no images.")
-    return found
-
-
-def listed_stems(path: str | Path) -> list[str]:
-    """The names in a list file, which may carry their suffix."""
-    names = (line.replace("\\", "/") for line in read_lines(path))
-    return [n.rpartition(".")[0] if n.lower().endswith(IMAGE_SUFFIXES) else n for n in names]
+from .images import images_by_stem, listed_stems
 
 
 @DATASETS.register_module()
@@ -50,8 +31,9 @@ class SegmentationFolder(BaseSegDataset):
         masks = images_by_stem(self.data_prefix["seg_map_path"])
         stems = listed_stems(self.ann_file) if self.ann_file else sorted(images | masks)
         for files, kind, key in ((images, "image", "img_path"), (masks, "mask", "seg_map_path")):
-            if missing := [stem for stem in stems if stem not in files]:
-                raise UserError(f"{self.data_prefix[key]} has no {kind} for {listing(missing)}.")
+            missing = [stem for stem in stems if stem not in files]
+            lack = f"{self.data_prefix[key]} has no {kind} for"
+            refuse_samples([f"{lack} {stem}." for stem in missing], f"{lack} {listing(missing)}.")
         return [
             {
                 "img_path": str(images[stem]),
@@ -61,6 +43,7 @@ class SegmentationFolder(BaseSegDataset):
                 "seg_fields": [],
             }
             for stem in stems
+            if stem in images and stem in masks
         ]
 
     def _label_map(self) -> dict[int, int] | None:

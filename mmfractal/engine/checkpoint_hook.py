@@ -9,20 +9,9 @@ from mmengine.dist import is_main_process
 from mmengine.runner import IterBasedTrainLoop
 
 from mmfractal.checkpoints import read_checkpoint
+from mmfractal.checkpoints.format import POINTER, latest_checkpoint
 from mmfractal.errors import UserError, listing
 from mmfractal.files import replacing
-
-_POINTER = "last_checkpoint"
-
-
-def latest_checkpoint(work_dir: str | Path) -> Path | None:
-    """The checkpoint that the run in ``work_dir`` saved last, also if the folder was moved."""
-    pointer = Path(work_dir) / _POINTER
-    if not pointer.is_file():
-        return None
-    path = Path(pointer.read_text().strip())
-    beside = pointer.with_name(path.name)
-    return beside if beside.is_file() else path
 
 
 class CheckpointHook(hooks.CheckpointHook):
@@ -81,7 +70,7 @@ class CheckpointHook(hooks.CheckpointHook):
             save_param_scheduler=self.save_param_scheduler,
             meta={**position, "recent": self._recent},
         )
-        with replacing(Path(runner.work_dir) / _POINTER) as scratch:
+        with replacing(Path(runner.work_dir) / POINTER) as scratch:
             scratch.write_text(self.last_ckpt)
         runner.logger.info(f"Saved {self.last_ckpt}")
         for old in recent[:surplus]:

@@ -1,14 +1,12 @@
 """Checks of the model and its data that stop a run before its first step."""
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from mmengine.dist import all_gather_object, get_dist_info, is_main_process
 from torch import nn
 from tqdm import tqdm
 
-from mmfractal.datasets.checks import check_sample
+from mmfractal.datasets.checks import check_sample_of, dataset_parts
 from mmfractal.datasets.class_maps import IGNORED
 from mmfractal.errors import UserError
 
@@ -48,23 +46,15 @@ def check_class_count(model: nn.Module, dataset: Any) -> None:
 
 
 def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> None:
-    """Look at every sample's files, the ranks sharing the work and the verdict.
-
-    A data set may bring its own ``check_sample(info)``, which returns the labels of its mask,
-    and ``check_split(split, labels, model)``, which gets those of all masks.
-    """
-    if len(dataset) == 0:
-        raise UserError(f"The {split} data set has no samples. Check its paths and its classes.")
+    """Look at every sample's files, the ranks sharing the work and the verdict."""
     rank, world_size = get_dist_info()
     faults: list[str] = []
     labels: set[int] = set()
-    for part in _parts(dataset):
-        count = len(part.metainfo.get("classes") or range(IGNORED))
-        check = getattr(part, "check_sample", partial(check_sample, class_count=count))
+    for part in dataset_parts(dataset):
         indexes = range(rank, len(part), world_size)
         for index in tqdm(indexes, f"Checking {split}", delay=3, disable=not is_main_process()):
             try:
-                labels |= check(part.get_data_info(index))
+                labels |= check_sample_of(part, part.get_data_info(index))
             except UserError as error:
                 faults.append(str(error))
     gathered = all_gather_object((len(faults), faults[:_FAULTS_SHOWN], labels))
@@ -72,8 +62,14 @@ def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> Non
         shown = [fault for _, some, _ in gathered for fault in some][:_FAULTS_SHOWN]
         more = f" {total - len(shown)} more samples have faults." if total > len(shown) else ""
         raise UserError("\n".join(shown) + more)
-    labels = set().union(*(some for _, _, some in gathered))
-    for part in _parts(dataset):
+    check_split(dataset, split, set().union(*(some for _, _, some in gathered)), model)
+
+
+def check_split(dataset: Any, split: str, labels: set[int], model: nn.Module | None) -> None:
+    """Given all masks' labels. A data set may add a ``check_split(split, labels, model)``."""
+    if len(dataset) == 0:
+        raise UserError(f"The {split} data set has no samples. Check its paths and its classes.")
+    for part in dataset_parts(dataset):
         if hasattr(part, "check_split"):
             part.check_split(split, labels, model)
     if labels == {0, IGNORED}:
@@ -81,11 +77,3 @@ def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> Non
             f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
             f"{IGNORED} is a class, give mmfractal.SegmentationFolder mask_values=(0, {IGNORED})."
         )
-
-
-def _parts(dataset: Any) -> Iterator[Any]:
-    inner = [dataset.dataset] if hasattr(dataset, "dataset") else getattr(dataset, "datasets", [])
-    for part in inner:
-        yield from _parts(part)
-    if not inner and hasattr(dataset, "get_data_info"):
-        yield dataset

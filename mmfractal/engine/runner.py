@@ -16,6 +16,7 @@ from torch import nn
 
 from mmfractal import __version__
 from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoint
+from mmfractal.checkpoints.format import latest_checkpoint
 from mmfractal.checkpoints.pretrained import load_toolbox_backbone
 from mmfractal.checkpoints.weights import check_variant, check_weights
 from mmfractal.compat import config_speed, distributed, precision
@@ -25,7 +26,6 @@ from mmfractal.ops import describe_backend, select_backend
 from mmfractal.registry import RUNNERS
 
 from . import preflight, replacements, training_state
-from .checkpoint_hook import latest_checkpoint
 from .classes import adopt_classes
 from .schedule import fit_warm_up
 from .step_loader import StepLoader
@@ -67,9 +67,10 @@ class Runner(runner.Runner):
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.distributed and not is_distributed():
             distributed.check_launcher(self.launcher)
+            options = {"timeout": distributed.TIMEOUT_SECONDS, **env_cfg.get("dist_cfg", {})}
+            env_cfg = {**env_cfg, "dist_cfg": options}
             if not torch.cuda.is_available():
-                timeout = env_cfg.get("dist_cfg", {}).get("timeout", 1800)
-                distributed.init_gloo(self.launcher, timeout)
+                distributed.init_gloo(self.launcher, options["timeout"])
         super().setup_env(env_cfg)
 
     def set_randomness(self, seed: int | None = None, **options: bool) -> None:

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
+from mmfractal.limits import check_input_size
+from mmfractal.ops.dispatch import is_traced
 
 from .block import FractalBlock
 from .layers import Downsample
@@ -116,6 +118,8 @@ class FractalMamba(nn.Module):
                 f"Expected images of shape (b, {self.in_channels}, H, W), got "
                 f"{tuple(images.shape)}. The backbone's in_channels sets the number of bands."
             )
+        if not is_traced():
+            check_input_size(*images.shape[2:])
         x = self.stem(images.permute(0, 2, 3, 1).contiguous())
         features = []
         for stage, blocks in enumerate(self.stages):

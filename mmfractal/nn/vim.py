@@ -10,6 +10,8 @@ from torch.utils.checkpoint import checkpoint
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, rotary_angles
 from mmfractal.geometry.cache import GridCache, Tensors
+from mmfractal.limits import check_input_size
+from mmfractal.ops.dispatch import is_traced
 from mmfractal.ops.rotation import rotate_pairs
 
 from .layers import DropPathResidual
@@ -155,6 +157,8 @@ class Vim(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         height, width = images.shape[2:]
+        if not is_traced():
+            check_input_size(height, width)
         padded = F.pad(images, (0, -width % self.patch_size, 0, -height % self.patch_size))
         patches = self.patch_embed(padded)
         grid = tuple(patches.shape[2:])

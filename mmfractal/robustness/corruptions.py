@@ -19,7 +19,7 @@ def corruption_library() -> Any:
         import imagecorruptions
     except ImportError as error:
         raise UserError(
-            f"Corruptions need imagecorruptions-imaug: pip install '.[robustness]'. ({error})"
+            f"Corruptions need a package: pip install imagecorruptions-imaug. ({error})"
         ) from error
     return imagecorruptions
 

@@ -1,6 +1,5 @@
 """A study's folder: each finished pass, the settings that it belongs to, and ``results.csv``."""
 
-import csv
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
@@ -13,7 +12,7 @@ from PIL import Image
 
 from mmfractal.errors import UserError, listing
 from mmfractal.files import replacing
-from mmfractal.reporting import csv_text, save_json
+from mmfractal.reporting import csv_text, save_csv, save_json
 
 FORMAT_VERSION = 1
 _STATE = "study.json"
@@ -107,8 +106,5 @@ class Store:
 
 
 def write_csv(rows: Iterable[Row], path: Path) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(Row._fields)
-        for row in rows:
-            writer.writerow([*map(csv_text, row[:4]), f"{row.value:.4f}", row.images])
+    lines = ([*map(csv_text, row[:4]), f"{row.value:.4f}", row.images] for row in rows)
+    save_csv(Row._fields, lines, path)

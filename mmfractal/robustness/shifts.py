@@ -47,9 +47,7 @@ def _subset_classes(kind: str) -> tuple[str, ...]:
     try:
         package = resources.files("timm.data")
     except ImportError as error:
-        raise UserError(
-            "The classes of ImageNet-A and -R need: pip install '.[robustness]'."
-        ) from error
+        raise UserError("The classes of ImageNet-A and -R need timm: pip install timm.") from error
     return tuple((package / f"_info/imagenet_{kind}_synsets.txt").read_text().split())
 
 

@@ -22,6 +22,7 @@ from mmfractal.apis.classifiers import (
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
 from mmfractal.datasets.images import evenly
 from mmfractal.errors import UserError, listing
+from mmfractal.tasks import kinds_of
 
 from .corruptions import MIN_SIDE
 from .dense import DENSE_TESTS, DenseStudy
@@ -130,7 +131,7 @@ def _open_models(models: Sequence[Model], device: str | torch.device) -> list[An
             subjects[name] = open_classifier(name, device)
             continue
         model = load_model(name, device, config=config)
-        bases = [base.__name__ for base in type(model).__mro__]
+        bases = kinds_of(model)
         kind = next((DENSE_TASKS[base] for base in bases if base in DENSE_TASKS), ToolboxClassifier)
         subjects[name] = kind(name, model)
     kinds = {Classifier if isinstance(s, Classifier) else type(s) for s in subjects.values()}

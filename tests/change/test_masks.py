@@ -4,7 +4,8 @@ import pytest
 import rasterio
 from PIL import Image
 
-from mmfractal.datasets import load_binary_mask, rasters
+from mmfractal import limits
+from mmfractal.datasets import load_binary_mask
 from mmfractal.errors import UserError
 
 from .geotiff import save_geotiff
@@ -157,7 +158,7 @@ def test_missing_and_damaged_files(tmp_path, name):
 
 
 def test_size_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(rasters, "MAX_DECODED_PIXELS", MASK.size - 1)
+    monkeypatch.setattr(limits, "MAX_DECODED_PIXELS", MASK.size - 1)
     for name in ("m.png", "m.tif"):
         with pytest.raises(UserError, match="120x90 pixels"):
             load_binary_mask(save(WHITE, tmp_path / name))

@@ -1,0 +1,112 @@
+"""Reading a config's whole data set before it is trained on."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.registry import DATASETS, MODELS, DefaultScope
+from torch.utils.data import DataLoader, Dataset
+from tqdm import tqdm
+
+from mmfractal.config_tree import SPLITS, dictionaries
+from mmfractal.datasets.checks import dataset_parts
+from mmfractal.datasets.survey import Survey, survey_sample
+from mmfractal.engine import preflight
+from mmfractal.engine.classes import adopt_classes
+from mmfractal.engine.replacements import replace_loading
+from mmfractal.errors import UserError, building, collecting_faults
+from mmfractal.reporting import save_figure, save_json
+
+from .sample_pictures import draw_samples
+
+
+def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str, dict[str, Any]]:
+    """Decode every file of every split, and write ``data.json`` and ``samples.png`` into ``out``.
+
+    Returns:
+        For each split, its ``samples``, how many are ``readable``, their ``classes`` with counts
+        in a ``unit``, their ``sizes`` and ``bands``, and all ``faults``. A test split that repeats
+        the validation split is left out.
+    """
+    config, out, report = copy.deepcopy(config), Path(out).expanduser(), {}
+    with DefaultScope.overwrite_default_scope(config.get("default_scope")):
+        with building("data set"):
+            adopt_classes(config)
+        settings = {"data_preprocessor": config.get("data_preprocessor"), **config.model}
+        for part in dictionaries(settings):
+            part.pop("init_cfg", None)
+        with building("model"):
+            model = MODELS.build(settings)
+        for split, options in _distinct_splits(config).items():
+            report[split] = _check_split(split, options, model, workers, out)
+    if not report:
+        raise UserError("The config has no data loader to check.")
+    save_json(report, out / "data.json")
+    return report
+
+
+def _distinct_splits(config: Config) -> dict[str, Any]:
+    loaders = {split: config.get(f"{split}_dataloader") for split in SPLITS}
+    splits = {
+        name: replace_loading(loader)["dataset"] for name, loader in loaders.items() if loader
+    }
+    if splits.get("test") == splits.get("val"):
+        splits.pop("test", None)
+    return splits
+
+
+def _check_split(split: str, options: Any, model: Any, workers: int, out: Path) -> dict[str, Any]:
+    dataset, total = None, Survey()
+    with collecting_faults() as faults, _noting(faults.append), building("data set"):
+        dataset = DATASETS.build(options)
+    if dataset is None:
+        return {"samples": 0, "readable": 0, "faults": faults}
+    samples = _Samples(dataset)
+    loader = DataLoader(samples, None, num_workers=workers, collate_fn=_unchanged)
+    for found in tqdm(loader, f"Reading {split}", unit="sample"):
+        if isinstance(found, str):
+            faults.append(found)
+        else:
+            total.add(found)
+    with _noting(faults.append):
+        preflight.check_class_count(model, dataset)
+    # A faulty file would only be named again.
+    with _noting(faults.append if total.samples == len(samples) else lambda _: None):
+        preflight.check_split(dataset, split, total.mask_labels(), model)
+    classes = getattr(dataset, "metainfo", {}).get("classes") or ()
+    result = {"samples": len(samples), **total.summary(classes), "faults": faults}
+    if split == "train" and total.samples:
+        save_figure(draw_samples(dataset, classes), out / "samples.png")
+        result["drawn"] = True
+    return result
+
+
+@contextmanager
+def _noting(note: Callable[[str], None]) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        note(str(error))
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+class _Samples(Dataset):
+    """Gives each sample's ``Survey``, or its fault."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.places = [(part, i) for part in dataset_parts(dataset) for i in range(len(part))]
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, index: int) -> Survey | str:
+        try:
+            return survey_sample(*self.places[index])
+        except UserError as error:
+            return str(error)
