@@ -214,7 +214,8 @@ def _run_all(check: Check, chosen: Sequence[str]) -> None:
     if "training" in chosen and not machine["openmmlab"]:
         check.run({"training": lambda: _skipped("the OpenMMLab packages are not installed")})
     elif "training" in chosen:
-        configs = sorted((ROOT / "configs" / "examples").glob("*.py"))
+        examples = (ROOT / "configs" / "examples").glob("*.py")
+        configs = sorted(path for path in examples if not path.stem.startswith("custom-"))
         check.run({f"training {path.stem}": partial(check.train, path) for path in configs})
 
 

@@ -22,7 +22,7 @@ test_pipeline = [
     dict(type="CenterCrop", crop_size=size),
     dict(type="PackInputs"),
 ]
-loader = dict(batch_size=64, num_workers=0, pin_memory=False)
+loader = dict(batch_size=64, num_workers=0, persistent_workers=False, pin_memory=False)
 data_root = "data/imagenette2-160"
 train_dataloader = dict(**loader, dataset=dict(data_root=data_root, pipeline=train_pipeline))
 val_dataloader = dict(**loader, dataset=dict(data_root=data_root, pipeline=test_pipeline))

@@ -37,10 +37,13 @@ images = dict(
 )
 train_dataloader = dict(
     num_workers=0,
+    persistent_workers=False,
     sampler=dict(type="InfiniteSampler"),
     dataset=dict(**images, pipeline=train_pipeline),
 )
-val_dataloader = dict(num_workers=0, dataset=dict(**images, pipeline=test_pipeline))
+val_dataloader = dict(
+    num_workers=0, persistent_workers=False, dataset=dict(**images, pipeline=test_pipeline)
+)
 test_dataloader = val_dataloader
 # Without a file, the ground truth is that of the 8 images alone.
 val_evaluator = dict(ann_file=None)

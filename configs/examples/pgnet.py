@@ -19,10 +19,15 @@ folders = dict(
     data_root="data/ECSSD", data_prefix=dict(img_path="images", seg_map_path="ground_truth_mask")
 )
 train_dataloader = dict(
-    batch_size=9, num_workers=0, dataset=dict(**folders, indices=45, pipeline=train_pipeline)
+    batch_size=9,
+    num_workers=0,
+    persistent_workers=False,
+    dataset=dict(**folders, indices=45, pipeline=train_pipeline),
 )
 val_dataloader = test_dataloader = dict(
-    num_workers=0, dataset=dict(**folders, indices=list(range(45, 60)), pipeline=test_pipeline)
+    num_workers=0,
+    persistent_workers=False,
+    dataset=dict(**folders, indices=list(range(45, 60)), pipeline=test_pipeline),
 )
 
 optim_wrapper = dict(

@@ -31,9 +31,14 @@ images = dict(
     indices=8,
 )
 train_dataloader = dict(
-    batch_size=4, num_workers=0, dataset=dict(**images, pipeline=train_pipeline)
+    batch_size=4,
+    num_workers=0,
+    persistent_workers=False,
+    dataset=dict(**images, pipeline=train_pipeline),
 )
-val_dataloader = dict(num_workers=0, dataset=dict(**images, pipeline=test_pipeline))
+val_dataloader = dict(
+    num_workers=0, persistent_workers=False, dataset=dict(**images, pipeline=test_pipeline)
+)
 test_dataloader = val_dataloader
 
 train_cfg = dict(max_iters=300, val_interval=150)

@@ -41,7 +41,13 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
         with building("model"):
             model = MODELS.build(settings)
         for split, options in _distinct_splits(config).items():
-            report[split] = _check_split(split, options, model, workers, out)
+            dataset = None
+            with collecting_faults() as faults, _noting(faults.append), building("data set"):
+                dataset = DATASETS.build(options)
+            if dataset is None:
+                report[split] = {"samples": 0, "readable": 0, "faults": faults}
+            elif split != "test" or getattr(dataset, "split", split) not in report:
+                report[split] = _check_split(split, dataset, faults, model, workers, out)
     if not report:
         raise UserError("The config has no data loader to check.")
     save_json(report, out / "data.json")
@@ -58,13 +64,10 @@ def _distinct_splits(config: Config) -> dict[str, Any]:
     return splits
 
 
-def _check_split(split: str, options: Any, model: Any, workers: int, out: Path) -> dict[str, Any]:
-    dataset, total = None, Survey()
-    with collecting_faults() as faults, _noting(faults.append), building("data set"):
-        dataset = DATASETS.build(options)
-    if dataset is None:
-        return {"samples": 0, "readable": 0, "faults": faults}
-    samples = _Samples(dataset)
+def _check_split(
+    split: str, dataset: Any, faults: list[str], model: Any, workers: int, out: Path
+) -> dict[str, Any]:
+    samples, total = _Samples(dataset), Survey()
     loader = DataLoader(samples, None, num_workers=workers, collate_fn=_unchanged)
     for found in tqdm(loader, f"Reading {split}", unit="sample"):
         if isinstance(found, str):

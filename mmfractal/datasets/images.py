@@ -1,5 +1,6 @@
 """Finding and decoding ordinary images."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import TypeVar
 import mmcv
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from mmfractal.errors import UserError, listing
 from mmfractal.limits import MAX_DECODED_PIXELS, TILING, check_decodable
@@ -137,15 +139,20 @@ def load_image(path: str | Path) -> np.ndarray:
                     return mmcv.rgb2bgr(np.asarray(header.convert("RGB")))
         except UnidentifiedImageError:  # OpenCV reads more kinds of TIFF than Pillow
             if content.startswith(_TIFF_SIGNATURES):
-                (tags := Image.Exif()).load(content)
-                check_decodable(
-                    path, tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
-                )
+                check_decodable(path, *_tiff_size(content))
         image = mmcv.imfrombytes(content)
         if image is None:
             stored = mmcv.imfrombytes(content, "unchanged").dtype
             raise UserError(f"The image {path} holds {stored} values. Save it with 8 or 16 bits.")
     return image
+
+
+def _tiff_size(content: bytes) -> tuple[int, int]:
+    """(width, height)."""
+    tags = ImageFileDirectory_v2(content[: 16 if b"+" in content[2:4] else 8])  # + marks BigTIFF
+    (stream := io.BytesIO(content)).seek(tags.next)
+    tags.load(stream)
+    return tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
 
 
 def image_size(path: str | Path) -> tuple[int, int]:

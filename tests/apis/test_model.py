@@ -1,3 +1,5 @@
+from collections import OrderedDict
+
 import pytest
 import torch
 
@@ -5,6 +7,13 @@ from mmfractal.apis import load_model
 from mmfractal.errors import UserError
 
 from ..commands import open_checkpoint
+
+
+def hiding(entries):
+    """A dictionary that seems to have no values, even after a ``weights_only`` load."""
+    hidden = OrderedDict(entries)
+    hidden.values = OrderedDict
+    return hidden
 
 
 def edited(task, folder, path, value):
@@ -40,6 +49,8 @@ def test_the_model_has_the_checkpoints_weights_and_classes(task, given):
         ("default_scope", "antigravity"),
         ("model.test_cfg.rpn.nms.type", "__import__('os').mkdir('ran')"),
         ("model.test_cfg.rpn.nms", [("type", "__import__('os').mkdir('ran')")]),
+        ("model.test_cfg.rpn.nms", [{"type": "nms", "__import__('os').mkdir('ran')": 0}]),
+        ("model.neck", hiding({"inner": {"type": "os.mkdir", "path": "ran"}})),
         ("test_dataloader.dataset.pipeline.1.type", "torchvision/Resize"),
     ],
 )
@@ -64,6 +75,35 @@ def test_a_stored_config_that_could_run_code_is_refused(
 def test_stored_references_to_other_files_are_dropped(segmentor, tmp_path, path, value):
     model = load_model(edited(segmentor, tmp_path, path, value))
     assert "absent" not in str(model.cfg.to_dict())
+
+
+ENDLESS = []
+ENDLESS.append(ENDLESS)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ("model", "x"),
+        ("model.head", "x"),
+        ("model.backbone.in_channels", -1),
+        ("test_dataloader", "x"),
+        ("test_dataloader.dataset.pipeline", 3),
+        ("test_dataloader.dataset.pipeline", [[("type", "Resize")]]),
+        ("notes", ENDLESS),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_malformed_config_gets_a_message(classifier, tmp_path, path, value):
+    with pytest.raises(UserError):
+        load_model(edited(classifier, tmp_path, path, value))
+
+
+@pytest.mark.parametrize("meta", [None, [1], {"dataset_meta": 3}, {"dataset_meta": {"classes": 3}}])
+def test_another_projects_descriptions_are_passed_over(segmentor, tmp_path, meta):
+    weights = open_checkpoint(segmentor.checkpoint)["state_dict"]
+    torch.save({"state_dict": weights, "meta": meta, "config": "text"}, tmp_path / "a.pth")
+    assert load_model(tmp_path / "a.pth", config=segmentor.config).dataset_meta == {}
 
 
 def test_bare_weights_need_a_config(segmentor, tmp_path):

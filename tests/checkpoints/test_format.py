@@ -1,4 +1,6 @@
 import argparse
+import tarfile
+import zipfile
 
 import numpy as np
 import pytest
@@ -82,3 +84,15 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
     torch.save({"state_dict": WEIGHTS, "format_version": FORMAT_VERSION + 1}, tmp_path / "a.pth")
     with pytest.raises(UserError, match="Upgrade mmfractal"):
         read_checkpoint(tmp_path / "a.pth")
+
+
+def test_torchscript_and_tar_files_never_reach_pytorch(tmp_path, monkeypatch):
+    with zipfile.ZipFile(tmp_path / "script.pth", "w") as archive:
+        archive.writestr("a/version", "3")
+        archive.writestr("a/constants.pkl", "")
+    with tarfile.open(tmp_path / "old.pth", "w") as archive:
+        archive.add(__file__, "storages")
+    monkeypatch.setattr(torch, "load", lambda *_, **__: {"state_dict": WEIGHTS})
+    for name in ("script.pth", "old.pth"):
+        with pytest.raises(UserError, match="not a PyTorch checkpoint"):
+            read_checkpoint(tmp_path / name)

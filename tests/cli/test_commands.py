@@ -9,6 +9,13 @@ from mmfractal.cli import main
 from ..commands import CONFIGS, open_checkpoint, run
 from ..synthetic import offline_options, write_class_folders, write_example_data
 
+# tests/configs/test_inheritance.py has the others.
+SMALL_EXAMPLES = [
+    path
+    for path in sorted((CONFIGS / "examples").glob("*.py"))
+    if not path.stem.startswith(("custom-", "retinanet"))
+]
+
 
 def test_the_classes_come_from_the_data(classifier):
     checkpoint = open_checkpoint(classifier.checkpoint)
@@ -84,7 +91,7 @@ def test_tta_runs_every_scale_and_flip(segmentor, tmp_path, monkeypatch):
     assert "mIoU" in json.loads(out.read_text())
 
 
-@pytest.mark.parametrize("path", sorted((CONFIGS / "examples").glob("*.py")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("path", SMALL_EXAMPLES, ids=lambda path: path.stem)
 def test_each_example_takes_a_step(path, tmp_path):
     write_example_data(path, tmp_path / "data")
     arguments = ("--data-root", tmp_path / "data", "--work-dir", tmp_path, "--no-validate")

@@ -1,5 +1,7 @@
 """Files as users save them give the values of a clean one."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -166,3 +168,21 @@ def test_a_subsets_own_labels_become_the_models(tmp_path):
     assert labels("a.png 0\nb.png 1", "red fox\r\nred panda\r\n") == [1, 2]
     with pytest.raises(UserError, match="does not: yak"):
         labels("a.png 0\nb.png 1", "ant\nyak")
+
+
+def test_class_folders_without_splits_hold_out_every_fifth_image(tmp_path):
+    from mmfractal.datasets.classification import ImageFolder
+
+    def names(split, root=tmp_path):
+        dataset = ImageFolder(str(root), split)
+        paths = [Path(dataset.get_data_info(i)["img_path"]) for i in range(len(dataset))]
+        return {f"{path.parent.name}{path.stem}" for path in paths}
+
+    for name, count in {"ant": 10, "bee": 2, "cow": 1}.items():
+        for index in range(count):
+            save(noise(4, 4), tmp_path / name / f"{index}.png")
+    assert names("val") == {"ant4", "ant9", "bee1"}
+    assert len(names("train")) == 10 and not names("train") & names("val")
+    (tmp_path / "cow").rename(tmp_path / "Validation")
+    with pytest.raises(UserError, match="There is no folder"):
+        names("train")

@@ -1,0 +1,93 @@
+"""The toolboxes' own scripts, runner and inferencers."""
+
+import os
+import pickle
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+import torch
+from mmengine.logging import HistoryBuffer
+from mmengine.registry import init_default_scope
+from mmengine.runner import CheckpointLoader
+
+import mmfractal.models  # noqa: F401
+
+from ..commands import ROOT, derive_config
+
+
+def test_mmdetections_script_tests_a_config_that_inherits_ours(detector, tmp_path):
+    """It imports mmcv's operators, and resolves the base, before it sees ``custom_imports``."""
+    text = detector.config.read_text().split("\n", 1)[1]
+    (tmp_path / "mine.py").write_text(f"_base_ = 'mmfractal::examples/mask-rcnn.py'\n{text}")
+    script = Path(find_spec("mmdet").origin).parent / ".mim/tools/test.py"
+    command = [sys.executable, script, "mine.py", detector.checkpoint]
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert "coco/segm_mAP" in result.stdout, result.stderr
+
+
+@pytest.mark.parametrize(("switch", "expected"), [("", "False True"), ("0", "False False")])
+def test_the_start_up_hook_waits_for_an_openmmlab_import(tmp_path, switch, expected):
+    probe = "print('mmfractal' in sys.modules)"
+    command = [sys.executable, "-c", f"import sys; {probe}; import mmengine; {probe}"]
+    variables = os.environ | {"MMFRACTAL_AUTOLOAD": switch}
+    output = subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+    assert output.split() == expected.split()
+
+
+def test_inferencers_take_the_dumped_config_and_checkpoint(classifier, detector, segmentor):
+    from mmdet.apis import DetInferencer
+    from mmpretrain import ImageClassificationInferencer
+    from mmseg.apis import MMSegInferencer
+
+    from mmfractal.apis import load_model
+
+    image = str(classifier.data / "val/ant/0.png")
+    for task, kind in (
+        (classifier, ImageClassificationInferencer),
+        (detector, DetInferencer),
+        (segmentor, MMSegInferencer),
+    ):
+        model = load_model(task.checkpoint)
+        init_default_scope(model.cfg.default_scope)  # an earlier test's toolbox would stay current
+        inferencer = kind(str(task.work_dir / "tiny.py"), str(task.checkpoint), "cpu")
+        torch.testing.assert_close(inferencer.model.state_dict(), model.state_dict())
+        assert inferencer(image)
+
+
+def test_mmengines_own_runner_resumes_its_checkpoint(detector, tmp_path):
+    from mmengine.config import Config
+    from mmengine.runner import Runner
+
+    text = f"work_dir = {str(tmp_path)!r}\nresume = True\ntrain_cfg = dict(val_interval=2)"
+    config = Config.fromfile(derive_config(tmp_path / "plain.py", detector.config, text))
+    config.param_scheduler = None
+    for steps in (2, 3):
+        config.train_cfg.max_iters, config.experiment_name = steps, f"plain_{steps}"
+        runner = Runner.from_cfg(config)
+        runner.train()
+    assert "resumed epoch: 0, iter: 2" in "".join(p.read_text() for p in tmp_path.glob("*/*.log"))
+
+
+class Attribute:
+    def __reduce__(self):
+        return getattr, (HistoryBuffer, "__init__")
+
+
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="MMEngine unpickles freely there")
+def test_only_the_logs_attributes_are_let_through(tmp_path):
+    torch.save({"trap": Attribute()}, tmp_path / "a.pth")
+    with pytest.raises(pickle.UnpicklingError):
+        CheckpointLoader.load_checkpoint(str(tmp_path / "a.pth"), "cpu")
+
+
+def test_anchors_keep_their_digits_under_autocast():
+    from mmdet.models.task_modules import AnchorGenerator
+
+    generator = AnchorGenerator([4], [0.5], [3])
+    with torch.autocast("cpu"):
+        found = generator.grid_priors([(2, 333)], dtype=torch.bfloat16, device="cpu")
+    torch.testing.assert_close(found, generator.grid_priors([(2, 333)], device="cpu"))
