@@ -30,11 +30,13 @@ $(INSTALLED): setup.py pyproject.toml $(KERNEL_SOURCES) | $(BIN)/python
 
 # MMEngine requires opencv-python, which cannot be imported without libGL. The headless
 # build of the same module works everywhere.
+headless_opencv = $(1)/python -m pip uninstall --yes opencv-python opencv-python-headless \
+	&& $(1)/python -m pip install --no-compile opencv-python-headless
+
 packages: | $(BIN)/python
 	$(BIN)/python -m pip install --upgrade pip
 	MMFRACTAL_CUDA=0 $(BIN)/python -m pip install --no-compile --editable '.[dev]'
-	$(BIN)/python -m pip uninstall --yes opencv-python opencv-python-headless
-	$(BIN)/python -m pip install --no-compile opencv-python-headless
+	$(call headless_opencv,$(BIN))
 
 cuda-library: | $(BIN)/python
 	$(BIN)/python -m kernels.build_cuda mmfractal/ops/libmmfractal_cuda.so
@@ -60,13 +62,15 @@ test: install
 test-all:
 	MMFRACTAL_ALL_CONFIGS=1 $(MAKE) test ARGS="-m '' $(ARGS)"
 
-# The tests at both ends of the supported range. Both use the kernels that `install` built.
+# The tests at both ends of the supported range. Both import the checkout, with the kernels that
+# `install` built; the package is installed for its requirements and its start-up hook.
 test-range: test-oldest test-newest
 test-oldest: END = $(OLDEST_PYTHON) torch==2.5.1 torchvision==0.20.1
 test-newest: END = $(NEWEST_PYTHON) torch==2.14.1 torchvision==0.29.1
 test-oldest test-newest: test-%: install
 	$(firstword $(END)) -m venv $(RANGE)/$*
-	MMFRACTAL_CUDA=0 $(RANGE)/$*/bin/pip install --no-compile '.[dev]' $(wordlist 2,3,$(END))
+	CXX=none $(RANGE)/$*/bin/pip install --no-compile '.[dev]' $(wordlist 2,3,$(END))
+	$(call headless_opencv,$(RANGE)/$*/bin)
 	OMP_NUM_THREADS=1 $(RANGE)/$*/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 # Installs nothing: it runs with the project's environment if there is one, or else with PYTHON.

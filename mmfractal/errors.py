@@ -43,10 +43,11 @@ def collecting_faults() -> Iterator[list[str]]:
 @contextmanager
 def building(part: str, *more: type[Exception]) -> Iterator[None]:
     """A part refuses a wrong name or option in many ways. Make one message of them."""
+    refusals = (AssertionError, KeyError, OSError, TypeError, ValueError, *more)
     try:
         yield
     except UserError:
         raise
-    except (AssertionError, KeyError, OSError, TypeError, ValueError, *more) as error:
+    except refusals as error:
         cause = error.args[0] if isinstance(error, KeyError) and error.args else error
         raise UserError(f"Cannot build the config's {part}: {cause or repr(error)}") from error

@@ -6,6 +6,10 @@ from .errors import UserError
 MAX_DECODED_PIXELS = 250_000_000
 #: Of one image in one pass through a backbone, for which Tiny needs about 20 GB.
 MAX_INPUT_PIXELS = 2**27
+#: Of an image to detect or segment in. Masks and class maps come at its own size.
+MAX_DENSE_PIXELS = 64_000_000
+#: Pixels times bands of one date. A labelled pair is held whole, as floats.
+MAX_LABELLED_VALUES = 250_000_000
 #: Of a GeoTIFF, which is read by window. One row of tiles is held at a time.
 MAX_SCENE_SIDE = 2**18
 #: Long side over short. Resizing by the short side would make a longer strip huge.

@@ -23,9 +23,10 @@ def find_config(name: str | Path) -> Path:
     file = Path(name).expanduser()
     if file.is_file():
         return file
-    wanted = Path(name).as_posix().removeprefix(PREFIX).removeprefix("configs/").removesuffix(".py")
-    paths = {path.removesuffix(".py"): path for path in shipped_configs()}
-    paths = {posixpath.basename(key): path for key, path in paths.items()} | paths
+    wanted, paths = str(name).removeprefix(PREFIX).removesuffix(".py"), dict[str, str]()
+    for path in shipped_configs():
+        stem = path.removesuffix(".py")
+        paths |= dict.fromkeys((posixpath.basename(stem), stem, f"configs/{stem}"), path)
     if wanted in paths:
         return CONFIGS / paths[wanted]
     similar = [key for key in paths if wanted in key] or difflib.get_close_matches(wanted, paths)

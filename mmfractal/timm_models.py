@@ -97,7 +97,7 @@ def _create(
     pretrained_cfg_overlay: dict[str, Any] | None = None,
     cache_dir: str | None = None,
     features_only: bool = False,
-    out_indices: Iterable[int] = range(4),
+    out_indices: int | Iterable[int] = 4,
     output_stride: int = 32,
     in_chans: int = 3,
     num_classes: int = 1000,
@@ -116,7 +116,8 @@ def _create(
         )
     if output_stride != 32:
         raise UserError(f"The stages cannot be dilated to an output_stride of {output_stride}.")
-    stages = list(out_indices) if features_only else [-1]
+    asked = range(-out_indices, 0) if isinstance(out_indices, int) else out_indices  # timm's last n
+    stages = list(asked) if features_only else [-1]
     backbone = FractalMamba(arch, in_chans, stages, **options)
     model: Any = (
         Features(backbone, [stage % len(backbone.arch["depths"]) for stage in stages])

@@ -124,6 +124,10 @@ def test_install_without_any_compiler_is_portable_and_warns_once(install, tmp_pa
     result = install(PATH=str(tmp_path / "nothing"), CXX="c++")
     assert result.returncode == 0, result.stdout
     assert libraries(tmp_path) == []
+    shipped = tmp_path / "site/mmfractal/.mim"
+    assert (shipped / "configs/examples/digits.py").is_file()
+    assert os.access(shipped / "tools/dist_train.sh", os.X_OK)
+    assert (tmp_path / "site/mmfractal.pth").is_file()
     use = subprocess.run(
         [sys.executable, "-c", _USE],
         cwd=tmp_path / "site",

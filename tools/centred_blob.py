@@ -16,7 +16,9 @@ def blob(height: int, width: int) -> np.ndarray:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="example: centred_blob.py pgnet --data-root ECSSD"
+    )
     parser.add_argument("config")
     parser.add_argument("--data-root", metavar="DIR")
     args = parser.parse_args()

@@ -38,13 +38,22 @@ def run_tool(name: str, *arguments: object) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, help="a folder of {train,val}/<class>/ images")
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="example: quickstart.py --data-root photos"
+    )
+    parser.add_argument(
+        "--data-root",
+        "--data",
+        dest="data",
+        type=Path,
+        help="class folders, or train and val of such",
+    )
     data, schedule = parser.parse_args().data, []
     if data:
         data = data.expanduser()
         config, work_dir = "imagenette.py", WORK_DIR / f"own_{data.resolve().name}"
-        epochs = np.clip(IMAGES_SEEN // max(len(find_images(data / "train")), 1), 1, MOST_EPOCHS)
+        images = find_images(data / "train" if (data / "val").is_dir() else data)
+        epochs = np.clip(IMAGES_SEEN // max(len(images), 1), 1, MOST_EPOCHS)
         schedule = ["--cfg-options", f"train_cfg.max_epochs={epochs}"]
     else:
         config, work_dir, data = "digits.py", WORK_DIR, WORK_DIR / "digits"
@@ -55,7 +64,7 @@ def main() -> None:
     checkpoint = (work_dir / "last_checkpoint").read_text()
     run_tool("test.py", config_path, checkpoint, *folders, "--out", metrics)
     accuracy = json.loads(metrics.read_text())["accuracy/top1"]
-    print(f"\nTop-1 accuracy on {data / 'val'}: {accuracy:.1f}%\nCheckpoint: {checkpoint}")
+    print(f"\nTop-1 accuracy on the val split of {data}: {accuracy:.1f}%\nCheckpoint: {checkpoint}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """A small replication of the paper's Table VII on Imagenette. Finished runs are not repeated."""
 
 import argparse
-import json
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from mmfractal.apis import load_config, sweep, train
 from mmfractal.apis.sweep_report import plot_accuracy
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.errors import UserError
+from mmfractal.reporting import save_json
 
 CONFIG = Path(__file__).resolve().parents[1] / "configs/examples/imagenette.py"
 # The protocol. Each run is scored at its last checkpoint, and none is left out.
@@ -42,7 +42,9 @@ def learned_gammas(checkpoint: Path) -> list[float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog="example: replicate_ablation.py imagenette2-160"
+    )
     parser.add_argument("data", type=Path, help="the imagenette2-160 folder")
     parser.add_argument("--out", type=Path, default=Path("work_dirs/replication"))
     args = parser.parse_args()
@@ -55,7 +57,7 @@ def main() -> None:
     }
     gammas = {row: [learned_gammas(runs[row, seed]) for seed in SEEDS] for row in ROWS}
     summary = {"sizes": SIZES, "seeds": SEEDS, "top1": scores, "gamma": gammas}
-    (args.out / "replication.json").write_text(json.dumps(summary, indent=1))
+    save_json(summary, args.out / "replication.json")
     tables = {row: np.array(table, float) for row, table in scores.items()}
     plot_accuracy(SIZES, tables, args.out / "replication.png")
     print("Top-1 at", *SIZES, "pixels: mean ± standard deviation over seeds")

@@ -16,7 +16,7 @@ model = dict(
 )
 
 train_pipeline = [
-    dict(type="mmfractal.LoadPair", cache=True),  # for many pairs, drop the cache
+    dict(type="mmfractal.LoadPair", cache=True),
     # Many small crops teach more in each step than a few large ones.
     dict(type="RandomCrop", crop_size=(64, 64), cat_max_ratio=0.98),
     dict(type="RandomFlip", prob=0.5),

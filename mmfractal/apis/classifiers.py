@@ -41,6 +41,8 @@ class Classifier(ABC):
     meta: dict[str, Any]
     class_count: int
     steps: list[dict[str, Any]]
+    #: The data root that it was trained on, if that is known.
+    own_data: str | None = None
 
     @abstractmethod
     def logits(self, images: Tensor) -> Tensor:
@@ -65,10 +67,13 @@ class Classifier(ABC):
         self, data: str | Path, ann_file: str | Path | None = None
     ) -> list[tuple[str, int]]:
         """The path of each image of ``data``, or of its ``val``, and its label in this model."""
-        from mmfractal.datasets.classification import ImageFolder
+        from mmfractal.datasets.classification import ImageFolder, is_unsplit
 
         folder = existing_folder(data).absolute()
-        folder = folder / "val" if (folder / "val").is_dir() else folder
+        # Of an unsplit folder that it was trained on, only the held-out images are fair.
+        is_own = self.own_data and Path(self.own_data).expanduser().resolve() == folder.resolve()
+        has_val = (folder / "val").is_dir() or (is_own and not ann_file and is_unsplit(folder))
+        folder = folder / "val" if has_val else folder
         listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
         chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
         with building("data set"):
@@ -107,6 +112,7 @@ class ToolboxClassifier(Classifier):
         if "ImageClassifier" not in kinds_of(model):
             raise UserError(f"{name} holds a {type(self.toolbox).__name__}, not a classifier.")
         self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
+        self.own_data = self.toolbox.cfg.get("test_data", {}).get("data_root")
         known = self.toolbox.dataset_meta
         self.meta = {key: known[key] for key in ("classes", "folders") if known.get(key)}
         self.meta = self.meta or imagenet_meta(self.class_count)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.logging import print_log
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
@@ -28,8 +29,8 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
 
     Returns:
         For each split, its ``samples``, how many are ``readable``, their ``classes`` with counts
-        in a ``unit``, their ``sizes`` and ``bands``, and all ``faults``. A test split that repeats
-        the validation split is left out.
+        in a ``unit``, their ``sizes`` and ``bands``, and all ``faults``. A test split that is
+        missing, or repeats the validation split, is left out.
     """
     config, out, report = copy.deepcopy(config), Path(out).expanduser(), {}
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
@@ -44,7 +45,9 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
             dataset = None
             with collecting_faults() as faults, _noting(faults.append), building("data set"):
                 dataset = DATASETS.build(options)
-            if dataset is None:
+            if dataset is None and split == "test":
+                print_log(f"There is no test split to check: {faults[-1]}", logger="current")
+            elif dataset is None:
                 report[split] = {"samples": 0, "readable": 0, "faults": faults}
             elif split != "test" or getattr(dataset, "split", split) not in report:
                 report[split] = _check_split(split, dataset, faults, model, workers, out)
@@ -68,7 +71,7 @@ def _check_split(
     split: str, dataset: Any, faults: list[str], model: Any, workers: int, out: Path
 ) -> dict[str, Any]:
     samples, total = _Samples(dataset), Survey()
-    loader = DataLoader(samples, None, num_workers=workers, collate_fn=_unchanged)
+    loader = DataLoader(samples, None, num_workers=workers)
     for found in tqdm(loader, f"Reading {split}", unit="sample"):
         if isinstance(found, str):
             faults.append(found)
@@ -78,7 +81,7 @@ def _check_split(
         preflight.check_class_count(model, dataset)
     # A faulty file would only be named again.
     with _noting(faults.append if total.samples == len(samples) else lambda _: None):
-        preflight.check_split(dataset, split, total.mask_labels(), model)
+        preflight.check_split(dataset, split, total.mask_labels, model)
     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
     result = {"samples": len(samples), **total.summary(classes), "faults": faults}
     if split == "train" and total.samples:
@@ -93,10 +96,6 @@ def _noting(note: Callable[[str], None]) -> Iterator[None]:
         yield
     except UserError as error:
         note(str(error))
-
-
-def _unchanged(value: Any) -> Any:
-    return value
 
 
 class _Samples(Dataset):

@@ -18,12 +18,11 @@ from mmfractal.datasets.images import image_size, load_image
 from mmfractal.errors import UserError, building
 from mmfractal.evaluation.saliency_metric import to_saliency_map
 from mmfractal.files import replacing
+from mmfractal.limits import MAX_DENSE_PIXELS
 from mmfractal.reporting import plot_text
 from mmfractal.tasks import kinds_of
 
 PICTURES, CLASS_MAPS, SALIENCY_MAPS = OUTPUT_FOLDERS = "pictures", "class_maps", "saliency_maps"
-#: Masks and class maps come at the image's own size, so their memory grows with it.
-MAX_DENSE_PIXELS = 64_000_000
 _TOP_CLASSES = 5
 _PICTURE_SIDE = 512
 

@@ -20,7 +20,7 @@ _COLOURS = colormaps["tab20"](np.arange(20))
 
 
 def draw_samples(dataset: Any, classes: Sequence[str]) -> Figure:
-    figure = Figure((4 * _COLUMNS, 3.2 * _ROWS), layout="constrained")
+    figure = Figure((4 * _COLUMNS, 3.2 * _ROWS), layout="compressed")
     for place, axes in enumerate(figure.subplots(_ROWS, _COLUMNS).ravel()):
         axes.set_axis_off()
         try:

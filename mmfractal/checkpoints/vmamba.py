@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from mmfractal.errors import UserError, listing
 from mmfractal.nn import FractalMamba
+from mmfractal.ops.routes import ROUTES
 
 from .foreign import read_tensors_only
 from .format import is_state_dict
 
-_ROUTES = 4
 _LEGACY_NAMES = {
     r"^module\.": "",
     r"^patch_embed\.proj\.": "patch_embed.0.",
@@ -115,7 +115,7 @@ def _split_projections(weights: dict[str, Tensor]) -> None:
         weights[f"{mixer}step_down_weight"] = joined[:, :rank].clone()
         weights[f"{mixer}factor_weight"] = joined[:, rank:].clone()
         for flat in ("A_log", "D"):
-            weights[mixer + flat] = weights[mixer + flat].unflatten(0, (_ROUTES, -1))
+            weights[mixer + flat] = weights[mixer + flat].unflatten(0, (ROUTES, -1))
 
 
 def _shaped_like(

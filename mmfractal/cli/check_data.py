@@ -31,7 +31,8 @@ def _check_data(args: argparse.Namespace) -> int:
     report = check_data(config, out, workers=args.workers)
     faults = list(dict.fromkeys(fault for split in report.values() for fault in split["faults"]))
     for name, split in report.items():
-        print(f"\n{name}: {split['readable']:,} of {split['samples']:,} samples are sound.")
+        if split["samples"]:
+            print(f"\n{name}: {split['readable']:,} of {split['samples']:,} samples are sound.")
         if split["readable"]:
             print(_describe(split))
     for fault in faults:

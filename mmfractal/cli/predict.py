@@ -63,6 +63,8 @@ def _predict(args: argparse.Namespace) -> int:
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
     print(f"Predicted {len(records) - len(errors)} of {len(records)} {unit}: {args.out / RESULTS}")
+    if drawn := [record["picture"] for record in records if "picture" in record]:
+        print(f"Pictures are in {args.out / Path(drawn[0]).parts[0]}.")
     return 1 if errors else 0
 
 

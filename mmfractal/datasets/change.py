@@ -11,6 +11,7 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
 from mmfractal.errors import UserError
+from mmfractal.limits import MAX_LABELLED_VALUES
 from mmfractal.registry import DATASETS
 
 from .binary_masks import read_mask
@@ -27,8 +28,6 @@ from .pairs import (
 )
 from .rasters import Raster, open_raster
 
-#: Pixels times bands of one date. A labelled pair is held whole, as floats.
-MAX_LABELLED_VALUES = 250_000_000
 _PAIRS_SAMPLED = 16
 _SCALES_APART = 4
 

@@ -14,9 +14,10 @@ from mmfractal.errors import UserError, listing
 from mmfractal.registry import DATASETS
 
 from .imagenet import WORDNET_IDS
-from .images import existing_folder, find_images, held_out, read_lines, subfolders
+from .images import IMAGE_SUFFIXES, existing_folder, find_images, is_stray, read_lines, subfolders
+from .splits import held_out
 
-_SPLIT_NAMES = r"(train(ing)?|val(id|idation)?|test(ing)?)([\W_\d].*|set)?|meta"
+_SPLIT_NAME = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?", re.IGNORECASE)
 
 
 def _named_folder(path: str) -> str:
@@ -25,10 +26,18 @@ def _named_folder(path: str) -> str:
     return "" if folder.isdecimal() else folder
 
 
-def _is_unsplit(root: Path) -> bool:
-    """Whether its folders are classes: several, and none named like a split or a list's folder."""
-    names = {name.lower() for name in subfolders(root)}
-    return len(names) > 1 and not any(re.fullmatch(_SPLIT_NAMES, name) for name in names)
+def is_unsplit(root: Path) -> bool:
+    """Whether its folders are classes, which hold their images themselves. One may be `train`."""
+    names = subfolders(root)
+    if len(names) < 2 or "meta" in names or sum(map(bool, map(_SPLIT_NAME.fullmatch, names))) > 1:
+        return False
+    return all(_holds_images(root / name) or not subfolders(root / name) for name in names)
+
+
+def _holds_images(folder: Path) -> bool:
+    return any(
+        p.suffix.lower() in IMAGE_SUFFIXES and not is_stray(p.name) for p in folder.iterdir()
+    )
 
 
 @DATASETS.register_module()
@@ -59,7 +68,10 @@ class ImageFolder(BaseDataset):
         **options: Any,
     ) -> None:
         root = existing_folder(data_root)
-        self._held_split = split if split in ("train", "val") and _is_unsplit(root) else None
+        holds_out = split in ("train", "val") and not ann_file and is_unsplit(root)
+        # A folder of class folders may have any neighbours.
+        holds_out = holds_out and not ((root / split).is_dir() and subfolders(root / split))
+        self._held_split = split if holds_out else None
         self._folder = root if self._held_split else existing_folder(root / split)
         self._synsets = root / "meta/synsets.txt"
         listed = root / (ann_file or f"meta/{split}.txt")

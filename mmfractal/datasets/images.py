@@ -2,6 +2,7 @@
 
 import io
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 import mmcv
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, PngImagePlugin
 from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from mmfractal.errors import UserError, listing
@@ -23,11 +24,12 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif"),
 )
 Sample = TypeVar("Sample")
-_HELD_OUT_EVERY = 5
 _TIFF_SIGNATURES = (b"II", b"MM")
 _QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below the largest phone photos
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_DECODED_PIXELS)
+# Image editors write more metadata than its limit for one chunk.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
 def is_stray(name: str) -> bool:
@@ -69,30 +71,6 @@ def read_lines(path: str | Path) -> list[str]:
     with naming(path, "list"):
         text = Path(path).read_text(encoding="utf-8-sig")
     return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-def images_by_stem(folder: str | Path) -> dict[str, Path]:
-    """Each image under ``folder``, by its relative path without the suffix."""
-    found: dict[str, Path] = {}
-    for path in find_images(folder):
-        stem = path.relative_to(existing_folder(folder)).with_suffix("").as_posix()
-        if found.setdefault(stem, path) != path:
-            raise UserError(f"{found[stem]} and {path} differ only in their suffix. Keep one.")
-    if not found:
-        raise UserError(f"{folder} holds no images.")
-    return found
-
-
-def listed_stems(path: str | Path) -> list[str]:
-    """The names in a list file, which may carry their suffix."""
-    names = (line.replace("\\", "/") for line in read_lines(path))
-    return [n.rpartition(".")[0] if n.lower().endswith(IMAGE_SUFFIXES) else n for n in names]
-
-
-def held_out(names: list[Sample], split: str) -> list[Sample]:
-    """Splits data that has no splits: every fifth, from the last, is not for ``train``."""
-    held = range(len(names) - 1, 0, -_HELD_OUT_EVERY)
-    return [name for index, name in enumerate(names) if (index in held) != (split == "train")]
 
 
 @contextmanager
@@ -137,7 +115,11 @@ def load_image(path: str | Path) -> np.ndarray:
                 # OpenCV multiplies these by their alpha.
                 if header.format == "TIFF" and header.mode in ("RGBA", "LA"):
                     return mmcv.rgb2bgr(np.asarray(header.convert("RGB")))
-        except UnidentifiedImageError:  # OpenCV reads more kinds of TIFF than Pillow
+        except UserError:
+            raise
+        except (OSError, ValueError):  # OpenCV reads more kinds of TIFF, and skips metadata
+            if content.startswith(b"\x89PNG"):
+                check_decodable(path, *struct.unpack(">II", content[16:24]))
             if content.startswith(_TIFF_SIGNATURES):
                 check_decodable(path, *_tiff_size(content))
         image = mmcv.imfrombytes(content)

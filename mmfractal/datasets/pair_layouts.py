@@ -8,7 +8,8 @@ from mmengine.logging import print_log
 
 from mmfractal.errors import UserError, listing, refuse_samples
 
-from .images import existing_folder, held_out, images_by_stem, listed_stems, subfolders
+from .images import existing_folder, subfolders
+from .splits import held_out, images_by_stem, listed_stems
 
 #: Earlier date, later date, mask.
 FOLDER_NAMES = (("A", "B", "label"), ("T1", "T2", "GT"), ("before", "after", "masks"))

@@ -17,6 +17,7 @@ from .change import load_labelled_pair
 from .pairs import no_data
 
 Results = dict[str, Any]
+_CACHE_BYTES = 4 * 10**9
 
 
 @TRANSFORMS.register_module()
@@ -24,16 +25,17 @@ class LoadPair(BaseTransform):
     """Loads both dates and the mask.
 
     Args:
-        cache: keep each pair in memory, at 8 bytes per pixel and band, in every loader process.
+        cache: keep up to 4 GB of pairs, at 8 bytes per pixel and band, in every loader process.
     """
 
     def __init__(self, cache: bool = False) -> None:
-        self.cache = cache
+        self.cache, self._room = cache, _CACHE_BYTES
         self._kept: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def transform(self, results: Results) -> Results:
         image, labels = self._kept.get(results["img_path"]) or load_labelled_pair(results)
-        if self.cache:
+        if self.cache and results["img_path"] not in self._kept and image.nbytes <= self._room:
+            self._room -= image.nbytes
             self._kept[results["img_path"]] = image, labels
         shapes = dict.fromkeys(("img_shape", "ori_shape"), labels.shape)
         return {

@@ -13,7 +13,9 @@ import numpy as np
 from PIL import Image
 
 from mmfractal.errors import UserError
+from mmfractal.limits import MAX_DECODED_PIXELS as MAX_DECODED_PIXELS
 from mmfractal.limits import MAX_SCENE_SIDE
+from mmfractal.limits import check_decodable as check_decodable
 
 from .images import naming, open_header
 

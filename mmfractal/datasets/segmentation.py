@@ -8,7 +8,7 @@ from mmseg.datasets import ADE20KDataset, BaseSegDataset
 from mmfractal.errors import UserError, listing, refuse_samples
 from mmfractal.registry import DATASETS
 
-from .images import images_by_stem, listed_stems
+from .splits import images_by_stem, listed_stems
 
 
 @DATASETS.register_module()

@@ -18,19 +18,18 @@ class Survey:
     unit: str = ""  # what ``counts`` counts
     counts: Counter[int] = field(default_factory=Counter)
     sizes: list[tuple[int, int]] = field(default_factory=list)  # the smallest and the largest
-    #: (images, 5, bands), of at most one image once added up: count, sum, squares, min, max.
+    #: Each (5, bands): count, sum, sum of squares, least and greatest. Adding leaves one.
     moments: list[np.ndarray] = field(default_factory=list)
+    mask_labels: set[int] = field(default_factory=set)  # as the runner's own check sees them
 
     def add(self, other: "Survey") -> None:
         self.samples, self.unit = self.samples + other.samples, other.unit
         self.counts.update(other.counts)
+        self.mask_labels |= other.mask_labels
         sizes = sorted(self.sizes + other.sizes, key=lambda size: size[0] * size[1])
         self.sizes = [sizes[0], sizes[-1]]
         both = np.array(self.moments + other.moments)
         self.moments = [np.array([*both[:, :3].sum(0), both[:, 3].min(0), both[:, 4].max(0)])]
-
-    def mask_labels(self) -> set[int]:
-        return set(self.counts) if self.unit == "pixels" else set()
 
     def summary(self, classes: Sequence[str]) -> dict[str, Any]:
         if not self.samples:
@@ -63,7 +62,7 @@ def survey_sample(dataset: Any, index: int) -> Survey:
     A data set may bring its own ``read_sample(info)``, which gives its images and its mask.
     """
     info = dataset.get_data_info(index)
-    check_sample_of(dataset, info)
+    mask_labels = check_sample_of(dataset, info)
     images, mask = getattr(dataset, "read_sample", _read_sample)(info)
     if mask is not None:
         unit, labels = "pixels", mask.ravel()
@@ -73,7 +72,9 @@ def survey_sample(dataset: Any, index: int) -> Survey:
         unit, labels = "images", np.ravel(info.get("gt_label", ()))
     counts = np.bincount(np.asarray(labels, int)).tolist()
     present = Counter({label: count for label, count in enumerate(counts) if count})
-    return Survey(1, unit, present, [images[0].shape[:2]], [_moments(image) for image in images])
+    return Survey(
+        1, unit, present, [images[0].shape[:2]], [_moments(image) for image in images], mask_labels
+    )
 
 
 def _read_sample(info: dict[str, Any]) -> tuple[list[np.ndarray], np.ndarray | None]:

@@ -10,21 +10,21 @@ from mmfractal.ops.dispatch import is_plain_cpu
 from mmfractal.ops.half_block import FirstHalf, SecondHalf, after_scan, before_scan, can_run_halves
 from mmfractal.ops.mlp import GeluLinear
 
-from .layers import DepthwiseConvSiLU, DropPathResidual
+from .layers import DropPathResidual
 from .mixer import FractalMixer
 
-_TYPES = (*[nn.LayerNorm] * 2, *[nn.Linear] * 2, DepthwiseConvSiLU, DropPathResidual)
+_TYPES = (*[nn.LayerNorm] * 2, *[nn.Linear] * 2, DropPathResidual)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 def infer_fused(block: Any, x: Tensor) -> Tensor | None:
     """The result of a ``FractalBlock`` in three calls of the library, or ``None``."""
     norm1, mixer, norm2, mlp = block.norm1, block.mixer, block.norm2, block.mlp
-    if type(mixer) is not FractalMixer or not _is_usual_mlp(mlp):
+    if type(mixer) is not FractalMixer or not (mixer.has_usual_conv() and _is_usual_mlp(mlp)):
         return None
     in_proj, out_proj, conv, fc1, fc2 = mixer.in_proj, mixer.out_proj, mixer.conv, mlp.fc1, mlp.fc2
-    layers = (norm1, norm2, in_proj, out_proj, conv, block.residual)
-    if tuple(map(type, layers)) != _TYPES or _is_customised(mixer, *layers):
+    layers = (norm1, norm2, in_proj, out_proj, block.residual)
+    if tuple(map(type, layers)) != _TYPES or _is_customised(mixer, conv, *layers):
         return None
     first = FirstHalf(
         *(norm1.weight, norm1.bias, in_proj.weight, conv.weight),
@@ -56,7 +56,7 @@ def _is_usual_mlp(mlp: Any) -> bool:
         type(mlp) is nn.Sequential
         and tuple(map(type, mlp)) == (nn.Linear, nn.GELU, nn.Linear)
         and tuple(mlp._modules) == ("fc1", "act", "fc2")
-        and mlp.act.approximate == "none"
+        and vars(mlp.act)["approximate"] == "none"
         and not _is_customised(mlp, *mlp)
     )
 

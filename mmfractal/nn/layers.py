@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
-from mmfractal.ops import convolve_silu
 
 
 def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
@@ -21,16 +20,6 @@ class ChannelsLastConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-
-
-class DepthwiseConvSiLU(nn.Conv2d):
-    """SiLU of a depthwise 3x3 convolution: (b, H, W, C) -> (b, H, W, C)."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__(channels, channels, 3, padding=1, groups=channels, bias=False)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return convolve_silu(input, self.weight)
 
 
 class Downsample(nn.Module):

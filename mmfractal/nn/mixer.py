@@ -6,12 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmfractal.ops import MixerOperands
+from mmfractal.ops import MixerOperands, convolve_silu
+from mmfractal.ops.routes import ROUTES
 
-from .layers import DepthwiseConvSiLU, linear
+from .layers import ChannelsLastConv2d, linear
 from .scan import MixerScan, check_options, initial_step_bias, uniform
-
-ROUTES = 4
 
 
 class FractalMixer(nn.Module):
@@ -36,7 +35,9 @@ class FractalMixer(nn.Module):
         channels, rank = int(ssm_ratio * dim), math.ceil(dim / 16)
 
         self.in_proj = linear(dim, channels, bias=False)
-        self.conv = DepthwiseConvSiLU(channels)
+        self.conv = ChannelsLastConv2d(
+            channels, channels, 3, padding=1, groups=channels, bias=False
+        )
         # The step size is a low-rank function of the token. `factor_weight` gives B, then C.
         self.step_down_weight = uniform(channels**-0.5, ROUTES, rank, channels)
         self.step_up_weight = uniform(rank**-0.5, ROUTES, channels, rank)
@@ -51,10 +52,23 @@ class FractalMixer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         grid = x.shape[1], x.shape[2]
-        u = self.conv(self.in_proj(x)).flatten(1, 2)
+        x = self.in_proj(x)
+        u = convolve_silu(x, self.conv.weight) if self.has_usual_conv() else F.silu(self.conv(x))
+        u = u.flatten(1, 2)
         weight = torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
         projected = F.linear(u, weight).unflatten(2, (ROUTES, -1))
         return self.out_proj(self.scan_tokens(u, projected, grid)).unflatten(1, grid)
+
+    def has_usual_conv(self) -> bool:
+        """Whether a fused kernel may stand in for ``conv``: it was not replaced or hooked."""
+        conv = self.conv
+        return (
+            type(conv) is ChannelsLastConv2d
+            and (conv.kernel_size, conv.padding, conv.padding_mode) == ((3, 3), (1, 1), "zeros")
+            and conv.groups == conv.out_channels
+            and conv.bias is None
+            and not (conv._forward_hooks or conv._forward_pre_hooks or conv._backward_hooks)
+        )
 
     def scan_tokens(self, u: Tensor, projected: Tensor, grid: tuple[int, int]) -> Tensor:
         """The normalised scan (b, L, E), of arguments as in ``MixerOperands``."""

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_input, conv2d_weight
 from torch.utils.flop_counter import register_flop_formula
 
 from .abi import ConvolutionProblem
@@ -61,8 +62,8 @@ def _backward_op(grad_y: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Ten
         return grad_x, grad_weight
     grad = torch.ops.aten.silu_backward(grad_y, _convolve(x, weight)).permute(0, 3, 1, 2)
     x, options = x.permute(0, 3, 1, 2), dict[str, Any](padding=1, groups=x.shape[3])
-    grad_x = torch.nn.grad.conv2d_input(x.shape, weight, grad, **options).permute(0, 2, 3, 1)
-    grad_weight = torch.nn.grad.conv2d_weight(x, weight.shape, grad, **options)
+    grad_x = conv2d_input(x.shape, weight, grad, **options).permute(0, 2, 3, 1)
+    grad_weight = conv2d_weight(x, weight.shape, grad, **options)
     return grad_x.contiguous(), grad_weight.contiguous()
 
 

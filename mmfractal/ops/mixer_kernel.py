@@ -10,9 +10,7 @@ from .backends import require_kernel
 from .kernel import Kernel
 from .operands import output_dtype
 from .rotation import cached_phases
-from .routes import GridRoutes
-
-_ROUTES = 4
+from .routes import ROUTES, GridRoutes
 
 
 class MixerOperands(NamedTuple):
@@ -43,7 +41,7 @@ class _Call:
         tokens = self.kernel.aligned(_native(u, dtype)), _native(operands.projected, dtype)
         self.native = MixerOperands(*tokens, *(_native(x, torch.float32) for x in operands[2:]))
         self.problem = ScanProblem(
-            *(*u.shape[:2], _ROUTES, u.shape[2], states),
+            *(*u.shape[:2], ROUTES, u.shape[2], states),
             decays=1,
             dtype=DTYPE_CODES[dtype],
             rank=operands.step_weight.shape[2],
@@ -65,9 +63,9 @@ def _checked_states(operands: MixerOperands, length: int, rope: str | None) -> i
     """The library trusts its sizes."""
     batch, (_, channels, rank) = len(operands.u), operands.step_weight.shape
     states = (operands.projected.shape[-1] - rank) // 2
-    weights = (_ROUTES, channels)
+    weights = (ROUTES, channels)
     expected = (
-        *((batch, length, channels), (batch, length, _ROUTES, rank + 2 * states)),
+        *((batch, length, channels), (batch, length, ROUTES, rank + 2 * states)),
         *((*weights, rank), (*weights, 1), weights, weights, (), (channels,), (channels,)),
     )
     for name, x, shape in zip(operands._fields, operands, expected, strict=True):
@@ -130,7 +128,7 @@ def _backward_op(grad: Tensor, sums: Tensor, moments: Tensor, *arguments: Any) -
     )
     grad_sums = _native(grad_sums, output_dtype(u))
     grad_u, *grad_weights = (torch.empty_like(x) for x in (u, A, D, delta_bias, gamma))
-    grad_delta = u.new_empty(_ROUTES, *u.shape)
+    grad_delta = u.new_empty(ROUTES, *u.shape)
     grad_factors = sums.new_empty(2, *projected.shape[:3], call.problem.states).unbind()
     call.launch(
         ScanGradients(

@@ -15,6 +15,8 @@ from mmfractal.geometry import route_orders
 from mmfractal.geometry.cache import GridCache, Tensors
 from mmfractal.geometry.hierarchy import edge_pairs
 
+#: Of the backbone: the curve, that of the transposed grid, and the reverse of each.
+ROUTES = 4
 Edges = Sequence[Sequence[int]]
 
 

@@ -135,3 +135,10 @@ def test_bad_input(classifier, segmentor, tmp_path, capsys):
     assert "not a classifier" in message(segmentor.checkpoint, other)
     assert "Cannot load timm:absent" in message("timm:absent", other)
     assert "between 1 and 8192" in message(classifier.checkpoint, other, "--sizes", 9000)
+
+
+def test_an_unsplit_folder_is_scored_on_what_its_training_held_out(classifier, tmp_path):
+    photos = classifier.data / "train"
+    run("train", classifier.config, "--data-root", photos, "--work-dir", tmp_path, "--max-steps", 1)
+    cells = sweep([tmp_path, classifier.checkpoint], photos, tmp_path, sizes=[32], workers=0)
+    assert [cell.images for cell in cells] == [6, 24]

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+
+from ..synthetic import save
 
 #: Named as the scenes that the example config reads.
 NAMES = {
@@ -27,12 +28,6 @@ def make_pair(height=64, width=64, seed=0):
         else:
             before[block] = 230
     return before, after, mask
-
-
-def save(array, path, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (array if isinstance(array, Image.Image) else Image.fromarray(array)).save(path, **options)
-    return path
 
 
 def write_change_pairs(folder, size=(64, 64)):

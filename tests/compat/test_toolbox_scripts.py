@@ -53,7 +53,7 @@ def test_inferencers_take_the_dumped_config_and_checkpoint(classifier, detector,
     ):
         model = load_model(task.checkpoint)
         init_default_scope(model.cfg.default_scope)  # an earlier test's toolbox would stay current
-        inferencer = kind(str(task.work_dir / "tiny.py"), str(task.checkpoint), "cpu")
+        inferencer = kind(str(task.work_dir / "tiny.py"), str(task.checkpoint), device="cpu")
         torch.testing.assert_close(inferencer.model.state_dict(), model.state_dict())
         assert inferencer(image)
 

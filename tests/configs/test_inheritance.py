@@ -33,6 +33,9 @@ def test_a_shipped_config_is_found_by_name(name):
 def test_a_users_file_comes_first(tmp_path):
     (tmp_path / "digits.py").touch()
     assert find_config("digits.py").resolve() == tmp_path / "digits.py"
+    for missing in ("./upernet.py", "configs/retinanet.py"):
+        with pytest.raises(UserError, match="no config file"):
+            find_config(missing)
 
 
 def test_listed_names_are_unambiguous(capsys):

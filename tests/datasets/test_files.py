@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from mmfractal.datasets import find_images, load_class_map, load_image
 from mmfractal.datasets.class_maps import load_labels
@@ -183,6 +184,16 @@ def test_class_folders_without_splits_hold_out_every_fifth_image(tmp_path):
             save(noise(4, 4), tmp_path / name / f"{index}.png")
     assert names("val") == {"ant4", "ant9", "bee1"}
     assert len(names("train")) == 10 and not names("train") & names("val")
-    (tmp_path / "cow").rename(tmp_path / "Validation")
+    (tmp_path / "bee").rename(tmp_path / "train")  # the vehicle
+    assert names("val") == {"ant4", "ant9", "train1"}
+    for split in ("seg_train", "seg_test"):
+        save(noise(4, 4), tmp_path / "nested" / split / "ant/0.png")
     with pytest.raises(UserError, match="There is no folder"):
-        names("train")
+        names("train", tmp_path / "nested")
+
+
+def test_a_png_with_much_metadata_is_read(tmp_path):
+    (notes := PngInfo()).add_itxt("XML:com.adobe.xmp", "x" * 2**21, zip=True)
+    grey = noise(4, 4)[..., 0]
+    path = save(grey, tmp_path / "a.png", pnginfo=notes)
+    assert (load_image(path)[..., 0] == grey).all() and (load_class_map(path) == grey).all()

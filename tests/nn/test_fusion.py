@@ -92,6 +92,7 @@ class Wrapped(torch.Tensor):
     [
         lambda block: block.mlp.fc1.register_forward_hook(lambda _, __, y: 2 * y),
         lambda block: block.mixer.register_forward_pre_hook(lambda _, x: -x[0]),
+        lambda block: block.mixer.conv.register_forward_hook(lambda _, __, y: -y),
         lambda block: setattr(block.mlp, "act", nn.ReLU()),
         lambda block: setattr(block.mlp, "act", nn.GELU("tanh").eval()),
         lambda block: setattr(block.mlp.fc2, "bias", None),
@@ -134,3 +135,11 @@ def test_the_lean_mlp_has_the_layers_gradients_and_keeps_less(frozen):
         kept.append(sum(t.numel() == 4 * x.numel() for t in saved))
     torch.testing.assert_close(*results)
     assert kept == [1 if frozen else 2, 1]
+
+
+def test_a_hook_on_the_convolution_sees_it_before_its_activation():
+    (block, x), seen = make((2, 3, 5, 10)), []
+    expected = block.mixer(x)
+    block.mixer.conv.register_forward_hook(lambda _, __, y: seen.append(y.min()))
+    torch.testing.assert_close(block.mixer(x), expected)
+    assert seen[0] < -0.279  # SiLU's least value
