@@ -4,7 +4,7 @@ from .errors import UserError
 
 #: Of an image or mask that is decoded whole. The largest phone photos have 200 million.
 MAX_DECODED_PIXELS = 250_000_000
-#: Of one image in one pass through a backbone, for which Tiny needs about 20 GB.
+#: Of one image in one pass through a backbone, for which Tiny needs about 17 GB.
 MAX_INPUT_PIXELS = 2**27
 #: Of an image to detect or segment in. Masks and class maps come at its own size.
 MAX_DENSE_PIXELS = 64_000_000

@@ -11,8 +11,9 @@ model = dict(
         in_channels=[32, 64, 128],
         channels=32,
         drop_path_rate=0.0,
+        loss_decode=dict(changed_weight=3.0),
     ),
-    test_cfg=dict(tile=256),
+    test_cfg=dict(tile=128),  # near the size that it was trained at
 )
 
 train_pipeline = [
