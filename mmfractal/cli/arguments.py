@@ -122,4 +122,12 @@ def joined_processes(args: argparse.Namespace) -> Iterator[str]:
         torch.cuda.set_device(device)
     torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
     yield device
+    leave_process_group()
+
+
+def leave_process_group() -> None:
+    """Together: in PyTorch 2.5, a rank that leaves straight after a collective can hang."""
+    import torch.distributed
+
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()

@@ -13,6 +13,7 @@ from .arguments import (
     add_checkpoint,
     add_command,
     add_config,
+    leave_process_group,
     positive_integer,
     seed,
 )
@@ -89,7 +90,7 @@ def _launched(args: argparse.Namespace) -> Iterator[Any]:
     config.work_dir = os.fspath(Path(args.work_dir or config.work_dir).expanduser())
     yield config
     if args.launcher != "none" and torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+        leave_process_group()
 
 
 def _train(args: argparse.Namespace) -> None:

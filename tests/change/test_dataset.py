@@ -65,6 +65,11 @@ def test_lists(tmp_path, text, place, name):
 
 def test_flat_folders_are_not_every_split(tmp_path):
     write(tmp_path)
+    train, val, test = (build(tmp_path, split=split) for split in ("train", "val", "test"))
+    names = [{d.get_data_info(i)["name"] for i in range(len(d))} for d in (train, val, test)]
+    assert names[0] and names[1] and not names[0] & names[1]
+    assert (names[2], test.metainfo["split"]) == (names[1], "val")
+    (tmp_path / "train_set.txt").write_text("p.1")
     with pytest.raises(UserError, match=r"no test split.*list/test\.txt"):
         build(tmp_path, split="test")
 

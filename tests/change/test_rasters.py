@@ -91,7 +91,7 @@ def test_a_mask_band_marks_no_data(tmp_path):
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     path = save_geotiff(values(3), tmp_path / "a.tif")
     monkeypatch.setitem(sys.modules, "rasterio", None)
-    with pytest.raises(UserError, match=r"a\.tif needs rasterio.*\.\[geo\]"):
+    with pytest.raises(UserError, match=r"a\.tif needs rasterio.*pip install rasterio"):
         read(path)
     assert_array_equal(read(save(values(3), tmp_path / "a.png")), values(3))
 

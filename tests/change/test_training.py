@@ -13,7 +13,8 @@ from PIL import Image
 from mmfractal.apis import load_config, load_model, predict_change, train
 from mmfractal.datasets import load_binary_mask
 from mmfractal.evaluation.change_pictures import FALSE_ALARM, HIT, MISS
-from tests.commands import CONFIGS, ROOT, derive_config, open_checkpoint, refusal, run
+from mmfractal.shipped import portable_text
+from tests.commands import CONFIGS, derive_config, open_checkpoint, refusal, run
 from tests.ranks import run_on_two_ranks
 
 from .geotiff import save_geotiff
@@ -178,9 +179,8 @@ def test_faults_of_a_whole_split(small_config, change_checkpoint, pairs, tmp_pat
 
 
 def test_the_documented_config_is_short_and_loads(tmp_path):
-    page = (ROOT / "docs/change_detection.md").read_text()
-    text = re.search(r"```python\n(# configs/my_pairs\.py.*?)```", page, re.DOTALL)[1]
+    text = portable_text("custom-change-detection")
     assert len(text.splitlines()) < 15
-    (tmp_path / "mine.py").write_text(text.replace('"_base_/', f'"{CONFIGS}/_base_/'))
+    (tmp_path / "mine.py").write_text(text)
     model = MODELS.build({"_scope_": "mmseg", **load_config(tmp_path / "mine.py").model})
     assert model.bands == len(model.data_preprocessor.band_mean) == 4

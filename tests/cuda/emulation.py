@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 
 from kernels.build_cuda import SOURCES
-from mmfractal.ops import backends
+from mmfractal.ops import backends, convolution, dispatch
 from mmfractal.ops.abi import ScanProblem
 from mmfractal.ops.cuda import CudaKernel
 
@@ -86,6 +86,8 @@ def emulated_kernel(library: Path, order: str = "shuffled") -> Iterator[Emulated
     kernel.controls.order = ORDERS.index(order)
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(backends, "find_kernel", lambda device: kernel))
+        for module in (convolution, dispatch):  # as on a GPU, the CPU's fused layers stay out
+            stack.enter_context(mock.patch.object(module, "select_backend", lambda _: "cuda"))
         stack.enter_context(mock.patch.dict(os.environ, MMFRACTAL_BACKEND="auto"))
         yield kernel
 

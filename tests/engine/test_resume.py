@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 from mmfractal.engine.step_loader import StepLoader
 
 from ..commands import (
+    ROOT,
     assert_same_training_state,
     derive_config,
     finish,
@@ -66,7 +67,7 @@ custom_imports = dict(imports=["mmfractal.models", "saboteur"])
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=1))
 """
     config, work_dir = derive_config(tmp_path / "c.py", classifier.config, text), tmp_path / "run"
-    process = start("train.py", config, "--work-dir", work_dir, PYTHONPATH=tmp_path)
+    process = start("train.py", config, "--work-dir", work_dir, PYTHONPATH=f"{tmp_path}:{ROOT}")
     finish(process, succeeds=False)
     assert process.returncode == -signal.SIGKILL
     saved = sorted(path.name for path in work_dir.glob("*.pth"))
