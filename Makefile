@@ -16,6 +16,9 @@ unexport PYTHONDONTWRITEBYTECODE
 
 install: $(INSTALLED)
 
+# Without a GPU, these should not wait for every architecture. `make cuda-library` builds them all.
+quickstart test: export TORCH_CUDA_ARCH_LIST ?= $(if $(shell command -v nvidia-smi),,8.0+PTX)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
