@@ -7,6 +7,7 @@ from contextvars import ContextVar
 HEADLESS_OPENCV = (
     "pip uninstall -y opencv-python opencv-python-headless && pip install opencv-python-headless"
 )
+_REFUSALS: tuple[type[Exception], ...] = (AssertionError, KeyError, OSError, TypeError, ValueError)
 _collected: ContextVar[list[str] | None] = ContextVar("faults", default=None)
 
 
@@ -43,7 +44,7 @@ def collecting_faults() -> Iterator[list[str]]:
 @contextmanager
 def building(part: str, *more: type[Exception]) -> Iterator[None]:
     """A part refuses a wrong name or option in many ways. Make one message of them."""
-    refusals = (AssertionError, KeyError, OSError, TypeError, ValueError, *more)
+    refusals = _REFUSALS + more
     try:
         yield
     except UserError:

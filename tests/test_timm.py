@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+from mmengine.registry import init_default_scope
 from timm.optim import create_optimizer_v2
 
 import mmfractal.timm_models  # noqa: F401
@@ -46,6 +47,7 @@ def test_the_classifier_follows_timms_conventions():
 def test_a_checkpoint_of_this_project_gives_the_toolboxs_logits(tmp_path):
     from mmpretrain.models import ImageClassifier
 
+    init_default_scope("mmpretrain")
     toolbox = ImageClassifier(
         backbone={"type": "mmfractal.FractalMamba", "arch": "nano"},
         neck={"type": "GlobalAveragePooling"},

@@ -94,6 +94,7 @@ torch.save((results, fused), sys.argv[2])
 """
 
 
+@pytest.mark.slow
 def test_no_access_is_out_of_bounds_or_misaligned(tmp_path, pytestconfig):
     def runtime(name):
         query = [*COMPILER, f"-print-file-name={name}"]

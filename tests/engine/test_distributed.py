@@ -23,6 +23,7 @@ def metrics_of(command, *arguments, out):
     return {k: v for k, v in json.loads(out.read_text()).items() if "time" not in k}
 
 
+@pytest.mark.slow
 def test_two_nodes_have_the_gradients_of_one_process_on_the_joined_batch(classifier, tmp_path):
     # SGD's momentum is a sum of the gradients. The head skips one of the backbone's outputs.
     text = PLAIN_SGD + "model['backbone'].update(with_cp=True, frozen_stages=0, out_indices=(1, 2))"

@@ -29,6 +29,7 @@ def test_a_resumed_run_with_workers_equals_an_unbroken_one(classifier, tmp_path,
     assert_same_training_state(classifier.checkpoint, tmp_path / "epoch_2.pth")
 
 
+@pytest.mark.slow
 def test_another_seed_gives_other_weights(classifier, tmp_path):
     run("train", classifier.config, "--work-dir", tmp_path, "--seed", 2)
     with pytest.raises(AssertionError, match="Tensor-likes"):
