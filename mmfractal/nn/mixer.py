@@ -52,8 +52,8 @@ class FractalMixer(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         grid = x.shape[1], x.shape[2]
-        x = self.in_proj(x)
-        u = convolve_silu(x, self.conv.weight) if self.has_usual_conv() else F.silu(self.conv(x))
+        u = self.in_proj(x)
+        u = convolve_silu(u, self.conv.weight) if self.has_usual_conv() else F.silu(self.conv(u))
         u = u.flatten(1, 2)
         weight = torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
         projected = F.linear(u, weight).unflatten(2, (ROUTES, -1))
