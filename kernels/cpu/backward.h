@@ -57,11 +57,17 @@ class BackwardRoute {
     }
   }
 
+  int64_t first_factor(int64_t token) const {
+    return ((tile.image * p.length + token) * p.routes + walker.route) * p.states;
+  }
+
   void locate(const ScanChunk& chunk) {
     walker.locate<true>(chunk, [&](int64_t token) {
       tile.prefetch(first_grad_y + token * p.channels);
       tile.prefetch(first_grad_u + token * p.channels);
       tile.prefetch(first_grad_delta + token * grad.delta.token_stride);
+      __builtin_prefetch(partial.B + first_factor(token));
+      __builtin_prefetch(partial.C + first_factor(token));
     });
   }
 
@@ -144,8 +150,7 @@ class BackwardRoute {
     const int64_t states = p.states, vectors = ceil_div(2 * states * walker.steps, kLanes);
     for (int64_t i = 0; i < vectors; ++i) grad_factors[i] = lane_sums(grad_factors + i * kLanes);
     for (int t = 0; t < walker.steps; ++t) {
-      const int64_t token = tile.image * p.length + walker.tokens[t];
-      const int64_t first = (token * p.routes + walker.route) * states;
+      const int64_t first = first_factor(walker.tokens[t]);
       const float* sums = (const float*)grad_factors + 2 * states * t;
       for (int64_t n = 0; n < states; n += kLanes) {
         const Lanes lanes(states - n);

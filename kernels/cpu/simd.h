@@ -59,6 +59,14 @@ class Lanes {
   }
 
  private:
+#if defined(__AVX2__)
+  // Masked moves are slow on AMD, so whole vectors do without. A call would spill every register.
+  ALWAYS_INLINE __m256i mask() const { return (__m256i)(Mask{0, 1, 2, 3, 4, 5, 6, 7} < (int)count); }
+  ALWAYS_INLINE Vec load_part(const float* source) const { return _mm256_maskload_ps(source, mask()); }
+  ALWAYS_INLINE void store_part(float* target, Vec value) const {
+    _mm256_maskstore_ps(target, mask(), value);
+  }
+#else
   __attribute__((noinline)) Vec load_part(const float* source) const {
     Vec value = {};
     memcpy(&value, source, count * sizeof(float));
@@ -67,6 +75,7 @@ class Lanes {
   __attribute__((noinline)) void store_part(float* target, Vec value) const {
     memcpy(target, &value, count * sizeof(float));
   }
+#endif
 #endif
 };
 
@@ -109,6 +118,17 @@ SCAN_INLINE void transpose(Vec (&square)[kLanes]) {
 }
 
 // Lane i of the result is the sum of the lanes of values[i]. Each shuffle serves two sums.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+// AVX2 needs three instructions for `every_other`, but one to do the same within each half.
+SCAN_INLINE Vec lane_sums(const Vec* v) {
+  const auto pairs = [](Vec a, Vec b) -> Vec {
+    return _mm256_shuffle_ps(a, b, 0x88) + _mm256_shuffle_ps(a, b, 0xdd);
+  };
+  const Vec a = pairs(pairs(v[0], v[1]), pairs(v[2], v[3]));
+  const Vec b = pairs(pairs(v[4], v[5]), pairs(v[6], v[7]));
+  return _mm256_permute2f128_ps(a, b, 0x20) + _mm256_permute2f128_ps(a, b, 0x31);
+}
+#else
 template <int Count = kLanes>
 SCAN_INLINE Vec lane_sums(const Vec* values) {
   if constexpr (Count == 1) {
@@ -118,6 +138,7 @@ SCAN_INLINE Vec lane_sums(const Vec* values) {
     return every_other<0>(a, b) + every_other<1>(a, b);
   }
 }
+#endif
 
 SCAN_INLINE float sum_lanes(Vec value) {
   typedef float Quad __attribute__((vector_size(16)));

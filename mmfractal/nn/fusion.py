@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from mmfractal.ops.dispatch import is_plain_cpu
 from mmfractal.ops.half_block import FirstHalf, SecondHalf, after_scan, before_scan, can_run_halves
-from mmfractal.ops.mlp import GeluLinear
+from mmfractal.ops.mlp import LeanMlp
 
 from .layers import DropPathResidual
 from .mixer import FractalMixer
@@ -45,9 +45,9 @@ def infer_fused(block: Any, x: Tensor) -> Tensor | None:
 def run_mlp(mlp: Any, x: Tensor) -> Tensor:
     """``mlp(x)``, keeping less for the backward pass."""
     if torch.is_grad_enabled() and is_plain_cpu(x) and _is_usual_mlp(mlp):
-        weights = mlp.fc2.weight, mlp.fc2.bias
+        weights = mlp.fc1.weight, mlp.fc1.bias, mlp.fc2.weight, mlp.fc2.bias
         if is_plain_cpu(*weights):
-            return GeluLinear.apply(mlp.fc1(x), *weights)
+            return LeanMlp.apply(x, *weights)
     return mlp(x)
 
 

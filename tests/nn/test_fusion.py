@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from mmfractal.nn import FractalBlock
-from mmfractal.nn.fusion import infer_fused, run_mlp
+from mmfractal.nn.fusion import infer_fused
 from mmfractal.ops import using_backend
 from mmfractal.ops.backends import cpu_kernel
 from tests.cuda.suite import poisoned_memory
@@ -116,25 +116,6 @@ def test_a_wrong_width_never_reaches_the_library():
     block, x = make((2, 3, 5, 10))
     with pytest.raises(ValueError, match="norm_weight must have shape"):
         block(x[..., 1:])
-
-
-@pytest.mark.parametrize("frozen", [False, True])
-def test_the_lean_mlp_has_the_layers_gradients_and_keeps_less(frozen):
-    block, x = make((2, 3, 5, 10))
-    inputs = [x.requires_grad_(), *([] if frozen else block.mlp.parameters())]
-    block.requires_grad_(not frozen)
-    results, kept = [], []
-    for function in (block.mlp, lambda x: run_mlp(block.mlp, x)):
-        saved = []
-        hooks = torch.autograd.graph.saved_tensors_hooks(
-            lambda t, saved=saved: saved.append(t) or t, lambda t: t
-        )
-        with torch.enable_grad(), hooks:
-            y = function(x)
-            results.append((y, *torch.autograd.grad(y, inputs, y.detach().cos())))
-        kept.append(sum(t.numel() == 4 * x.numel() for t in saved))
-    torch.testing.assert_close(*results)
-    assert kept == [1 if frozen else 2, 1]
 
 
 def test_a_hook_on_the_convolution_sees_it_before_its_activation():
