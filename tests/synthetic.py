@@ -6,6 +6,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+# The others are full-size recipes, which tests/configs/test_inheritance.py shrinks and trains.
+SMALL_EXAMPLES = [
+    path
+    for path in sorted(Path(__file__).resolve().parents[1].glob("configs/examples/*.py"))
+    if not path.stem.startswith(("custom-", "retinanet"))
+]
+
 
 def noise(height, width, seed=0):
     return np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)

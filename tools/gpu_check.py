@@ -31,7 +31,7 @@ from kernels.build_cuda import (  # noqa: E402
     find_nvcc,
     kernel_resources,
 )
-from tests.synthetic import offline_options  # noqa: E402
+from tests.synthetic import SMALL_EXAMPLES, offline_options  # noqa: E402
 
 Result = dict[str, Any]
 
@@ -214,9 +214,7 @@ def _run_all(check: Check, chosen: Sequence[str]) -> None:
     if "training" in chosen and not machine["openmmlab"]:
         check.run({"training": lambda: _skipped("the OpenMMLab packages are not installed")})
     elif "training" in chosen:
-        examples = (ROOT / "configs" / "examples").glob("*.py")
-        configs = sorted(path for path in examples if not path.stem.startswith("custom-"))
-        check.run({f"training {path.stem}": partial(check.train, path) for path in configs})
+        check.run({f"training {path.stem}": partial(check.train, path) for path in SMALL_EXAMPLES})
 
 
 def main() -> int:

@@ -7,14 +7,7 @@ import pytest
 from mmfractal.cli import main
 
 from ..commands import CONFIGS, open_checkpoint, run
-from ..synthetic import offline_options, write_class_folders, write_example_data
-
-# tests/configs/test_inheritance.py has the others.
-SMALL_EXAMPLES = [
-    path
-    for path in sorted((CONFIGS / "examples").glob("*.py"))
-    if not path.stem.startswith(("custom-", "retinanet"))
-]
+from ..synthetic import SMALL_EXAMPLES, offline_options, write_class_folders, write_example_data
 
 
 def test_the_classes_come_from_the_data(classifier):
