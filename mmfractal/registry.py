@@ -5,9 +5,10 @@ from importlib import import_module
 from importlib.util import resolve_name
 from typing import Any
 
-from mmengine import registry as root
-
 from . import compat  # noqa: F401
+
+# isort: split
+from mmengine import registry as root
 
 
 class _Registry(root.Registry):

@@ -1,5 +1,7 @@
 """The paper's figures, and the cost of a model. Each function writes a figure and its numbers."""
 
+from mmfractal import compat  # noqa: F401
+
 from .curves import analyze_curve
 from .flops import analyze_flops, count_operations
 from .maps import analyze_cam, analyze_erf

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from mmfractal import __version__
+from mmfractal import __version__, compat  # noqa: F401
 from mmfractal.errors import HEADLESS_OPENCV, UserError
 
 from . import (

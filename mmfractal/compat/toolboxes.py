@@ -10,6 +10,7 @@ from types import ModuleType
 
 from .anchors import keep_anchors_wide
 from .config_prefix import add_config_prefix
+from .grammar_cache import rebuild_unfinished_grammars
 from .pickled_logs import allow_pickled_logs
 
 # The toolboxes raise these about their own code and defaults.
@@ -57,6 +58,7 @@ _ADDITIONS: dict[str, Callable[[ModuleType], None]] = {
     "mmengine.config.config": add_config_prefix,
     "mmengine.runner.checkpoint": allow_pickled_logs,
     "mmdet.models.task_modules.prior_generators.anchor_generator": keep_anchors_wide,
+    "yapf_third_party._ylib2to3.pgen2.driver": rebuild_unfinished_grammars,
 }
 
 

@@ -1,5 +1,7 @@
 """Metrics."""
 
+from mmfractal import compat  # noqa: F401
+
 from .attacked_accuracy import AttackedAccuracy
 from .change_metric import ChangeMetric, change_scores
 from .saliency_metric import SaliencyMetric, boundary_displacement, f_measures

@@ -1,5 +1,7 @@
 """The registered models. Importing this module also adapts the OpenMMLab packages."""
 
+from mmfractal import compat  # noqa: F401
+
 from .backbones import FractalMamba, Vim
 
 __all__ = ["FractalMamba", "Vim"]
