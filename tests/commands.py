@@ -1,7 +1,6 @@
 """Running the commands, in this process where possible: a new one spends seconds on imports."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,8 @@ from pathlib import Path
 import torch
 
 from mmfractal.cli import main
+
+from .ports import free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "configs"
@@ -26,12 +27,6 @@ def refusal(capsys, *arguments):
     assert "Traceback" not in errors
     assert errors.count("error: ") == 1
     return errors.partition("error: ")[2]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def start(tool, *arguments, **variables):

@@ -10,7 +10,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -31,6 +30,7 @@ from kernels.build_cuda import (  # noqa: E402
     find_nvcc,
     kernel_resources,
 )
+from tests.ports import free_port  # noqa: E402
 from tests.synthetic import SMALL_EXAMPLES, offline_options  # noqa: E402
 
 Result = dict[str, Any]
@@ -47,12 +47,6 @@ write_example_data(*map(pathlib.Path, sys.argv[1:]))
 
 def _skipped(reason: str) -> Result:
     return {"status": "skipped", "detail": reason}
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Check:
@@ -143,7 +137,7 @@ class Check:
         if result["status"] != "passed":
             return result
         # --standalone would look the host's name up, which can hang without a network.
-        address = ("--master-addr=127.0.0.1", f"--master-port={_free_port()}")
+        address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
         launcher = ("-m", "torch.distributed.run", "--nproc-per-node=1", *address)
         return self.command(
             *(sys.executable, *launcher, "tools/train.py", config, "--launcher", "pytorch"),

@@ -7,13 +7,13 @@ from ..commands import (
     assert_same_training_state,
     derive_config,
     finish,
-    free_port,
     launch,
     open_checkpoint,
     refusal,
     run,
     start,
 )
+from ..ports import free_port
 from ..ranks import run_on_two_ranks
 from .test_optimisation import PLAIN_SGD
 
