@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from mmfractal.datasets.images import evenly
+from mmfractal.devices import warn_of_slow_autocast
 from mmfractal.errors import UserError
 from mmfractal.reporting import save_json
 
@@ -54,6 +55,8 @@ def sweep(
     classifiers = [open_classifier(name, device, config) for name in dict.fromkeys(models)]
     samples = [evenly(classifier.samples(data, ann_file), limit) for classifier in classifiers]
     finished, cells = _read_finished(out), list[Cell]()
+    if amp:
+        warn_of_slow_autocast(device)
     autocast = torch.autocast(torch.device(device).type, enabled=amp)
     try:
         for classifier, images in zip(classifiers, samples, strict=True):

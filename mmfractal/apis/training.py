@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.device import get_device
 from mmengine.registry import MODELS, RUNNERS
 
 from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
 from mmfractal.config_tree import split_datasets
+from mmfractal.devices import warn_of_slow_autocast
 from mmfractal.engine import Runner
 from mmfractal.errors import UserError
 
@@ -96,6 +98,7 @@ def evaluate(
     config.custom_hooks = [hook for hook in hooks if not str(hook["type"]).endswith("EMAHook")]
     if amp:
         config.test_cfg.fp16 = True
+        warn_of_slow_autocast(get_device())
     if tta:
         _require(config, "test with --tta", "tta_model", "tta_pipeline")
         for dataset in split_datasets(config, "test"):

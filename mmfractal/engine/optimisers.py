@@ -12,7 +12,10 @@ from mmengine.optim import AmpOptimWrapper, DefaultOptimWrapperConstructor, Opti
 from mmengine.registry import OPTIMIZERS
 from torch import nn
 
+from mmfractal.devices import warn_of_slow_autocast
 from mmfractal.errors import UserError
+
+_FOR_FLOAT32 = "pass --cfg-options optim_wrapper.type=OptimWrapper and leave out --amp"
 
 
 class AutocastOptimWrapper(AmpOptimWrapper):
@@ -30,6 +33,7 @@ class AutocastOptimWrapper(AmpOptimWrapper):
         if isinstance(dtype, str) and dtype not in ("float16", "bfloat16"):
             raise UserError(f"optim_wrapper.dtype is float16 or bfloat16, not {dtype!r}.")
         self.cast_dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+        warn_of_slow_autocast(self._device, _FOR_FLOAT32)
         self._scale_update_param = None
         scaling = loss_scale if isinstance(loss_scale, dict) else {}
         if isinstance(loss_scale, int | float):

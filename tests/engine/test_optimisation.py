@@ -98,6 +98,31 @@ def test_amp_trains_and_tests_in_bfloat16_on_a_cpu(task, tmp_path, monkeypatch):
     assert dtypes == {(True, torch.bfloat16), (False, torch.bfloat16)}
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the runner would take the GPU")
+@pytest.mark.parametrize("is_fast", [False, True])
+def test_slow_mixed_precision_warns_with_a_remedy_that_works(
+    classifier, tmp_path, monkeypatch, recwarn, is_fast
+):
+    monkeypatch.setattr("mmfractal.devices._has_bfloat16", lambda: is_fast)
+
+    def warns(*arguments):
+        recwarn.clear()
+        run(*arguments)
+        return any("slower than float32" in str(warning.message) for warning in recwarn)
+
+    config = derive_config(
+        tmp_path / "amp.py", classifier.config, "optim_wrapper = dict(type='AmpOptimWrapper')"
+    )
+    step = ("train", config, "--max-steps", 1, "--no-validate", "--work-dir")
+    assert warns(*step, tmp_path / "a") != is_fast
+    assert not warns(*step, tmp_path / "b", "--cfg-options", "optim_wrapper.type=OptimWrapper")
+    test = ("test", config, classifier.checkpoint, "--work-dir", tmp_path)
+    sweep = ("sweep", classifier.checkpoint, "--data-root", classifier.data, "--sizes", 32)
+    for command in (test, (*sweep, "--out", tmp_path / "sweep")):
+        assert warns(*command, "--amp") != is_fast
+        assert not warns(*command)
+
+
 def test_a_run_shorter_than_its_warm_up_gets_a_shorter_one(classifier, tmp_path, capsys):
     options = {
         "param_scheduler.0.end": 20,
