@@ -1,5 +1,7 @@
 """What the commands do, as functions."""
 
+from mmfractal import compat  # noqa: F401
+
 from .change_prediction import predict_pairs
 from .change_scenes import predict_change
 from .config import load_config

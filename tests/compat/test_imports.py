@@ -41,7 +41,12 @@ def test_a_toolbox_base_is_found_without_its_model_index(monkeypatch):
 
 @pytest.mark.parametrize(
     ("module", "hook", "bytes_written"),
-    [("mmengine", "1", 0), ("mmfractal.models", "0", 500), ("mmfractal.cli", "0", 0)],
+    [
+        ("mmengine", "1", 0),
+        ("mmfractal.models", "0", 500),
+        ("mmfractal.apis", "0", 0),
+        ("mmfractal.cli", "0", 0),
+    ],
 )
 def test_a_process_starts_while_another_writes_yapfs_cache(tmp_path, module, hook, bytes_written):
     variables = {"HOME": tmp_path, "XDG_CACHE_HOME": tmp_path, "MMFRACTAL_AUTOLOAD": hook}
