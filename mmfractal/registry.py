@@ -35,32 +35,33 @@ MODELS = _Registry(
     root.MODELS,
     "mmfractal.models",
     {
-        "change_decoder": "ChangeDecoder",
-        "change_detector": "SiameseSegmentor PairPreprocessor",
-        "change_loss": "ChangeLoss",
-        "multi_scale": "MultiScalePreprocessor",
-        "pgnet": "PGNet",
-        ".robustness.trades": "TradesClassifier",
+        "change.decoder": "ChangeDecoder",
+        "change.detector": "SiameseSegmentor PairPreprocessor",
+        "change.loss": "ChangeLoss",
+        "classification.multi_scale": "MultiScalePreprocessor",
+        "saliency.pgnet": "PGNet",
+        "classification.trades": "TradesClassifier",
     },
 )
 DATASETS = _Registry(
     root.DATASETS,
     "mmfractal.datasets",
     {
-        "change": "ChangeDataset",
-        "classification": "ImageFolder",
+        "change.dataset": "ChangeDataset",
+        "classification.folder": "ImageFolder",
         "detection": "CocoDataset",
         "saliency": "SaliencyDataset",
-        "segmentation": "SegmentationFolder ADE20K",
+        "segmentation.folder": "SegmentationFolder ADE20K",
     },
 )
 TRANSFORMS = _Registry(
     root.TRANSFORMS,
     "mmfractal.datasets",
     {
-        "pair_transforms": "LoadPair RandomQuarterTurn JitterDates PackPair",
+        "change.transforms": "LoadPair RandomQuarterTurn JitterDates PackPair",
         "saliency": "LoadSaliencyMask RandomTrim",
-        "transforms": "LoadImageFromFile LoadClassMap",
+        "segmentation.labels": "LoadClassMap",
+        "transforms": "LoadImageFromFile",
     },
 )
 METRICS = _Registry(root.METRICS, "mmfractal.evaluation")

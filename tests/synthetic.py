@@ -91,7 +91,7 @@ def write_saliency_pairs(root, count=60):
 def write_example_data(config_path, folder):
     """Fill ``folder`` so that it can be the ``--data-root`` of that config."""
     from mmfractal.apis import load_config
-    from mmfractal.config_tree import split_datasets
+    from mmfractal.utils.config_tree import split_datasets
 
     kind = split_datasets(load_config(config_path), "train")[0]["type"]
     if kind.startswith("mmfractal.Change"):

@@ -7,12 +7,13 @@ from .commands import ROOT
 
 PACKAGE = ROOT / "mmfractal"
 ROWS = [
-    "__init__ errors files tasks config_tree",
-    "devices limits reporting shipped",
+    "errors tasks",
+    "utils",
+    "__init__",
     "geometry",
     "ops",
     "nn",
-    "checkpoints benchmark",
+    "checkpoints io benchmark",
     "compat",
     "registry",
     "datasets models",

@@ -12,8 +12,8 @@ import torch
 from PIL import Image
 
 from mmfractal.datasets import load_binary_mask, load_class_map, load_image
-from mmfractal.datasets.images import image_size
 from mmfractal.errors import UserError
+from mmfractal.io.images import image_size
 from mmfractal.nn import FractalMamba, Vim
 
 from .change.geotiff import UTM

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from mmfractal.cli import build_parser
-from mmfractal.shipped import find_config
+from mmfractal.utils.shipped import find_config
 
 from .change.geotiff import save_geotiff
 from .change.synthetic import make_pair

@@ -10,7 +10,7 @@ from mmfractal.apis import load_config, sweep, train
 from mmfractal.apis.sweep_report import plot_accuracy
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.errors import UserError
-from mmfractal.reporting import save_json
+from mmfractal.utils.reporting import save_json
 
 CONFIG = Path(__file__).resolve().parents[1] / "configs/examples/imagenette.py"
 # The protocol. Each run is scored at its last checkpoint, and none is left out.

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, hierarchy_levels, skip_edges, structure_distortion
-from mmfractal.reporting import save_analysis
+from mmfractal.utils.reporting import save_analysis
 
 THRESHOLDS = (1.3, 1.5, 1.9, 2.5)
 MAX_TOKENS = 512 * 512

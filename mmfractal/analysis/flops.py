@@ -12,12 +12,12 @@ from mmengine.registry import MODELS, DefaultScope
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmfractal.config_tree import dictionaries, split_datasets
 from mmfractal.engine.classes import adopt_classes
 from mmfractal.errors import UserError, building
 from mmfractal.nn import MixerScan, SequenceScan
-from mmfractal.reporting import save_analysis
 from mmfractal.tasks import kinds_of
+from mmfractal.utils.config_tree import dictionaries, split_datasets
+from mmfractal.utils.reporting import save_analysis
 
 from .inputs import MAX_SIDE
 

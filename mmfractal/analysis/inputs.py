@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmfractal.datasets import load_image
 from mmfractal.errors import UserError
+from mmfractal.io.images import load_image
 
 MAX_SIDE = 4096
 #: A short side, which keeps the image's shape, or (height, width).

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from mmfractal.errors import UserError
-from mmfractal.reporting import plot_text, save_analysis
+from mmfractal.utils.reporting import plot_text, save_analysis
 
 from .inputs import Size, normalised, resized_image
 

@@ -13,7 +13,7 @@ from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, skip_edges
 from mmfractal.nn import FractalMamba, FractalMixer
 from mmfractal.ops import fractal_scan, unfuse
-from mmfractal.reporting import save_analysis
+from mmfractal.utils.reporting import save_analysis
 
 from .inputs import Size, normalised, resized_image
 

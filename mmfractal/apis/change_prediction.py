@@ -9,20 +9,15 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from mmfractal.datasets.pair_layouts import match_by_stem
-from mmfractal.datasets.pairs import Pair, open_pair
-from mmfractal.datasets.rasters import (
-    ArrayRaster,
-    GdalRaster,
-    Raster,
-    gdal_dataset,
-    import_rasterio,
-)
+from mmfractal.datasets.change.layouts import match_by_stem
+from mmfractal.datasets.change.pairs import Pair, open_pair
 from mmfractal.errors import UserError
-from mmfractal.evaluation.change_pictures import PICTURE_SIDE, overlay, viewable
-from mmfractal.files import replacing
+from mmfractal.evaluation.change_pictures import overlay
+from mmfractal.io.pictures import PICTURE_SIDE, viewable
+from mmfractal.io.rasters import ArrayRaster, GdalRaster, Raster, gdal_dataset, import_rasterio
 from mmfractal.models.tiling import Tiling
-from mmfractal.reporting import save_json
+from mmfractal.utils.files import replacing
+from mmfractal.utils.reporting import save_json
 
 from .change_regions import write_regions
 from .change_scenes import check_pair, checked_tiling, log_odds

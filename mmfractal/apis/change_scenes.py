@@ -8,7 +8,14 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mmfractal.datasets.pairs import Pair, Source, check_scale, no_data, open_pair, sample_pixels
+from mmfractal.datasets.change.pairs import (
+    Pair,
+    Source,
+    check_scale,
+    no_data,
+    open_pair,
+    sample_pixels,
+)
 from mmfractal.errors import UserError
 from mmfractal.models.tiling import Tiling
 from mmfractal.tasks import kinds_of

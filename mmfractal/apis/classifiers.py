@@ -14,11 +14,12 @@ from mmengine.dataset import Compose
 from torch import Tensor, nn
 
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX, load_timm_model
-from mmfractal.datasets.imagenet import imagenet_meta
-from mmfractal.datasets.images import existing_folder, naming
-from mmfractal.devices import usable_device
+from mmfractal.datasets.classification.imagenet import imagenet_meta
 from mmfractal.errors import UserError, building, listing
+from mmfractal.io.failures import naming
+from mmfractal.io.folders import existing_folder
 from mmfractal.tasks import kinds_of
+from mmfractal.utils.devices import usable_device
 
 from .model import load_model
 from .predictors import unlabelled_pipeline
@@ -67,7 +68,7 @@ class Classifier(ABC):
         self, data: str | Path, ann_file: str | Path | None = None
     ) -> list[tuple[str, int]]:
         """The path of each image of ``data``, or of its ``val``, and its label in this model."""
-        from mmfractal.datasets.classification import ImageFolder, is_unsplit
+        from mmfractal.datasets.classification.folder import ImageFolder, is_unsplit
 
         folder = existing_folder(data).absolute()
         # Of an unsplit folder that it was trained on, only the held-out images are fair.

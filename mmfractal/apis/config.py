@@ -8,9 +8,9 @@ from typing import Any
 from mmengine.config import Config
 
 from mmfractal.compat.config_speed import skip_model_index_for_bases
-from mmfractal.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.errors import UserError
-from mmfractal.shipped import find_config
+from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
+from mmfractal.utils.shipped import find_config
 
 
 def read_config(path: str | Path) -> Config:

@@ -6,7 +6,7 @@ from typing import Any
 from mmfractal.checkpoints import write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint
 from mmfractal.checkpoints.vmamba import read_vmamba
-from mmfractal.datasets.imagenet import imagenet_meta
+from mmfractal.datasets.classification.imagenet import imagenet_meta
 from mmfractal.errors import UserError
 
 from .classifiers import STANDARD_PIPELINE

@@ -12,14 +12,14 @@ from mmengine.registry import DATASETS, MODELS, DefaultScope
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from mmfractal.config_tree import SPLITS, dictionaries
 from mmfractal.datasets.checks import dataset_parts
 from mmfractal.datasets.survey import Survey, survey_sample
 from mmfractal.engine import preflight
 from mmfractal.engine.classes import adopt_classes
 from mmfractal.engine.replacements import replace_loading
 from mmfractal.errors import UserError, building, collecting_faults
-from mmfractal.reporting import save_figure, save_json
+from mmfractal.utils.config_tree import SPLITS, dictionaries
+from mmfractal.utils.reporting import save_figure, save_json
 
 from .sample_pictures import draw_samples
 

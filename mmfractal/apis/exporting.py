@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
-from mmfractal.config_tree import dictionaries
 from mmfractal.errors import UserError
-from mmfractal.files import replacing
 from mmfractal.nn import FractalMixer, MixerScan
 from mmfractal.ops import MixerOperands, using_backend
 from mmfractal.ops.mixer_kernel import mixer_scan_op
 from mmfractal.tasks import kinds_of
+from mmfractal.utils.config_tree import dictionaries
+from mmfractal.utils.files import replacing
 
 from .classifiers import ToolboxClassifier
 from .model import build_stored_model

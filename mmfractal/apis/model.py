@@ -11,10 +11,10 @@ from mmengine.registry import MODELS
 from mmfractal import models  # noqa: F401
 from mmfractal.checkpoints import load_weights, read_checkpoint
 from mmfractal.checkpoints.weights import check_variant, check_weights
-from mmfractal.config_tree import split_datasets
-from mmfractal.devices import usable_device
 from mmfractal.engine.classes import fit_classifier
 from mmfractal.errors import UserError, building
+from mmfractal.utils.config_tree import split_datasets
+from mmfractal.utils.devices import usable_device
 
 from .config import load_config
 from .stored_config import vetted

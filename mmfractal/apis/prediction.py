@@ -7,9 +7,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from mmfractal.datasets.images import find_images
 from mmfractal.errors import UserError
-from mmfractal.reporting import save_json
+from mmfractal.io.folders import find_images
+from mmfractal.utils.reporting import save_json
 
 from .predictors import OUTPUT_FOLDERS, predictor_for
 

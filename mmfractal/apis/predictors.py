@@ -14,13 +14,13 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmfractal.datasets.images import image_size, load_image
 from mmfractal.errors import UserError, building
 from mmfractal.evaluation.saliency_metric import to_saliency_map
-from mmfractal.files import replacing
-from mmfractal.limits import MAX_DENSE_PIXELS
-from mmfractal.reporting import plot_text
+from mmfractal.io.images import image_size, load_image
 from mmfractal.tasks import kinds_of
+from mmfractal.utils.files import replacing
+from mmfractal.utils.limits import MAX_DENSE_PIXELS
+from mmfractal.utils.reporting import plot_text
 
 PICTURES, CLASS_MAPS, SALIENCY_MAPS = OUTPUT_FOLDERS = "pictures", "class_maps", "saliency_maps"
 _TOP_CLASSES = 5

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from mmfractal.datasets.images import evenly
-from mmfractal.devices import warn_of_slow_autocast
+from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError
-from mmfractal.reporting import save_json
+from mmfractal.utils.devices import warn_of_slow_autocast
+from mmfractal.utils.reporting import save_json
 
 from .classifiers import Classifier, open_classifier
 from .sweep_report import Cell, write_report

@@ -9,11 +9,12 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from mmfractal.datasets.class_maps import IGNORED
-from mmfractal.datasets.rasters import ArrayRaster
 from mmfractal.errors import UserError
-from mmfractal.evaluation.change_pictures import overlay, viewable
-from mmfractal.reporting import plot_text
+from mmfractal.evaluation.change_pictures import overlay
+from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.pictures import viewable
+from mmfractal.io.rasters import ArrayRaster
+from mmfractal.utils.reporting import plot_text
 
 _ROWS, _COLUMNS = 3, 4
 _COLOURS = colormaps["tab20"](np.arange(20))

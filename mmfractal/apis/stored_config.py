@@ -8,8 +8,8 @@ import copy
 import re
 from typing import Any
 
-from mmfractal.config_tree import dictionaries
 from mmfractal.errors import UserError, listing
+from mmfractal.utils.config_tree import dictionaries
 
 _SCOPES = ("mmpretrain", "mmdet", "mmseg", "mmfractal", "mmengine")
 _ALLOWED_TYPES = {

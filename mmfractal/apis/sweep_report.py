@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from prettytable import PrettyTable
 
-from mmfractal.reporting import csv_text, plot_text, save_csv, save_figure
+from mmfractal.utils.reporting import csv_text, plot_text, save_csv, save_figure
 
 
 class Cell(NamedTuple):

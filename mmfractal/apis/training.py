@@ -10,10 +10,10 @@ from mmengine.device import get_device
 from mmengine.registry import MODELS, RUNNERS
 
 from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
-from mmfractal.config_tree import split_datasets
-from mmfractal.devices import warn_of_slow_autocast
 from mmfractal.engine import Runner
 from mmfractal.errors import UserError
+from mmfractal.utils.config_tree import split_datasets
+from mmfractal.utils.devices import warn_of_slow_autocast
 
 _TRAINING_KEYS = ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler")
 _VALIDATION_KEYS = ("val_dataloader", "val_cfg", "val_evaluator")

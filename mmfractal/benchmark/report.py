@@ -13,7 +13,7 @@ from prettytable import PrettyTable
 
 from mmfractal import __version__
 from mmfractal.ops import describe_backend, select_backend
-from mmfractal.reporting import save_analysis
+from mmfractal.utils.reporting import save_analysis
 
 from .comparison import Measurement, Settings
 

@@ -15,7 +15,7 @@ import torch
 
 from mmfractal import __version__
 from mmfractal.errors import UserError
-from mmfractal.files import replacing
+from mmfractal.utils.files import replacing
 
 from .foreign import read_tensors_only, refuse_programs
 from .plain import rebuilt, to_plain

@@ -110,7 +110,8 @@ def _states(analysis: Any, args: argparse.Namespace) -> None:
 
 
 def _erf(analysis: Any, args: argparse.Namespace) -> None:
-    from mmfractal.datasets.images import evenly, find_images
+    from mmfractal.datasets.splits import evenly
+    from mmfractal.io.folders import find_images
 
     images = [
         p for given in args.inputs for p in (find_images(given) if given.is_dir() else [given])

@@ -6,12 +6,7 @@ from typing import Any
 
 from mmfractal.errors import UserError
 
-from .arguments import (
-    add_command,
-    add_device,
-    chosen_device,
-    positive_integer,
-)
+from .arguments import add_command, add_device, chosen_device, positive_integer
 
 _USUAL_CASES = {"inference": [(1, 224), (8, 224), (1, 1024)], "training": [(8, 224)]}
 _PEERS = ("ConvNeXt-T", "Swin-T")
@@ -52,7 +47,7 @@ def _benchmark(args: argparse.Namespace) -> None:
 
     from mmfractal.benchmark import report
     from mmfractal.benchmark.comparison import Case, Measurement, Settings, check_case, compare
-    from mmfractal.devices import usable_device
+    from mmfractal.utils.devices import usable_device
 
     given = {mode: getattr(args, mode) for mode in _USUAL_CASES if getattr(args, mode)}
     cases = [Case(mode, *size) for mode, sizes in (given or _USUAL_CASES).items() for size in sizes]

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from mmfractal.errors import UserError
-from mmfractal.shipped import CONFIGS, portable_text, shipped_configs
+from mmfractal.utils.shipped import CONFIGS, portable_text, shipped_configs
 
 from .arguments import add_command
 

@@ -3,9 +3,7 @@
 import argparse
 from typing import Any
 
-from .arguments import (
-    add_command,
-)
+from .arguments import add_command
 
 _FILES = "vssm1_tiny.pth vmamba.pth"
 

@@ -3,9 +3,7 @@
 import argparse
 from typing import Any
 
-from .arguments import (
-    add_command,
-)
+from .arguments import add_command
 
 
 def add_commands(commands: Any) -> None:

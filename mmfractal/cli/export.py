@@ -3,12 +3,7 @@
 import argparse
 from typing import Any
 
-from .arguments import (
-    add_checkpoint,
-    add_command,
-    add_trusted_config,
-    shape,
-)
+from .arguments import add_checkpoint, add_command, add_trusted_config, shape
 
 
 def add_commands(commands: Any) -> None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mmfractal.reporting import save_json
+from mmfractal.utils.reporting import save_json
 
 from .arguments import (
     add_checkpoint,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mmfractal.shipped import PREFIX, find_config
+from mmfractal.utils.shipped import PREFIX, find_config
 
 
 def add_config_prefix(config_module: Any) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from mmfractal.errors import UserError
+from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.images import image_size
 
-from .class_maps import IGNORED, load_labels
-from .images import image_size
+from .segmentation.labels import load_labels
 
 
 def dataset_parts(dataset: Any) -> Iterator[Any]:

@@ -8,9 +8,9 @@ from mmengine.logging import print_log
 
 from mmfractal.compat import coco_files  # noqa: F401
 from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.io.failures import naming
+from mmfractal.io.folders import existing_folder
 from mmfractal.registry import DATASETS
-
-from .images import existing_folder, naming
 
 
 @DATASETS.register_module()

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from mmcv.transforms import BaseTransform
 
+from mmfractal.io.binary_masks import load_binary_mask
+from mmfractal.io.images import load_image
 from mmfractal.registry import DATASETS, TRANSFORMS
 
-from . import load_binary_mask, load_image
 from .checks import check_size
-from .segmentation import SegmentationFolder
+from .segmentation.folder import SegmentationFolder
 
 
 @DATASETS.register_module()

@@ -1,30 +1,19 @@
-"""Which files make up a split: by their stems, by a list, or by holding some out."""
+"""Choosing some of a data set's samples."""
 
-from pathlib import Path
+from typing import TypeVar
 
-from mmfractal.errors import UserError
+from mmfractal.utils.moved import moved_names
 
-from .images import IMAGE_SUFFIXES, Sample, existing_folder, find_images, read_lines
+__getattr__ = moved_names(__name__)
 
 _HELD_OUT_EVERY = 5
+Sample = TypeVar("Sample")
 
 
-def images_by_stem(folder: str | Path) -> dict[str, Path]:
-    """Each image under ``folder``, by its relative path without the suffix."""
-    found: dict[str, Path] = {}
-    for path in find_images(folder):
-        stem = path.relative_to(existing_folder(folder)).with_suffix("").as_posix()
-        if found.setdefault(stem, path) != path:
-            raise UserError(f"{found[stem]} and {path} differ only in their suffix. Keep one.")
-    if not found:
-        raise UserError(f"{folder} holds no images.")
-    return found
-
-
-def listed_stems(path: str | Path) -> list[str]:
-    """The names in a list file, which may carry their suffix."""
-    names = (line.replace("\\", "/") for line in read_lines(path))
-    return [n.rpartition(".")[0] if n.lower().endswith(IMAGE_SUFFIXES) else n for n in names]
+def evenly(samples: list[Sample], limit: int | None) -> list[Sample]:
+    """At most ``limit`` of them, evenly spaced, so that sorted classes all get their share."""
+    count = min(limit or len(samples), len(samples))
+    return [samples[index * len(samples) // count] for index in range(count)]
 
 
 def held_out(names: list[Sample], split: str) -> list[Sample]:

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.images import load_image
+
 from .checks import check_sample_of
-from .class_maps import IGNORED, load_labels
-from .images import load_image
+from .segmentation.labels import load_labels
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Loading steps that the runner puts in place of the toolboxes' own."""
+"""The loading step that the runner puts in place of mmcv's."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,11 +6,13 @@ from typing import Any
 from mmcv import transforms
 
 from mmfractal.errors import UserError
-from mmfractal.limits import MAX_ELONGATION
+from mmfractal.io.failures import naming
+from mmfractal.io.images import load_image, open_header
 from mmfractal.registry import TRANSFORMS
+from mmfractal.utils.limits import MAX_ELONGATION
+from mmfractal.utils.moved import moved_names
 
-from .class_maps import load_labels
-from .images import load_image, naming, open_header
+__getattr__ = moved_names(__name__)
 
 
 @TRANSFORMS.register_module()
@@ -40,16 +42,3 @@ def _check_elongation(path: str, height: int, width: int) -> None:
             f"The image {path} is {width}x{height} pixels, over {MAX_ELONGATION:,} times as long "
             f"as it is wide. Cut it into tiles."
         )
-
-
-@TRANSFORMS.register_module()
-class LoadClassMap(transforms.BaseTransform):
-    """MMSegmentation's ``LoadAnnotations`` wraps 16-bit values and misreads grey palettes."""
-
-    def __init__(self, reduce_zero_label: bool | None = None) -> None:
-        del reduce_zero_label  # as in MMSegmentation, the data set's setting is the one that counts
-
-    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        results["gt_seg_map"] = load_labels(results)
-        results["seg_fields"].append("gt_seg_map")
-        return results

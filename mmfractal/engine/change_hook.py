@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from mmengine.hooks import Hook
 
-from mmfractal.datasets.pairs import open_pair
-from mmfractal.datasets.rasters import ArrayRaster
-from mmfractal.evaluation.change_pictures import PICTURE_SIDE, error_map, save_picture, viewable
+from mmfractal.datasets.change.pairs import open_pair
+from mmfractal.evaluation.change_pictures import error_map
+from mmfractal.io.pictures import PICTURE_SIDE, save_picture, viewable
+from mmfractal.io.rasters import ArrayRaster
 from mmfractal.registry import HOOKS
 
 

@@ -11,7 +11,7 @@ from mmengine.runner import IterBasedTrainLoop
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.checkpoints.format import POINTER, latest_checkpoint
 from mmfractal.errors import UserError, listing
-from mmfractal.files import replacing
+from mmfractal.utils.files import replacing
 
 
 class CheckpointHook(hooks.CheckpointHook):

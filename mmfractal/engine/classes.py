@@ -5,7 +5,7 @@ from typing import Any
 from mmengine.registry import DATASETS
 
 from mmfractal.checkpoints import read_checkpoint
-from mmfractal.config_tree import SPLITS, dictionaries, split_datasets
+from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
 
 _FOLDER = "mmfractal.ImageFolder"
 # The ImageNet configs state 1000, and adapt too when they are pointed at other data.

@@ -12,8 +12,8 @@ from mmengine.optim import AmpOptimWrapper, DefaultOptimWrapperConstructor, Opti
 from mmengine.registry import OPTIMIZERS
 from torch import nn
 
-from mmfractal.devices import warn_of_slow_autocast
 from mmfractal.errors import UserError
+from mmfractal.utils.devices import warn_of_slow_autocast
 
 _FOR_FLOAT32 = "pass --cfg-options optim_wrapper.type=OptimWrapper and leave out --amp"
 

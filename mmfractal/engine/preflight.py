@@ -7,8 +7,8 @@ from torch import nn
 from tqdm import tqdm
 
 from mmfractal.datasets.checks import check_sample_of, dataset_parts
-from mmfractal.datasets.class_maps import IGNORED
 from mmfractal.errors import UserError
+from mmfractal.io.class_maps import IGNORED
 
 _CLASS_HEADS = {"head", "decode_head", "auxiliary_head", "bbox_head", "mask_head"}
 _FAULTS_SHOWN = 3

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from mmengine.registry import DefaultScope
 
-from mmfractal.config_tree import dictionaries
 from mmfractal.errors import UserError
+from mmfractal.utils.config_tree import dictionaries
 
 from .checkpoint_hook import CheckpointHook
 from .loops import EpochLoop, IterationLoop

@@ -20,10 +20,10 @@ from mmfractal.checkpoints.format import latest_checkpoint
 from mmfractal.checkpoints.pretrained import load_toolbox_backbone
 from mmfractal.checkpoints.weights import check_variant, check_weights
 from mmfractal.compat import config_speed, distributed, precision
-from mmfractal.config_tree import dictionaries
 from mmfractal.errors import UserError, building, listing
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.registry import RUNNERS
+from mmfractal.utils.config_tree import dictionaries
 
 from . import preflight, replacements, training_state
 from .classes import adopt_classes

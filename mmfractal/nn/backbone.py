@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
-from mmfractal.limits import check_input_size
 from mmfractal.ops.dispatch import is_traced
+from mmfractal.utils.limits import check_input_size
 
 from .block import FractalBlock
 from .layers import Downsample

@@ -10,9 +10,9 @@ from torch.utils.checkpoint import checkpoint
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, rotary_angles
 from mmfractal.geometry.cache import GridCache, Tensors
-from mmfractal.limits import check_input_size
 from mmfractal.ops.dispatch import is_traced
 from mmfractal.ops.rotation import rotate_pairs
+from mmfractal.utils.limits import check_input_size
 
 from .layers import DropPathResidual
 from .scan import SequenceScan, check_options, initial_step_bias, uniform

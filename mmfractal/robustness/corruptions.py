@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mmfractal.datasets.images import existing_folder
 from mmfractal.errors import UserError
+from mmfractal.io.folders import existing_folder
 
 MIN_SIDE = 32
 _WITH_OWN_GENERATOR = ("impulse_noise", "glass_blur")

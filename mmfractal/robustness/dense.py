@@ -12,12 +12,14 @@ import numpy as np
 from mmengine.dist import all_gather_object, get_dist_info
 from torch.utils.data import DataLoader, Dataset
 
-from mmfractal.datasets.images import evenly, existing_folder, subfolders
+from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
+from mmfractal.io.folders import existing_folder, subfolders
+from mmfractal.utils.seeds import seed_for
 
 from . import corruptions
 from .dense_tasks import Change, DenseTask, Detection, Info
-from .protocol import CORRUPTIONS, Protocol, seed_for
+from .protocol import CORRUPTIONS, Protocol
 from .results import Outcome, Row
 
 DENSE_TESTS = ("clean", "corruptions", "shift")

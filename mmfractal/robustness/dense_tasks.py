@@ -13,12 +13,14 @@ import numpy as np
 
 from mmfractal.apis import predict_change
 from mmfractal.apis.predictors import predictor_for
-from mmfractal.datasets import load_image
 from mmfractal.datasets.checks import check_sample
-from mmfractal.datasets.class_maps import IGNORED, load_labels
-from mmfractal.datasets.images import existing_folder, naming
+from mmfractal.datasets.segmentation.labels import load_labels
 from mmfractal.errors import UserError, building, listing
 from mmfractal.evaluation import change_scores
+from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.failures import naming
+from mmfractal.io.folders import existing_folder
+from mmfractal.io.images import load_image
 from mmfractal.registry import DATASETS
 
 Info = dict[str, Any]
@@ -176,7 +178,7 @@ class Change(DenseTask):
 
     @staticmethod
     def load(info: Info) -> tuple[list[np.ndarray], Any]:
-        from mmfractal.datasets.change import load_labelled_pair
+        from mmfractal.datasets.change.dataset import load_labelled_pair
 
         values, labels = load_labelled_pair(info)
         values = np.nan_to_num(values)  # those pixels are not scored

@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from mmfractal.apis.classifiers import Classifier
-from mmfractal.datasets.images import evenly, find_images
+from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
+from mmfractal.io.folders import find_images
+from mmfractal.models.classification import attacks
 
-from . import attacks, corruptions, drops
+from . import corruptions, drops
 from .protocol import CORRUPTIONS, Protocol
 from .saliency import Saliency, foreground
 from .shifts import ShiftedSet, shifted_sets

@@ -1,13 +1,13 @@
-"""Which tests a study runs, at which settings, and the seed of each perturbation."""
+"""Which tests a study runs, and at which settings."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any
 
 from mmfractal.errors import UserError, listing
+from mmfractal.utils.moved import moved_names
 
+__getattr__ = moved_names(__name__)
 TESTS = (
     *("scanline", "drop", "salient", "nonsalient", "shuffle", "corruptions", "shift"),
     *("fgsm", "pgd", "mifgsm", "transfer", "lowpass", "highpass", "allpass"),
@@ -109,10 +109,3 @@ _RULES: dict[str, _Rule] = {
     "severities": _one_of(range(1, 6)),
     "dates": _one_of(DATES),
 }
-
-
-def seed_for(seed: int, image: str | Path, *setting: object) -> int:
-    """From the image's folder and name: neither its place in the set nor the root counts."""
-    path = Path(image)
-    key = repr((seed, path.parent.name, path.stem, *setting))
-    return int.from_bytes(hashlib.sha256(key.encode()).digest()[:4], "little")

@@ -8,8 +8,8 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from mmfractal.datasets.images import evenly
-from mmfractal.files import replacing
+from mmfractal.datasets.splits import evenly
+from mmfractal.utils.files import replacing
 
 from . import figures
 from .results import Row, Store

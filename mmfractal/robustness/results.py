@@ -11,8 +11,8 @@ from mmengine.dist import broadcast_object_list, is_main_process
 from PIL import Image
 
 from mmfractal.errors import UserError, listing
-from mmfractal.files import replacing
-from mmfractal.reporting import csv_text, save_csv, save_json
+from mmfractal.utils.files import replacing
+from mmfractal.utils.reporting import csv_text, save_csv, save_json
 
 FORMAT_VERSION = 1
 _STATE = "study.json"

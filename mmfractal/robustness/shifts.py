@@ -5,9 +5,10 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from mmfractal.datasets.imagenet import WORDNET_IDS
-from mmfractal.datasets.images import existing_folder, find_images, read_lines, subfolders
+from mmfractal.datasets.classification.imagenet import WORDNET_IDS
 from mmfractal.errors import UserError, listing
+from mmfractal.io.folders import existing_folder, find_images, subfolders
+from mmfractal.io.lists import read_lines
 
 SHIFTS = ("v2", "a", "r", "sketch", "e", "b")
 

@@ -20,7 +20,7 @@ from mmfractal.apis.classifiers import (
     weights_digest,
 )
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
-from mmfractal.datasets.images import evenly
+from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
 from mmfractal.tasks import kinds_of
 

@@ -16,10 +16,10 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import functional as pictures
 
 from mmfractal.apis.classifiers import Classifier
-from mmfractal.datasets import load_image
 from mmfractal.errors import UserError
+from mmfractal.io.images import load_image
+from mmfractal.utils.seeds import seed_for
 
-from .protocol import seed_for
 from .results import Outcome, Row
 
 Sample = tuple[str, tuple[int, ...]]  # the path, and its label in each model

@@ -10,7 +10,7 @@ from PIL import Image
 
 from mmfractal.apis import resolution_sweep, sweep
 from mmfractal.apis.classifiers import open_classifier
-from mmfractal.datasets.imagenet import WORDNET_IDS
+from mmfractal.datasets.classification.imagenet import WORDNET_IDS
 from mmfractal.nn import FractalMamba
 
 from ..commands import refusal, run

@@ -5,8 +5,8 @@ from mmengine.registry import DefaultScope
 from numpy.testing import assert_array_equal
 
 from mmfractal.apis import load_config
-from mmfractal.datasets import change
-from mmfractal.datasets.pair_transforms import JitterDates
+from mmfractal.datasets.change import dataset as change
+from mmfractal.datasets.change.transforms import JitterDates
 from mmfractal.errors import UserError
 from mmfractal.registry import DATASETS
 from tests.commands import CONFIGS

@@ -4,9 +4,9 @@ import pytest
 import rasterio
 from PIL import Image
 
-from mmfractal import limits
 from mmfractal.datasets import load_binary_mask
 from mmfractal.errors import UserError
+from mmfractal.utils import limits
 
 from .geotiff import save_geotiff
 from .synthetic import save

@@ -14,8 +14,8 @@ from torch.testing import assert_close
 
 from mmfractal.apis import load_config
 from mmfractal.errors import UserError
-from mmfractal.models.change_decoder import Arrangements
-from mmfractal.models.change_loss import ChangeLoss
+from mmfractal.models.change.decoder import Arrangements
+from mmfractal.models.change.loss import ChangeLoss
 from mmfractal.models.tiling import Tiling
 
 

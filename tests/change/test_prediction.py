@@ -12,8 +12,8 @@ from rasterio.control import GroundControlPoint
 from mmfractal.apis import change_prediction, predict, predict_change, predict_pairs
 from mmfractal.apis.change_regions import write_regions
 from mmfractal.datasets import load_binary_mask
-from mmfractal.datasets.rasters import GdalRaster
 from mmfractal.errors import UserError
+from mmfractal.io.rasters import GdalRaster
 from tests.commands import refusal, run
 
 from .geotiff import UTM, from_origin, save_geotiff

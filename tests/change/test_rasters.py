@@ -7,9 +7,9 @@ import rasterio
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from mmfractal.datasets.pairs import open_pair
-from mmfractal.datasets.rasters import open_raster
+from mmfractal.datasets.change.pairs import open_pair
 from mmfractal.errors import UserError
+from mmfractal.io.rasters import open_raster
 
 from .geotiff import from_origin, save_geotiff
 from .synthetic import save

@@ -13,7 +13,7 @@ from PIL import Image
 from mmfractal.apis import load_config, load_model, predict_change, train
 from mmfractal.datasets import load_binary_mask
 from mmfractal.evaluation.change_pictures import FALSE_ALARM, HIT, MISS
-from mmfractal.shipped import portable_text
+from mmfractal.utils.shipped import portable_text
 from tests.commands import CONFIGS, derive_config, open_checkpoint, refusal, run
 from tests.ranks import run_on_two_ranks
 

@@ -7,9 +7,9 @@ import pytest
 from mmengine.config import Config
 
 from mmfractal.apis import load_config, load_model, predict, train
-from mmfractal.config_tree import dictionaries
 from mmfractal.errors import UserError
-from mmfractal.shipped import find_config, portable_text, shipped_configs
+from mmfractal.utils.config_tree import dictionaries
+from mmfractal.utils.shipped import find_config, portable_text, shipped_configs
 
 from .. import synthetic
 from ..commands import CONFIGS, refusal, run

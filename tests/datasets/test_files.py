@@ -8,9 +8,9 @@ from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from mmfractal.datasets import find_images, load_class_map, load_image
-from mmfractal.datasets.class_maps import load_labels
-from mmfractal.datasets.images import image_size
+from mmfractal.datasets.segmentation.labels import load_labels
 from mmfractal.errors import UserError
+from mmfractal.io.images import image_size
 from mmfractal.registry import DATASETS, TRANSFORMS
 
 from ..synthetic import noise, save, write_class_folders
@@ -172,7 +172,7 @@ def test_a_subsets_own_labels_become_the_models(tmp_path):
 
 
 def test_class_folders_without_splits_hold_out_every_fifth_image(tmp_path):
-    from mmfractal.datasets.classification import ImageFolder
+    from mmfractal.datasets.classification.folder import ImageFolder
 
     def names(split, root=tmp_path):
         dataset = ImageFolder(str(root), split)

@@ -103,7 +103,7 @@ def test_amp_trains_and_tests_in_bfloat16_on_a_cpu(task, tmp_path, monkeypatch):
 def test_slow_mixed_precision_warns_with_a_remedy_that_works(
     classifier, tmp_path, monkeypatch, recwarn, is_fast
 ):
-    monkeypatch.setattr("mmfractal.devices._has_bfloat16", lambda: is_fast)
+    monkeypatch.setattr("mmfractal.utils.devices._has_bfloat16", lambda: is_fast)
 
     def warns(*arguments):
         recwarn.clear()

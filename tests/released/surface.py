@@ -16,7 +16,7 @@ import torch
 import mmfractal
 from mmfractal import registry
 from mmfractal.cli import build_parser
-from mmfractal.shipped import shipped_configs
+from mmfractal.utils.shipped import shipped_configs
 
 REGISTRIES = ("MODELS", "DATASETS", "TRANSFORMS", "METRICS", "HOOKS", "RUNNERS")
 _PLAIN = (type(None), bool, int, float, str, tuple, list, Path)

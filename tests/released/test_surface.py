@@ -15,7 +15,7 @@ from mmfractal.cli import main
 from mmfractal.errors import UserError
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.ops.cuda import library_path
-from mmfractal.shipped import find_config
+from mmfractal.utils.shipped import find_config
 
 from ..commands import open_checkpoint
 from ..synthetic import save, write_ade20k

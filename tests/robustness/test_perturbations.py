@@ -7,7 +7,8 @@ import timm
 import torch
 
 from mmfractal.errors import UserError
-from mmfractal.robustness import attacks, drops, saliency
+from mmfractal.models.classification import attacks
+from mmfractal.robustness import drops, saliency
 from mmfractal.robustness.corruptions import corrupt
 from mmfractal.robustness.protocol import CORRUPTIONS, DIRECTIONS, SCANLINE_MODES
 

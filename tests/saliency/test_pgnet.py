@@ -12,7 +12,7 @@ from mmfractal.apis import load_config, load_model, predict, train
 from mmfractal.datasets import load_binary_mask
 from mmfractal.datasets.saliency import RandomTrim
 from mmfractal.evaluation import f_measures
-from mmfractal.models.saliency_losses import attention_guided_loss, structure_loss
+from mmfractal.models.saliency.losses import attention_guided_loss, structure_loss
 
 from ..commands import CONFIGS, open_checkpoint, refusal, run
 from ..configs.test_real_data import EVERYTHING

@@ -5,9 +5,8 @@ from typing import Any
 
 from mmpretrain.models import ClsDataPreprocessor
 
+from mmfractal.models.batch_sizes import resize_for_step
 from mmfractal.registry import MODELS
-
-from .batch_sizes import resize_for_step
 
 
 @MODELS.register_module()

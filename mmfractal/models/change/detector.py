@@ -9,9 +9,8 @@ from mmseg.models import EncoderDecoder, SegDataPreProcessor
 from torch import Tensor
 
 from mmfractal.errors import UserError
+from mmfractal.models.tiling import Tiling
 from mmfractal.registry import MODELS
-
-from .tiling import Tiling
 
 _COARSEST_STRIDE = 32
 

@@ -1,14 +1,13 @@
 """Reading segmentation masks whose pixels are class numbers."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from mmfractal.errors import UserError, listing
+from mmfractal.errors import UserError
 
-from .images import naming, open_header
+from .failures import naming
+from .images import open_header
 
 IGNORED = 255
 
@@ -40,24 +39,3 @@ def load_class_map(path: str | Path) -> np.ndarray:
 
 def _is_grey(colours: np.ndarray) -> bool:
     return bool((colours == colours[..., :1]).all())
-
-
-def load_labels(sample: Mapping[str, Any], class_count: int = IGNORED) -> np.ndarray:
-    """uint8 (H, W) training labels of an MMSegmentation sample, 255 where ignored."""
-    path = sample["seg_map_path"]
-    stored = load_class_map(path)
-    labels = stored
-    if sample.get("reduce_zero_label"):
-        labels = np.where((stored == 0) | (stored == IGNORED), IGNORED, stored - 1)
-    renamed = labels.copy()
-    for old, new in (sample.get("label_map") or {}).items():
-        renamed[labels == old] = new
-    unknown = (renamed < 0) | ((renamed >= class_count) & (renamed != IGNORED))
-    if unknown.any():
-        first = int(bool(sample.get("reduce_zero_label")))
-        raise UserError(
-            f"The mask {path} holds {listing(np.unique(stored[unknown]))}, outside the classes "
-            f"{first} to {class_count - 1 + first} ({IGNORED} is ignored). Correct the mask, or "
-            f"the data set's classes, mask_values or reduce_zero_label."
-        )
-    return renamed.astype(np.uint8)

@@ -12,8 +12,7 @@ import numpy as np
 from mmengine.logging import print_log
 
 from mmfractal.errors import UserError
-
-from .rasters import WHOLE, Raster, open_raster
+from mmfractal.io.rasters import WHOLE, Raster, open_raster
 
 Source = str | Path | np.ndarray
 

@@ -8,17 +8,11 @@ import cv2
 import numpy as np
 
 from mmfractal.errors import UserError, listing
-from mmfractal.limits import check_decodable
+from mmfractal.utils.limits import check_decodable
 
 from .class_maps import IGNORED
-from .images import naming
-from .rasters import (
-    GDAL_DRIVERS,
-    colour_table,
-    decode,
-    gdal_dataset,
-    georeference_of,
-)
+from .failures import naming
+from .rasters import GDAL_DRIVERS, colour_table, decode, gdal_dataset, georeference_of
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps sharpest
 _NOISE = 32  # grey levels within which JPEG's ringing mostly stays

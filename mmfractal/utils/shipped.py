@@ -5,10 +5,10 @@ import posixpath
 import re
 from pathlib import Path
 
-from .errors import UserError, listing
+from mmfractal.errors import UserError, listing
 
 PREFIX = "mmfractal::"
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 #: An installed package has them where OpenMMLab's keep theirs, and a checkout beside it.
 CONFIGS = (_PACKAGE / ".mim" if (_PACKAGE / ".mim").is_dir() else _PACKAGE.parent) / "configs"
 

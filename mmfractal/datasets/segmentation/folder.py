@@ -6,9 +6,9 @@ from typing import Any
 from mmseg.datasets import ADE20KDataset, BaseSegDataset
 
 from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.io.folders import images_by_stem
+from mmfractal.io.lists import listed_stems
 from mmfractal.registry import DATASETS
-
-from .splits import images_by_stem, listed_stems
 
 
 @DATASETS.register_module()

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from mmfractal.checkpoints import timm_hub  # noqa: F401  (lets the CNN start from timm:<name>)
 from mmfractal.errors import UserError
+from mmfractal.models.batch_sizes import resize_for_step
 from mmfractal.nn import FractalMamba
 from mmfractal.registry import MODELS
 
-from .batch_sizes import resize_for_step
-from .pgnet_decoder import Decoded, PGNetDecoder, resize
-from .saliency_losses import attention_guided_loss, structure_loss
+from .decoder import Decoded, PGNetDecoder, resize
+from .losses import attention_guided_loss, structure_loss
 
 _AUXILIARY_WEIGHT = 0.125
 

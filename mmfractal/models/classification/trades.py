@@ -9,9 +9,9 @@ from mmpretrain.models import ImageClassifier
 from torch import Tensor
 
 from mmfractal.registry import MODELS
+from mmfractal.utils.seeds import seed_for
 
 from .attacks import ascend, perturbation
-from .protocol import seed_for
 
 
 def _divergence(clean: Tensor, attacked: Tensor) -> Tensor:

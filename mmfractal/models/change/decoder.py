@@ -14,7 +14,7 @@ from mmfractal.errors import UserError
 from mmfractal.nn import FractalBlock
 from mmfractal.registry import MODELS
 
-from .change_loss import ChangeLoss
+from .loss import ChangeLoss
 
 
 class Arrangements(nn.Module):

@@ -11,12 +11,13 @@ from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
 from mmfractal.errors import UserError
-from mmfractal.limits import MAX_LABELLED_VALUES
+from mmfractal.io.binary_masks import read_mask
+from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.rasters import Raster, open_raster
 from mmfractal.registry import DATASETS
+from mmfractal.utils.limits import MAX_LABELLED_VALUES
 
-from .binary_masks import read_mask
-from .class_maps import IGNORED
-from .pair_layouts import Layout
+from .layouts import Layout
 from .pairs import (
     Pair,
     band_statistics,
@@ -26,7 +27,6 @@ from .pairs import (
     open_pair,
     sample_pixels,
 )
-from .rasters import Raster, open_raster
 
 _PAIRS_SAMPLED = 16
 _SCALES_APART = 4

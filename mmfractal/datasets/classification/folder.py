@@ -10,12 +10,13 @@ from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
 
+from mmfractal.datasets.splits import held_out
 from mmfractal.errors import UserError, listing
+from mmfractal.io.folders import IMAGE_SUFFIXES, existing_folder, find_images, is_stray, subfolders
+from mmfractal.io.lists import read_lines
 from mmfractal.registry import DATASETS
 
 from .imagenet import WORDNET_IDS
-from .images import IMAGE_SUFFIXES, existing_folder, find_images, is_stray, read_lines, subfolders
-from .splits import held_out
 
 _SPLIT_NAME = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?", re.IGNORECASE)
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from mmengine.logging import print_log
 
+from mmfractal.datasets.splits import held_out
 from mmfractal.errors import UserError, listing, refuse_samples
-
-from .images import existing_folder, subfolders
-from .splits import held_out, images_by_stem, listed_stems
+from mmfractal.io.folders import existing_folder, images_by_stem, subfolders
+from mmfractal.io.lists import listed_stems
 
 #: Earlier date, later date, mask.
 FOLDER_NAMES = (("A", "B", "label"), ("T1", "T2", "GT"), ("before", "after", "masks"))

@@ -13,11 +13,12 @@ import numpy as np
 from PIL import Image
 
 from mmfractal.errors import UserError
-from mmfractal.limits import MAX_DECODED_PIXELS as MAX_DECODED_PIXELS
-from mmfractal.limits import MAX_SCENE_SIDE
-from mmfractal.limits import check_decodable as check_decodable
+from mmfractal.utils.limits import MAX_DECODED_PIXELS as MAX_DECODED_PIXELS
+from mmfractal.utils.limits import MAX_SCENE_SIDE
+from mmfractal.utils.limits import check_decodable as check_decodable
 
-from .images import naming, open_header
+from .failures import naming
+from .images import open_header
 
 #: The files that rasterio reads. Naming the driver keeps one from posing as a link to others.
 GDAL_DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}

@@ -1,6 +1,6 @@
 """The largest inputs. A larger one is refused from its header or shape, before it takes memory."""
 
-from .errors import UserError
+from mmfractal.errors import UserError
 
 #: Of an image or mask that is decoded whole. The largest phone photos have 200 million.
 MAX_DECODED_PIXELS = 250_000_000

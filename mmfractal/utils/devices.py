@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from .errors import UserError
+from mmfractal.errors import UserError
 
 
 def usable_device(device: str | torch.device) -> torch.device:

@@ -13,7 +13,7 @@ from mmseg.datasets import PackSegInputs
 
 from mmfractal.registry import TRANSFORMS
 
-from .change import load_labelled_pair
+from .dataset import load_labelled_pair
 from .pairs import no_data
 
 Results = dict[str, Any]

@@ -1,0 +1,5 @@
+"""Labelled images."""
+
+from mmfractal.utils.moved import moved_names
+
+__getattr__ = moved_names(__name__)

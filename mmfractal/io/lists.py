@@ -1,0 +1,19 @@
+"""Text files with one entry a line."""
+
+from pathlib import Path
+
+from .failures import naming
+from .folders import IMAGE_SUFFIXES
+
+
+def read_lines(path: str | Path) -> list[str]:
+    """The non-blank lines of a list file, stripped."""
+    with naming(path, "list"):
+        text = Path(path).read_text(encoding="utf-8-sig")
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def listed_stems(path: str | Path) -> list[str]:
+    """The names in a list file, which may carry their suffix."""
+    names = (line.replace("\\", "/") for line in read_lines(path))
+    return [n.rpartition(".")[0] if n.lower().endswith(IMAGE_SUFFIXES) else n for n in names]

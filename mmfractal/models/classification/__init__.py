@@ -1,0 +1,1 @@
+"""What training a classifier may add: several scales, and attacks."""

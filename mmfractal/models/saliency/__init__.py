@@ -1,0 +1,1 @@
+"""PGNet, for salient objects."""
