@@ -105,7 +105,7 @@ class BuildPackage(build_py):
             return
         shipped = site / "mmfractal" / ".mim"
         shutil.rmtree(shipped, ignore_errors=True)
-        left_out = shutil.ignore_patterns("__pycache__", "gpu_check.py")  # it needs the tests
+        left_out = shutil.ignore_patterns("__pycache__", "gpu_check.py")  # it needs a checkout
         for folder in ("configs", "tools"):
             shutil.copytree(folder, shipped / folder, ignore=left_out)
         shutil.copy("model-index.yml", shipped)

@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+from gpucheck.ports import free_port
+
 from .commands import ROOT
-from .ports import free_port
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(

@@ -1,6 +1,6 @@
 import pytest
 
-from .emulation import build_emulated_library, emulated_kernel
+from gpucheck.emulation import build_emulated_library, emulated_kernel
 
 
 @pytest.fixture(scope="session")

@@ -12,13 +12,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gpucheck import fusions, suite
+from gpucheck.conformance import Case, assert_matches, differentiate, make_inputs
+from gpucheck.emulation import COMPILER, ORDERS, build_emulated_library, emulated_kernel
 from mmfractal.ops import fractal_scan
 from mmfractal.ops.abi import ScanProblem
-from tests.ops import fusions
-from tests.ops.conformance import Case, assert_matches, differentiate, make_inputs
-
-from . import suite
-from .emulation import COMPILER, ORDERS, build_emulated_library, emulated_kernel
 
 CPU = torch.device("cpu")
 
@@ -68,9 +66,9 @@ def test_matches_the_reference_on_any_shape_and_edges(emulated_library, data):
 
 _SANITIZED_RUN = """
 import sys, pathlib, torch
-from tests.cuda import emulation, suite
-from tests.ops import fusions
-from tests.ops.conformance import make_inputs
+from gpucheck import emulation, suite
+from gpucheck import fusions
+from gpucheck.conformance import make_inputs
 from mmfractal.ops.operands import Operands
 from mmfractal.ops.routes import ExplicitRoutes
 

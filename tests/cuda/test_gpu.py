@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from . import suite
-from .checks import CHECKS
+from gpucheck import suite
+from gpucheck.checks import CHECKS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 GPU = torch.device("cuda", 0)

@@ -1,19 +1,24 @@
 """Rehearses the parts of ``make gpu-check``. ``ARGS=--rehearse`` rehearses it whole."""
 
-import importlib.util
 import json
+import re
+import subprocess
 import sys
+import time
 
 import pytest
 import torch
 from torch import nn
 
-from benchmarks import models
+from gpucheck import model_benchmark as models
+from gpucheck import steps
+from gpucheck.checks import CHECKS
+from gpucheck.rehearsal import pretend_gpu
+from gpucheck.run import Check
 from mmfractal.benchmark.timing import Effort
 
-from . import steps
-from .checks import CHECKS
-from .rehearsal import pretend_gpu
+from ..commands import ROOT
+from ..test_layers import imported_by
 
 CPU = torch.device("cpu")
 
@@ -25,18 +30,9 @@ def gpu(kernel):
 
 
 @pytest.fixture
-def script(pytestconfig):
-    path = pytestconfig.rootpath / "tools" / "gpu_check.py"
-    spec = importlib.util.spec_from_file_location("gpu_check", path)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-@pytest.fixture
-def check(script, tmp_path, emulated_library):
+def check(tmp_path, emulated_library):
     (tmp_path / emulated_library.name).symlink_to(emulated_library)
-    return script.Check(tmp_path / "report.json", tmp_path, rehearse=True, seconds=300)
+    return Check(tmp_path / "report.json", tmp_path, rehearse=True, seconds=300)
 
 
 # Without a GPU, the one left out would test only the compiler.
@@ -87,14 +83,31 @@ def test_step_runs_under_the_sanitizer_without_pytest_or_openmmlab(check, tmp_pa
     assert [row["status"] for row in rows] == ["passed"] * 5
 
 
-def test_failure_and_timeout_reach_the_report(script, check):
+def test_failure_and_timeout_reach_the_report(check):
     def python(code):
         return lambda: check.command(sys.executable, "-c", code)
 
     assert not check.run({"crash": python("raise SystemExit('no luck')")})
-    check.deadline = script.time.monotonic() + 0.2
+    check.deadline = time.monotonic() + 0.2
     assert not check.run({"hang": python("import time; time.sleep(60)"), "late": python("pass")})
     assert not check.write(finished=True)
     report = json.loads(check.report.read_text())
     assert not report["passed"] and "no luck" in report["steps"]["crash"]["detail"]
     assert all("time was up" in report["steps"][name]["detail"] for name in ("hang", "late"))
+
+
+def test_nothing_of_the_check_imports_or_starts_the_tests():
+    """Strings count too, since a step is started by its module's name."""
+    for file in (*ROOT.glob("gpucheck/*.py"), ROOT / "tools/gpu_check.py"):
+        source = file.read_text(encoding="utf-8")
+        packages = {name.partition(".")[0] for name in imported_by(source, "gpucheck")}
+        assert not packages & {"tests", "pytest", "hypothesis"}, file
+        assert not re.search(r"\btests\.\w", source), file
+
+
+def test_the_script_starts_from_any_folder(tmp_path):
+    command = [sys.executable, "-E", ROOT / "tools/gpu_check.py", "--rehearse", "--only", "scan"]
+    result = subprocess.run([*command, "--seconds", "1e-9", "--out", "a.json"], cwd=tmp_path)
+    assert result.returncode == 1
+    steps = json.loads((tmp_path / "a.json").read_text())["steps"]
+    assert "time was up" in steps["emulator"]["detail"]

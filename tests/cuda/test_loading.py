@@ -6,10 +6,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from gpucheck.emulation import EmulatedKernel
 from mmfractal.errors import UserError
 from mmfractal.ops import backends, cuda, diagnosis, select_backend
-
-from .emulation import EmulatedKernel
 
 GPU = torch.device("cuda", 0)
 _INSUFFICIENT_DRIVER, _NO_IMAGE, _LAUNCH_FAILURE = 35, 209, 719

@@ -3,6 +3,8 @@ import json
 import pytest
 import torch
 
+from gpucheck.ports import free_port
+
 from ..commands import (
     assert_same_training_state,
     derive_config,
@@ -13,7 +15,6 @@ from ..commands import (
     run,
     start,
 )
-from ..ports import free_port
 from ..ranks import run_on_two_ranks
 from .test_optimisation import PLAIN_SGD
 

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch import nn
 
+from gpucheck.suite import poisoned_memory
 from mmfractal.nn import FractalBlock
 from mmfractal.nn.fusion import infer_fused
 from mmfractal.ops import using_backend
 from mmfractal.ops.backends import cpu_kernel
-from tests.cuda.suite import poisoned_memory
 
 # (b, H, W, dim) and ssm_ratio: part of a vector, each width of panel, and sums in several parts.
 CASES = [

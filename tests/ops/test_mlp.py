@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from gpucheck.suite import poisoned_memory
 from mmfractal.nn import FractalBlock
 from mmfractal.nn.fusion import run_mlp
-from tests.cuda.suite import poisoned_memory
 
 
 def make():

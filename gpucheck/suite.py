@@ -6,8 +6,9 @@ from unittest import mock
 import torch
 
 from mmfractal.ops.backends import require_kernel
-from tests.ops import conformance, fusions
-from tests.ops.conformance import Case, differentiate, make_inputs
+
+from . import conformance, fusions
+from .conformance import Case, differentiate, make_inputs
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 

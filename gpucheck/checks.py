@@ -8,9 +8,9 @@ from mmfractal.benchmark.timing import capture
 from mmfractal.nn import FractalBlock, FractalMamba
 from mmfractal.ops import grid_scan, routes, unfuse
 from mmfractal.ops.library import grid_scan_op
-from tests.ops import conformance
-from tests.ops.conformance import Case, differentiate, make_inputs, relative_error
 
+from . import conformance
+from .conformance import Case, differentiate, make_inputs, relative_error
 from .suite import assert_identical, poisoned_memory
 
 _GRID = (9, 15)

@@ -30,7 +30,7 @@ dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 enum Order : int64_t { kAscending, kDescending, kShuffled };
 
-// Mirrored by tests/cuda/emulation.py.
+// Mirrored by gpucheck/emulation.py.
 struct Controls {
   Order order;
   int64_t driver_version;

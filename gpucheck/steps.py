@@ -1,4 +1,4 @@
-"""The steps of tools/gpu_check.py that use PyTorch, each run in a process of its own.
+"""The steps of run.py that use PyTorch, each run in a process of its own.
 
 A step yields rows. One with a ``status`` of ``failed`` fails the step.
 """
@@ -16,14 +16,13 @@ from unittest import SkipTest
 
 import torch
 
-from benchmarks.scan import Shape, benchmark_scan
 from mmfractal.benchmark.timing import Effort
 from mmfractal.ops.diagnosis import diagnose_scan
-from tests.ops import fusions
-from tests.ops.conformance import assert_matches
 
-from . import suite
+from . import fusions, suite
 from .checks import CHECKS
+from .conformance import assert_matches
+from .scan_benchmark import Shape, benchmark_scan
 
 # Rehearsals run on the CPU, at sizes that the emulator gets through in seconds.
 _REHEARSAL_EFFORT = Effort(warm_ups=0, samples=1)
@@ -101,7 +100,7 @@ def scan(device):
 
 
 def models(device):
-    from benchmarks import models  # the other steps do without torchvision
+    from . import model_benchmark as models  # the other steps do without torchvision
 
     if device.type == "cpu":
         small = {**models.MODELS, models.TINY: lambda: models.Classifier(_REHEARSAL_ARCH)}
@@ -111,7 +110,7 @@ def models(device):
 
 
 def profile(device):
-    from benchmarks.models import SIZES, Classifier, Workload, profile_kernels
+    from .model_benchmark import SIZES, Classifier, Workload, profile_kernels
 
     arch, size = (_REHEARSAL_ARCH, (1, 32)) if device.type == "cpu" else ("tiny", SIZES[0])
     return profile_kernels(Workload(Classifier(arch), *size, device, torch.bfloat16))

@@ -1,1 +1,0 @@
-"""GPU benchmarks, which ``make gpu-check`` runs. They need only PyTorch and torchvision."""
