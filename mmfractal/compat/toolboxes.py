@@ -1,27 +1,22 @@
-"""Adapts each OpenMMLab module as it is imported."""
+"""Adapts each OpenMMLab module as it is imported, where it would otherwise crash.
+
+The start-up hook runs this file in any program, so neither it nor its imports may name the package
+``mmfractal.compat``, whose import applies everything. Other adaptations go in additions.py.
+"""
 
 import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from .anchors import keep_anchors_wide
 from .config_prefix import add_config_prefix
 from .grammar_cache import rebuild_unfinished_grammars
 from .pickled_logs import allow_pickled_logs
 
-# The toolboxes raise these about their own code and defaults.
-_UNACTIONABLE_WARNINGS = (
-    "pkg_resources is deprecated",
-    "``build_loss`` would be deprecated",
-    "Default ``avg_non_ignore`` is False",
-    "The draw is False",
-    "Warning: The (bbox|polygon) is out of bounds",
-    "The shape of value will convert",
-)
+#: By a module's name, the function that changes it once it has been imported.
+Patches = dict[str, Callable[[ModuleType], None]]
 
 
 @contextmanager
@@ -53,28 +48,33 @@ _ADAPTATIONS: dict[str, Callable[[], AbstractContextManager[None]]] = {
     "mmseg": _mmcv_2_2_accepted,
     "mmpretrain.models": _without_multimodal_models,
 }
-# These are applied after the import, so also to a module that is there already.
-_ADDITIONS: dict[str, Callable[[ModuleType], None]] = {
+_RESCUES: Patches = {
     "mmengine.config.config": add_config_prefix,
     "mmengine.runner.checkpoint": allow_pickled_logs,
-    "mmdet.models.task_modules.prior_generators.anchor_generator": keep_anchors_wide,
     "yapf_third_party._ylib2to3.pgen2.driver": rebuild_unfinished_grammars,
 }
+_patches: Patches = {}
+
+
+def _patch(name: str, module: ModuleType) -> None:
+    _patches[name](module)
+    # The start-up hook runs its own copy of this file, so the mark is kept on the module.
+    vars(module)["_patched_by_mmfractal"] = True
 
 
 class _AdaptingLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         with _ADAPTATIONS.get(self.name, nullcontext)():
             super().exec_module(module)
-        if self.name in _ADDITIONS:
-            _ADDITIONS[self.name](module)
+        if self.name in _patches:
+            _patch(self.name, module)
 
 
 class _AdaptingFinder(MetaPathFinder):
     def find_spec(
         self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if fullname not in _ADAPTATIONS and fullname not in _ADDITIONS:
+        if fullname not in _ADAPTATIONS and fullname not in _patches:
             return None
         spec = PathFinder.find_spec(fullname, path)
         if spec is None or spec.origin is None:
@@ -83,9 +83,14 @@ class _AdaptingFinder(MetaPathFinder):
         return spec
 
 
+def patch_after_import(patches: Patches) -> None:
+    """A module that has been imported already is patched now. Each module takes one patch."""
+    _patches.update(patches)
+    for name in patches.keys() & sys.modules.keys():
+        if "_patched_by_mmfractal" not in vars(sys.modules[name]):
+            _patch(name, sys.modules[name])
+
+
 def adapt_toolbox_imports() -> None:
-    for message in _UNACTIONABLE_WARNINGS:
-        warnings.filterwarnings("ignore", message)
-    for name in _ADDITIONS.keys() & sys.modules.keys():
-        _ADDITIONS[name](sys.modules[name])
+    patch_after_import(_RESCUES)
     sys.meta_path.insert(0, _AdaptingFinder())

@@ -14,8 +14,9 @@ from mmengine.registry import init_default_scope
 from mmengine.runner import CheckpointLoader
 
 import mmfractal.models  # noqa: F401
+from mmfractal.apis import load_model
 
-from ..commands import ROOT, derive_config
+from ..commands import derive_config
 
 
 def test_mmdetections_script_tests_a_config_that_inherits_ours(detector, tmp_path):
@@ -24,9 +25,24 @@ def test_mmdetections_script_tests_a_config_that_inherits_ours(detector, tmp_pat
     (tmp_path / "mine.py").write_text(f"_base_ = 'mmfractal::examples/mask-rcnn.py'\n{text}")
     script = Path(find_spec("mmdet").origin).parent / ".mim/tools/test.py"
     command = [sys.executable, script, "mine.py", detector.checkpoint]
-    variables = os.environ | {"PYTHONPATH": str(ROOT)}
-    result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert "coco/segm_mAP" in result.stdout, result.stderr
+
+
+@pytest.mark.slow
+def test_mim_trains_a_config_that_inherits_ours(detector, tmp_path, monkeypatch):
+    """openmim requires opendatalab, which pins setuptools 60 and is only for ``mim download``."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", tmp_path / "site"]
+    subprocess.run([*pip, "--no-deps", "openmim==0.3.9", "pandas"], check=True)
+    subprocess.run([*pip, "colorama", "requests", "tabulate"], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+
+    text = detector.config.read_text().split("\n", 1)[1]
+    (tmp_path / "mine.py").write_text(f"_base_ = 'mmfractal::examples/mask-rcnn.py'\n{text}")
+    command = [sys.executable, "-m", "mim", "train", "mmdet", "mine.py", "--work-dir", "run"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0 and "coco/segm_mAP" in result.stdout, result.stderr
+    assert load_model(tmp_path / "run/iter_4.pth").backbone.out_channels == (8, 16, 32, 64)
 
 
 @pytest.mark.parametrize(("switch", "expected"), [("", "False True"), ("0", "False False")])
@@ -42,8 +58,6 @@ def test_inferencers_take_the_dumped_config_and_checkpoint(classifier, detector,
     from mmdet.apis import DetInferencer
     from mmpretrain import ImageClassificationInferencer
     from mmseg.apis import MMSegInferencer
-
-    from mmfractal.apis import load_model
 
     image = str(classifier.data / "val/ant/0.png")
     for task, kind in (

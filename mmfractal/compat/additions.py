@@ -1,0 +1,25 @@
+"""The adaptations that a working program would notice. The start-up hook applies none of them."""
+
+import warnings
+
+from .anchors import keep_anchors_wide
+from .toolboxes import Patches, patch_after_import
+
+# The toolboxes raise these about their own code and defaults.
+_UNACTIONABLE_WARNINGS = (
+    "pkg_resources is deprecated",
+    "``build_loss`` would be deprecated",
+    "Default ``avg_non_ignore`` is False",
+    "The draw is False",
+    "Warning: The (bbox|polygon) is out of bounds",
+    "The shape of value will convert",
+)
+_ADDITIONS: Patches = {
+    "mmdet.models.task_modules.prior_generators.anchor_generator": keep_anchors_wide,
+}
+
+
+def apply_additions() -> None:
+    for message in _UNACTIONABLE_WARNINGS:
+        warnings.filterwarnings("ignore", message)
+    patch_after_import(_ADDITIONS)
