@@ -31,6 +31,29 @@ class _Registry(root.Registry):
         return super().get(key)
 
 
+class _Tasks(root.Registry):
+    """The subclasses of ``mmfractal.tasks.Task``, and the one place that picks among them."""
+
+    def every(self) -> list[Any]:
+        self.import_from_location()
+        return [task() for task in self.module_dict.values()]
+
+    def of(self, model: object) -> Any:
+        """The task of a model, or of its class: the one that names its most particular base."""
+        claims = {name: task for task in self.every() for name in task.models}
+        bases = (model if isinstance(model, type) else type(model)).__mro__
+        return next(claims[base.__name__] for base in bases if base.__name__ in claims)
+
+    def of_config(self, config: Any) -> Any:
+        """The task of the model that a trusted config describes, without building it."""
+        model = config.get("model")
+        if not isinstance(model, Mapping):
+            return self.of(model)
+        kind, scope = model.get("type"), model.get("_scope_") or config.get("default_scope")
+        with root.MODELS.switch_scope_and_registry(scope) as models:
+            return self.of(models.get(kind) if isinstance(kind, str) else kind)
+
+
 MODELS = _Registry(
     root.MODELS,
     "mmfractal.models",
@@ -65,5 +88,6 @@ TRANSFORMS = _Registry(
     },
 )
 METRICS = _Registry(root.METRICS, "mmfractal.evaluation")
-HOOKS = _Registry(root.HOOKS, "mmfractal.engine", {"change_hook": "ChangeVisualizationHook"})
+HOOKS = _Registry(root.HOOKS, "mmfractal.engine", {".tasks.change.hook": "ChangeVisualizationHook"})
 RUNNERS = _Registry(root.RUNNERS, "mmfractal.engine")
+TASKS = _Tasks("task", scope="mmfractal", locations=["mmfractal.tasks"])

@@ -12,22 +12,15 @@ from mmengine.registry import MODELS, DefaultScope
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmfractal.engine.classes import adopt_classes
 from mmfractal.errors import UserError, building
 from mmfractal.nn import MixerScan, SequenceScan
-from mmfractal.tasks import kinds_of
-from mmfractal.utils.config_tree import dictionaries, split_datasets
+from mmfractal.registry import TASKS
+from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.reporting import save_analysis
 
 from .inputs import MAX_SIDE
 
 UNIT = "multiply-accumulates for one input; one is two floating-point operations"
-# The sizes of the paper's Tables IV to VI.
-_PAPER_SIZES = {
-    "SiameseSegmentor": (512, 512),
-    "EncoderDecoder": (512, 2048),
-    "BaseDetector": (800, 1280),
-}
 
 
 def count_operations(model: nn.Module, run: Callable[[], object]) -> dict[str, int]:
@@ -61,21 +54,6 @@ def count_operations(model: nn.Module, run: Callable[[], object]) -> dict[str, i
     return {"layers": layers + totals["step projections"], "scan": totals["scan"]}
 
 
-def _test_size(config: Any) -> tuple[int, int]:
-    steps = list(dictionaries([d.get("pipeline") for d in split_datasets(config, "test")]))
-    sizes = [step[key] for step in steps for key in ("scale", "crop_size") if key in step] or [224]
-    return (sizes[-1],) * 2 if isinstance(sizes[-1], int) else tuple(sizes[-1][::-1])
-
-
-def _samples(kinds: list[str], size: tuple[int, int]) -> list[Any] | None:
-    if "BaseDetector" not in kinds:
-        return None
-    from mmdet.structures import DetDataSample
-
-    shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), size)
-    return [DetDataSample(metainfo={**shapes, "scale_factor": (1.0, 1.0)})]
-
-
 def analyze_flops(
     config: Any, out: str | Path, size: tuple[int, int] | None = None
 ) -> dict[str, Any]:
@@ -86,19 +64,17 @@ def analyze_flops(
     """
     if size and max(size) > MAX_SIDE:
         raise UserError(f"{size[0]}x{size[1]} is above the limit of {MAX_SIDE} a side.")
+    with building("model"):
+        task = TASKS.of_config(config)
     if all(Path(d.get("data_root") or "").is_dir() for d in split_datasets(config, "train")):
         with building("data set"):
-            adopt_classes(config)
+            task.adopt_data(config)
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
         with building("model"):
             model = revert_sync_batchnorm(MODELS.build(config.model)).eval().requires_grad_(False)
-        kinds = kinds_of(model)
-        size = size or next(
-            (_PAPER_SIZES[k] for k in kinds if k in _PAPER_SIZES), _test_size(config)
-        )
-        bands = getattr(model.backbone, "in_channels", 3) * (1 + ("SiameseSegmentor" in kinds))
-        inputs = torch.randn(1, bands, *size, generator=torch.Generator().manual_seed(0))
-        macs = count_operations(model, lambda: model(inputs, _samples(kinds, size), mode="tensor"))
+        size = size or task.example_size(config)
+        inputs = task.example_inputs(model, size)
+        macs = count_operations(model, lambda: model(*inputs, mode="tensor"))
     parts = {name: sum(p.numel() for p in m.parameters()) for name, m in model.named_children()}
     parts = {name: count for name, count in parts.items() if count}
 

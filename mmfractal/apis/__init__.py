@@ -1,9 +1,9 @@
 """What the commands do, as functions."""
 
 from mmfractal import compat  # noqa: F401
+from mmfractal.tasks.change.prediction import predict_pairs
+from mmfractal.tasks.change.scenes import predict_change
 
-from .change_prediction import predict_pairs
-from .change_scenes import predict_change
 from .config import load_config
 from .convert import convert_vmamba
 from .data_check import check_data

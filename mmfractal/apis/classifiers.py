@@ -1,184 +1,35 @@
-"""Classifiers of any origin behind one interface, and labelled images for them."""
+"""Opening a model for sweeps and robustness studies."""
 
-import copy
-import hashlib
-import json
-import warnings
-from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Any
 
 import torch
-from mmengine.config import Config
-from mmengine.dataset import Compose
-from torch import Tensor, nn
 
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX, load_timm_model
-from mmfractal.datasets.classification.imagenet import imagenet_meta
-from mmfractal.errors import UserError, building, listing
-from mmfractal.io.failures import naming
-from mmfractal.io.folders import existing_folder
-from mmfractal.tasks import kinds_of
-from mmfractal.utils.devices import usable_device
+from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
+from mmfractal.errors import UserError
+from mmfractal.registry import TASKS
+from mmfractal.tasks import Classifier, DenseScorer, HubClassifier
+from mmfractal.utils.moved import moved_names
 
 from .model import load_model
-from .predictors import unlabelled_pipeline
 
-_BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}
-#: The paper's protocol at 224 pixels.
-STANDARD_PIPELINE: list[dict[str, Any]] = [
-    {"type": "LoadImageFromFile"},
-    {"type": "ResizeEdge", "scale": 256, "edge": "short", **_BICUBIC},
-    {"type": "CenterCrop", "crop_size": 224},
-    {"type": "PackInputs"},
-]
+__getattr__ = moved_names(__name__)
 
 
-class Classifier(ABC):
-    """``meta`` holds ``classes`` and ``folders`` as far as they are known."""
-
-    name: str
-    model: nn.Module
-    meta: dict[str, Any]
-    class_count: int
-    steps: list[dict[str, Any]]
-    #: The data root that it was trained on, if that is known.
-    own_data: str | None = None
-
-    @abstractmethod
-    def logits(self, images: Tensor) -> Tensor:
-        """(b, 3, H, W) from 0 to 255 in BGR order, as the pipeline gives them -> (b, classes)."""
-
-    def at_size(self, side: int) -> "Classifier":
-        """This classifier, ready for images of that side."""
-        return self
-
-    def pipeline(self, side: int) -> Compose:
-        """Its test pipeline, scaled so that it gives (3, side, side) images."""
-        steps = _scaled(self.steps, side, self.name)
-        return unlabelled_pipeline(Config({"test_pipeline": steps, "default_scope": "mmpretrain"}))
-
-    def fingerprint(self) -> str:
-        return f"{weights_digest(self.model)}{self.steps}"
-
-    def trained_size(self) -> int:
-        return _final_side(self.steps, self.name)
-
-    def samples(
-        self, data: str | Path, ann_file: str | Path | None = None
-    ) -> list[tuple[str, int]]:
-        """The path of each image of ``data``, or of its ``val``, and its label in this model."""
-        from mmfractal.datasets.classification.folder import ImageFolder, is_unsplit
-
-        folder = existing_folder(data).absolute()
-        # Of an unsplit folder that it was trained on, only the held-out images are fair.
-        is_own = self.own_data and Path(self.own_data).expanduser().resolve() == folder.resolve()
-        has_val = (folder / "val").is_dir() or (is_own and not ann_file and is_unsplit(folder))
-        folder = folder / "val" if has_val else folder
-        listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
-        chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
-        with building("data set"):
-            text_list = listed if chosen is None else ""
-            dataset = ImageFolder(str(folder.parent), folder.name, text_list, metainfo=self.meta)
-        if len(dataset.CLASSES) != self.class_count:
-            raise UserError(
-                f"{self.name} has {self.class_count} classes and does not name them, but {folder} "
-                f"has {len(dataset.CLASSES)}. List the labels with --ann-file."
-            )
-        infos = map(dataset.get_data_info, range(len(dataset)))
-        samples = [(info["img_path"], info["gt_label"]) for info in infos]
-        if chosen is None:
-            return samples
-        # By name alone, so that the list also serves a flat folder with meta/val.txt.
-        by_name = {Path(sample[0]).name: sample for sample in samples}
-        by_name |= {"/".join(Path(sample[0]).parts[-2:]): sample for sample in samples}
-        found = [by_name.get(name) or by_name.get(Path(name).name) for name in chosen]
-        if missing := [name for name, sample in zip(chosen, found, strict=True) if not sample]:
-            raise UserError(f"{folder} lacks images that {listed} lists: {listing(missing)}.")
-        return [sample for sample in found if sample]
-
-
-def _chosen_images(path: str) -> list[str]:
-    """Of an ``image_list.json``: ``<wnid>/<file>`` names under the key ``images``."""
-    with naming(path, "image list"):
-        names = [name.replace("\\", "/") for name in json.loads(Path(path).read_bytes())["images"]]
-    if not names:
-        raise UserError(f"{path} lists no images.")
-    return names
-
-
-class ToolboxClassifier(Classifier):
-    def __init__(self, name: str, model: Any) -> None:
-        self.name, self.toolbox = name, model
-        if "ImageClassifier" not in kinds_of(model):
-            raise UserError(f"{name} holds a {type(self.toolbox).__name__}, not a classifier.")
-        self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
-        self.own_data = self.toolbox.cfg.get("test_data", {}).get("data_root")
-        known = self.toolbox.dataset_meta
-        self.meta = {key: known[key] for key in ("classes", "folders") if known.get(key)}
-        self.meta = self.meta or imagenet_meta(self.class_count)
-        self.steps = [{**step} for step in self.toolbox.cfg.test_pipeline or STANDARD_PIPELINE]
-
-    def logits(self, images: Tensor) -> Tensor:
-        return self.toolbox(self.toolbox.data_preprocessor({"inputs": images})["inputs"])
-
-
-class _Timm(Classifier):
-    def __init__(self, name: str, device: str | torch.device) -> None:
-        self.device, model = usable_device(device), load_timm_model(name)
-        self.name, self.model, self.steps = name, model.to(self.device).eval(), STANDARD_PIPELINE
-        self.class_count, self.meta = model.num_classes, imagenet_meta(model.num_classes)
-        statistics = [model.pretrained_cfg[key] for key in ("mean", "std")]
-        self.mean, self.std = 255 * torch.tensor(statistics, device=self.device)[..., None, None]
-
-    def logits(self, images: Tensor) -> Tensor:
-        return self.model((images.to(self.device).flip(1) - self.mean) / self.std)
-
-    def at_size(self, side: int) -> Classifier:
-        """Transformers resample their positions, always from those that they were trained with."""
-        if not hasattr(self.model, "set_input_size"):
-            return self
-        resized: Any = copy.deepcopy(self)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            resized.model.set_input_size(img_size=(side, side))
-        return resized
+def open_scorer(
+    name: str | Path, device: str | torch.device = "cpu", config: str | Path | None = None
+) -> Classifier | DenseScorer:
+    """From a checkpoint, with its ``config`` file if it needs one, or from ``timm:<name>``."""
+    if str(name).startswith(TIMM_PREFIX):
+        return HubClassifier(str(name), device)
+    model = load_model(name, device, config=config)
+    return TASKS.of(model).scorer(str(name), model)
 
 
 def open_classifier(
     name: str | Path, device: str | torch.device = "cpu", config: str | Path | None = None
 ) -> Classifier:
-    """From a checkpoint, with its ``config`` file if it needs one, or from ``timm:<name>``."""
-    if str(name).startswith(TIMM_PREFIX):
-        return _Timm(str(name), device)
-    return ToolboxClassifier(str(name), load_model(name, device, config=config))
-
-
-def weights_digest(model: nn.Module) -> str:
-    """Also of the layers' options, some of which no tensor shows."""
-    digest = hashlib.sha256(repr(model).encode())
-    for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _sized(steps: list[dict[str, Any]]) -> list[tuple[dict[str, Any], str]]:
-    return [(step, key) for step in steps for key in ("scale", "crop_size") if key in step]
-
-
-def _final_side(steps: list[dict[str, Any]], name: str) -> int:
-    if not _sized(steps):
-        raise UserError(f"The test pipeline of {name} has no resize or crop to scale.")
-    last, key = _sized(steps)[-1]
-    return last[key] if isinstance(last[key], int) else min(last[key])
-
-
-def _scaled(steps: list[dict[str, Any]], side: int, name: str) -> list[dict[str, Any]]:
-    steps, trained = copy.deepcopy(steps), _final_side(steps, name)
-    for step, key in _sized(steps):
-        value = step[key]
-        several = not isinstance(value, int)
-        step[key] = (
-            tuple(v * side // trained for v in value) if several else value * side // trained
-        )
-    return steps
+    """``open_scorer``, of a model that gives one row of logits for an image."""
+    scorer = open_scorer(name, device, config)
+    if not isinstance(scorer, Classifier):
+        raise UserError(f"{name} holds a {type(scorer.model).__name__}, not a classifier.")
+    return scorer

@@ -5,11 +5,10 @@ from typing import Any
 
 from mmfractal.checkpoints import write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint
-from mmfractal.checkpoints.vmamba import read_vmamba
+from mmfractal.checkpoints.vmamba import CLASSIFIER, read_vmamba
 from mmfractal.datasets.classification.imagenet import imagenet_meta
 from mmfractal.errors import UserError
-
-from .classifiers import STANDARD_PIPELINE
+from mmfractal.tasks.classifier import STANDARD_PIPELINE
 
 _NORMALISATION = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375], "to_rgb": True}
 
@@ -29,7 +28,7 @@ def convert_vmamba(source: str | Path, target: str | Path, *, ema: bool = False)
     weights, options = read_vmamba(file, "model_ema" if ema else "model")
     class_count, channels = weights["head.fc.weight"].shape
     model = {
-        "type": "ImageClassifier",
+        "type": CLASSIFIER,
         "data_preprocessor": _NORMALISATION,
         "backbone": {"type": "mmfractal.FractalMamba", **options},
         "neck": {"type": "GlobalAveragePooling"},

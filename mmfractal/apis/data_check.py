@@ -13,11 +13,11 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from mmfractal.datasets.checks import dataset_parts
-from mmfractal.datasets.survey import Survey, survey_sample
+from mmfractal.datasets.survey import Survey
 from mmfractal.engine import preflight
-from mmfractal.engine.classes import adopt_classes
 from mmfractal.engine.replacements import replace_loading
 from mmfractal.errors import UserError, building, collecting_faults
+from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import SPLITS, dictionaries
 from mmfractal.utils.reporting import save_figure, save_json
 
@@ -35,8 +35,10 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
     config, out, report = copy.deepcopy(config), Path(out).expanduser(), {}
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
         with building("data set"):
-            adopt_classes(config)
-        settings = {"data_preprocessor": config.get("data_preprocessor"), **config.model}
+            TASKS.of_config(config).adopt_data(config)
+        settings = dict(config.model)
+        if config.get("data_preprocessor"):
+            settings.setdefault("data_preprocessor", config.data_preprocessor)
         for part in dictionaries(settings):
             part.pop("init_cfg", None)
         with building("model"):
@@ -70,7 +72,8 @@ def _distinct_splits(config: Config) -> dict[str, Any]:
 def _check_split(
     split: str, dataset: Any, faults: list[str], model: Any, workers: int, out: Path
 ) -> dict[str, Any]:
-    samples, total = _Samples(dataset), Survey()
+    task = TASKS.of(model)
+    samples, total = _Samples(dataset, task), Survey()
     loader = DataLoader(samples, None, num_workers=workers)
     for found in tqdm(loader, f"Reading {split}", unit="sample"):
         if isinstance(found, str):
@@ -85,7 +88,7 @@ def _check_split(
     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
     result = {"samples": len(samples), **total.summary(classes), "faults": faults}
     if split == "train" and total.samples:
-        save_figure(draw_samples(dataset, classes), out / "samples.png")
+        save_figure(draw_samples(dataset, classes, task), out / "samples.png")
         result["drawn"] = True
     return result
 
@@ -101,7 +104,8 @@ def _noting(note: Callable[[str], None]) -> Iterator[None]:
 class _Samples(Dataset):
     """Gives each sample's ``Survey``, or its fault."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, task: Any) -> None:
+        self.task = task
         self.places = [(part, i) for part in dataset_parts(dataset) for i in range(len(part))]
 
     def __len__(self) -> int:
@@ -109,6 +113,6 @@ class _Samples(Dataset):
 
     def __getitem__(self, index: int) -> Survey | str:
         try:
-            return survey_sample(*self.places[index])
+            return self.task.survey_sample(*self.places[index])
         except UserError as error:
             return str(error)

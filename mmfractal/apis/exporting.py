@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
@@ -15,17 +14,15 @@ from mmfractal.errors import UserError
 from mmfractal.nn import FractalMixer, MixerScan
 from mmfractal.ops import MixerOperands, using_backend
 from mmfractal.ops.mixer_kernel import mixer_scan_op
-from mmfractal.tasks import kinds_of
+from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.files import replacing
 
-from .classifiers import ToolboxClassifier
 from .model import build_stored_model
 
 #: Of the largest output, or of 1 if that is smaller.
 TOLERANCE = 1e-4
 MAX_PIXELS = 2048 * 2048
-_DENSE_SIZE = (512, 512)
 _Runner = Callable[[Tensor], Any]
 
 
@@ -66,7 +63,7 @@ def export(
         return facts
 
     graph = _Graph(model, backbone).eval().requires_grad_(False)
-    shape = (graph.channels, *(size or graph.usual_size()))
+    shape = (graph.channels, *(size or graph.task.export_size(model)))
     generator = torch.Generator().manual_seed(0)
     example, probe = (torch.randn(batch, *shape, generator=generator) for batch in (2, 1))
     expected = graph(probe)
@@ -100,28 +97,15 @@ class _Graph(nn.Module):
     def __init__(self, model: Any, backbone: bool) -> None:
         super().__init__()
         self.model: Any = model
-        bases = kinds_of(model)
-        self.is_classifier = "ImageClassifier" in bases
-        self.is_backbone, self.is_pair = backbone, "SiameseSegmentor" in bases and not backbone
-        if not (backbone or self.is_classifier or "EncoderDecoder" in bases):
-            raise UserError(f"Of a {type(model).__name__}, only the --backbone can be exported.")
-        self.channels = model.cfg.model.backbone.get("in_channels", 3) * (1 + self.is_pair)
-
-    def usual_size(self) -> tuple[int, int]:
-        if not self.is_classifier:
-            return _DENSE_SIZE
-        side = ToolboxClassifier("the checkpoint", self.model).trained_size()
-        return side, side
+        self.task, self.is_backbone = TASKS.of(model), backbone
+        self.channels = getattr(model.backbone, "in_channels", 3) * (
+            1 if backbone else self.task.dates
+        )
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if self.is_backbone:
             return tuple(self.model.backbone(images))
-        if self.is_classifier:
-            return (self.model(images),)
-        if self.is_pair:
-            return (self.model.encode_decode(images),)
-        corners = self.model.align_corners
-        return (F.interpolate(self.model(images), images.shape[2:], None, "bilinear", corners),)
+        return (self.task.logits(self.model, images),)
 
     def description(self) -> dict[str, Any]:
         """What a program needs to prepare the input and to name the classes."""

@@ -11,8 +11,8 @@ from mmengine.registry import MODELS
 from mmfractal import models  # noqa: F401
 from mmfractal.checkpoints import load_weights, read_checkpoint
 from mmfractal.checkpoints.weights import check_variant, check_weights
-from mmfractal.engine.classes import fit_classifier
 from mmfractal.errors import UserError, building
+from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.devices import usable_device
 
@@ -54,8 +54,8 @@ def build_stored_model(
             parts = _inference_parts(config if isinstance(config, Config) else load_config(config))
         scope = parts.pop("_scope_")
         settings = Config({**parts, "default_scope": scope})
-        if dataset_meta.get("classes") and settings.model.get("head"):
-            fit_classifier(settings, len(dataset_meta["classes"]))
+        if dataset_meta.get("classes"):
+            TASKS.of_config(settings).adopt_classes(settings, dataset_meta["classes"])
         model = revert_sync_batchnorm(MODELS.build({"_scope_": scope, **settings.model}))
     check_weights(model, stored["state_dict"], checkpoint)
     check_variant(model, stored, checkpoint)

@@ -14,10 +14,11 @@ from tqdm import tqdm
 
 from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError
+from mmfractal.tasks.classifier import Classifier
 from mmfractal.utils.devices import warn_of_slow_autocast
 from mmfractal.utils.reporting import save_json
 
-from .classifiers import Classifier, open_classifier
+from .classifiers import open_classifier
 from .sweep_report import Cell, write_report
 
 PAPER_SIZES = (224, 256, 384, 512, 640, 768, 1024, 1280, 1408, 1536)
@@ -133,7 +134,9 @@ def _count_hits(
         if not logits.isfinite().all():
             fault = "the logits are not finite"
             break
-        right = logits.topk(min(5, logits.shape[1])).indices == labels[:, None]
-        top1, top5 = top1 + int(right[:, 0].sum()), top5 + int(right.sum())
+        top1, top5 = (
+            top1 + classifier.hits(logits, labels),
+            top5 + classifier.hits(logits, labels, 5),
+        )
     ones, fives, faults = zip(*all_gather_object((top1, top5, fault)), strict=True)
     return [sum(ones), sum(fives)], max(faults)

@@ -1,7 +1,7 @@
 """What of a checkpoint's own config may be built, given that opening one must run no code.
 
 MMEngine imports and calls any dotted ``type``, imports any ``_scope_``, and mmcv's NMS passes
-its ``type`` to ``eval``. So each of them must be listed here.
+its ``type`` to ``eval``. So each of them must be among some task's ``trusted_types``.
 """
 
 import copy
@@ -9,27 +9,10 @@ import re
 from typing import Any
 
 from mmfractal.errors import UserError, listing
+from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
 
 _SCOPES = ("mmpretrain", "mmdet", "mmseg", "mmfractal", "mmengine")
-_ALLOWED_TYPES = {
-    "layers": "BN SyncBN GN LN ReLU GELU Conv Conv2d Linear deconv nearest bilinear",
-    "losses": """CrossEntropyLoss LabelSmoothLoss FocalLoss DiceLoss LovaszLoss L1Loss SmoothL1Loss
-        GIoULoss IoULoss""",
-    "backbones": "FractalMamba Vim ResNet ResNetV1c ConvNeXt SwinTransformer",
-    "classification": """ImageClassifier ClsDataPreprocessor GlobalAveragePooling LinearClsHead
-        Mixup CutMix MultiScalePreprocessor TradesClassifier""",
-    "detection": """MaskRCNN FasterRCNN DetDataPreprocessor FPN RPNHead AnchorGenerator
-        DeltaXYWHBBoxCoder StandardRoIHead SingleRoIExtractor RoIAlign Shared2FCBBoxHead
-        Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms RetinaNet RetinaHead
-        PseudoSampler""",
-    "segmentation": "EncoderDecoder SegDataPreProcessor UPerHead FCNHead OHEMPixelSampler",
-    "change": "SiameseSegmentor PairPreprocessor ChangeDecoder ChangeLoss LoadPair PackPair",
-    "saliency": "PGNet LoadSaliencyMask",
-    "transforms": """LoadImageFromFile LoadAnnotations Resize ResizeEdge CenterCrop Pad PackInputs
-        PackDetInputs PackSegInputs""",
-}
-_TYPES = {name for names in _ALLOWED_TYPES.values() for name in names.split()}
 _SELECTORS = ("type", "_scope_")
 # These open other files or hosts, and a trained model needs none of them.
 _DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args")
@@ -62,7 +45,10 @@ def _is_allowed(name: Any) -> bool:
     if not isinstance(name, str):
         return False
     scope, _, bare = name.rpartition(".")
-    return bare in _TYPES and scope in ("", *_SCOPES)
+    return any(bare in task.trusted_types.split() for task in TASKS.every()) and scope in (
+        "",
+        *_SCOPES,
+    )
 
 
 def _spells_a_selector(value: Any) -> bool:

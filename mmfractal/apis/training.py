@@ -1,7 +1,6 @@
 """Training and evaluating from a config."""
 
 import copy
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from mmengine.registry import MODELS, RUNNERS
 from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
 from mmfractal.engine import Runner
 from mmfractal.errors import UserError
+from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.devices import warn_of_slow_autocast
 
@@ -104,29 +104,11 @@ def evaluate(
         for dataset in split_datasets(config, "test"):
             dataset["pipeline"] = config.tta_pipeline
     if show_dir:
-        _draw_into(config, Path(show_dir).resolve())
+        TASKS.of_config(config).draw_test_results(config, Path(show_dir).resolve())
     runner = _build_runner(config)
     if tta:
         runner.model = MODELS.build({**config.tta_model, "module": runner.bare_model})
     return runner.test()
-
-
-def _draw_into(config: Config, folder: Path) -> None:
-    """Each toolbox's visualisation hook has its own switches."""
-    hook = config.get("default_hooks", {}).get("visualization") or {}
-    switches: dict[str, dict[str, Any]] = {
-        "VisualizationHook": {"type": "ClassFolderVisualizationHook", "out_dir": str(folder)},
-        "DetVisualizationHook": {"draw": True, "test_out_dir": str(folder)},
-        "SegVisualizationHook": {"draw": True, "interval": 1},
-        "mmfractal.ChangeVisualizationHook": {"out_dir": str(folder)},
-    }
-    if hook.get("type") not in switches:
-        raise UserError("--show-dir needs a toolbox's default_hooks.visualization in the config.")
-    if hook["type"] == "VisualizationHook":
-        import_module("mmfractal.compat.class_pictures")
-    hook.update(switches[hook["type"]])
-    if hook["type"] == "SegVisualizationHook":
-        config.visualizer.save_dir = str(folder)
 
 
 def _require(config: Config, purpose: str, *keys: str) -> None:

@@ -14,6 +14,7 @@ from mmfractal.ops.routes import ROUTES
 from .foreign import read_tensors_only
 from .format import is_state_dict
 
+CLASSIFIER = "ImageClassifier"
 _LEGACY_NAMES = {
     r"^module\.": "",
     r"^patch_embed\.proj\.": "patch_embed.0.",

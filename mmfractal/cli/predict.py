@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from mmfractal.errors import UserError
-
 from .arguments import (
     add_checkpoint,
     add_command,
@@ -53,51 +51,23 @@ def add_commands(commands: Any) -> None:
 
 def _predict(args: argparse.Namespace) -> int:
     from mmfractal.apis import load_model
-    from mmfractal.apis.change_scenes import is_change_detector
-    from mmfractal.apis.prediction import RESULTS
+    from mmfractal.registry import TASKS
+    from mmfractal.tasks.image_files import RESULTS
 
     model = load_model(args.checkpoint, chosen_device(args), config=args.config)
-    run, unit = (_pairs, "pairs") if is_change_detector(model) else (_images, "images")
-    records = run(model, args)
+    given = {"tile": args.tile, "overlap": args.overlap, "geojson": args.geojson or None}
+    options = {name: value for name, value in given.items() if value is not None}
+    options |= {"score_threshold": args.score_thr, "pictures": not args.no_pictures}
+    task = TASKS.of(model)
+    records = task.predict(model, args.inputs, args.out.expanduser(), **options)
     errors = [record["error"] for record in records if "error" in record]
+    for record in records[:_RESULTS_SHOWN]:
+        if line := "error" not in record and task.describe(record, args.out):
+            print(line)
     for error in errors:
         print(f"error: {error}", file=sys.stderr)
-    print(f"Predicted {len(records) - len(errors)} of {len(records)} {unit}: {args.out / RESULTS}")
+    done = f"{len(records) - len(errors)} of {len(records)} {task.inputs_name}"
+    print(f"Predicted {done}: {args.out / RESULTS}")
     if drawn := [record["picture"] for record in records if "picture" in record]:
         print(f"Pictures are in {args.out / Path(drawn[0]).parts[0]}.")
     return 1 if errors else 0
-
-
-def _images(model: Any, args: argparse.Namespace) -> list[dict[str, Any]]:
-    from mmfractal.apis import predict
-
-    if args.tile or args.overlap is not None or args.geojson:
-        raise UserError(
-            f"--tile, --overlap and --geojson are for change detectors, and {args.checkpoint} "
-            f"holds none."
-        )
-    options = {"score_threshold": args.score_thr, "pictures": not args.no_pictures}
-    records = predict(model, args.inputs, args.out, **options)
-    for record in records[:_RESULTS_SHOWN]:
-        if "class" in record:
-            print(f"{record['image']}: {record['class']} ({record['score']:.1%})")
-    return records
-
-
-def _pairs(model: Any, args: argparse.Namespace) -> list[dict[str, Any]]:
-    from mmfractal.apis import predict_pairs
-
-    if len(args.inputs) != 2:
-        raise UserError(
-            f"A change detector takes two files or two folders, BEFORE and AFTER; got "
-            f"{len(args.inputs)}."
-        )
-    before, after = args.inputs
-    options = {"tile": args.tile, "overlap": args.overlap, "geojson": args.geojson}
-    records = predict_pairs(
-        model, before, after, args.out, pictures=not args.no_pictures, **options
-    )
-    for record in records[:_RESULTS_SHOWN]:
-        if "mask" in record:
-            print(f"{args.out / record['mask']}: {record['changed_pixels']:,} pixels changed")
-    return records

@@ -10,7 +10,6 @@ import numpy as np
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.io.images import load_image
 
-from .checks import check_sample_of
 from .segmentation.labels import load_labels
 
 
@@ -59,12 +58,11 @@ class Survey:
 
 
 def survey_sample(dataset: Any, index: int) -> Survey:
-    """Decode one sample. Raises ``UserError`` for a missing, damaged or mismatched file.
+    """Decode one sample. Raises ``UserError`` for a file that cannot be read.
 
     A data set may bring its own ``read_sample(info)``, which gives its images and its mask.
     """
     info = dataset.get_data_info(index)
-    mask_labels = check_sample_of(dataset, info)
     images, mask = getattr(dataset, "read_sample", _read_sample)(info)
     if mask is not None:
         unit, labels = "pixels", mask.ravel()
@@ -74,9 +72,7 @@ def survey_sample(dataset: Any, index: int) -> Survey:
         unit, labels = "images", np.ravel(info.get("gt_label", ()))
     counts = np.bincount(np.asarray(labels, int)).tolist()
     present = Counter({label: count for label, count in enumerate(counts) if count})
-    return Survey(
-        1, unit, present, [images[0].shape[:2]], [_moments(image) for image in images], mask_labels
-    )
+    return Survey(1, unit, present, [images[0].shape[:2]], [_moments(image) for image in images])
 
 
 def _read_sample(info: dict[str, Any]) -> tuple[list[np.ndarray], np.ndarray | None]:

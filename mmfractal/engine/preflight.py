@@ -6,9 +6,9 @@ from mmengine.dist import all_gather_object, get_dist_info, is_main_process
 from torch import nn
 from tqdm import tqdm
 
-from mmfractal.datasets.checks import check_sample_of, dataset_parts
+from mmfractal.datasets.checks import dataset_parts
 from mmfractal.errors import UserError
-from mmfractal.io.class_maps import IGNORED
+from mmfractal.registry import TASKS
 
 _CLASS_HEADS = {"head", "decode_head", "auxiliary_head", "bbox_head", "mask_head"}
 _FAULTS_SHOWN = 3
@@ -48,13 +48,14 @@ def check_class_count(model: nn.Module, dataset: Any) -> None:
 def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> None:
     """Look at every sample's files, the ranks sharing the work and the verdict."""
     rank, world_size = get_dist_info()
+    task = TASKS.of(model)
     faults: list[str] = []
     labels: set[int] = set()
     for part in dataset_parts(dataset):
         indexes = range(rank, len(part), world_size)
         for index in tqdm(indexes, f"Checking {split}", delay=3, disable=not is_main_process()):
             try:
-                labels |= check_sample_of(part, part.get_data_info(index))
+                labels |= task.check_sample(part, part.get_data_info(index))
             except UserError as error:
                 faults.append(str(error))
     gathered = all_gather_object((len(faults), faults[:_FAULTS_SHOWN], labels))
@@ -66,14 +67,7 @@ def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> Non
 
 
 def check_split(dataset: Any, split: str, labels: set[int], model: nn.Module | None) -> None:
-    """Given all masks' labels. A data set may add a ``check_split(split, labels, model)``."""
+    """Given all masks' labels."""
     if len(dataset) == 0:
         raise UserError(f"The {split} data set has no samples. Check its paths and its classes.")
-    for part in dataset_parts(dataset):
-        if hasattr(part, "check_split"):
-            part.check_split(split, labels, model)
-    if labels == {0, IGNORED}:
-        raise UserError(
-            f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
-            f"{IGNORED} is a class, give mmfractal.SegmentationFolder mask_values=(0, {IGNORED})."
-        )
+    TASKS.of(model).check_split(dataset, split, labels, model)

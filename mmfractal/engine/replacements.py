@@ -10,6 +10,7 @@ import torch
 from mmengine.registry import DefaultScope
 
 from mmfractal.errors import UserError
+from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
 
 from .checkpoint_hook import CheckpointHook
@@ -18,16 +19,13 @@ from .optimisers import AutocastOptimWrapper, GroupingConstructor
 
 _TRAIN_LOOPS = {"EpochBasedTrainLoop": EpochLoop, "IterBasedTrainLoop": IterationLoop}
 _LOADING = {"LoadImageFromFile": "mmfractal.LoadImageFromFile"}
-_LOADING_BY_SCOPE = {
-    "mmdet": {"CocoDataset": "mmfractal.CocoDataset"},
-    "mmseg": {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"},
-}
 
 
 def replace_loading(loader: dict[str, Any]) -> dict[str, Any]:
     loader = copy.deepcopy(loader)
     scope = getattr(DefaultScope.get_current_instance(), "scope_name", "")
-    replacements = _LOADING | _LOADING_BY_SCOPE.get(scope, {})
+    tasks = [task for task in TASKS.every() if task.scope == scope]
+    replacements = _LOADING | {old: new for task in tasks for old, new in task.loading.items()}
     for part in dictionaries(loader):
         if part.get("type") in replacements and not part.get("backend_args"):
             part.pop("backend_args", None)

@@ -22,11 +22,10 @@ from mmfractal.checkpoints.weights import check_variant, check_weights
 from mmfractal.compat import config_speed, distributed, precision
 from mmfractal.errors import UserError, building, listing
 from mmfractal.ops import describe_backend, select_backend
-from mmfractal.registry import RUNNERS
+from mmfractal.registry import RUNNERS, TASKS
 from mmfractal.utils.config_tree import dictionaries
 
 from . import preflight, replacements, training_state
-from .classes import adopt_classes
 from .schedule import fit_warm_up
 from .step_loader import StepLoader
 
@@ -53,7 +52,7 @@ class Runner(runner.Runner):
             latest = latest_checkpoint(cfg["work_dir"])
             cfg["load_from"] = latest and str(latest)
         with building("data set"):
-            adopt_classes(cfg)
+            TASKS.of_config(cfg).adopt_data(cfg)
         # Loggers and visualisers are global by name, and the default name changes once a second.
         if (earlier := next(_runners_built)) and not cfg.get("experiment_name"):
             cfg["experiment_name"] = f"{Path(cfg['work_dir']).name}_{earlier + 1}"

@@ -15,15 +15,14 @@ from torch.utils.data import DataLoader, Dataset
 from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import existing_folder, subfolders
+from mmfractal.tasks.dense_scorer import DenseScorer, Info
 from mmfractal.utils.seeds import seed_for
 
 from . import corruptions
-from .dense_tasks import Change, DenseTask, Detection, Info
 from .protocol import CORRUPTIONS, Protocol
 from .results import Outcome, Row
 
 DENSE_TESTS = ("clean", "corruptions", "shift")
-_DETECTION_SHIFTS = ("coco-o", "coco-dc")
 _COMMON_CORRUPTIONS = CORRUPTIONS[:15]
 _CORRUPTED_DATES = {"": (0,), "before": (0,), "after": (1,), "both": (0, 1)}
 
@@ -63,7 +62,7 @@ def _unchanged(sample: Any) -> Any:
 class DenseStudy:
     """Plans and runs the passes of models that share a task and its classes."""
 
-    tasks: Sequence[DenseTask]
+    tasks: Sequence[DenseScorer]
     protocol: Protocol
     limit: int | None
     seed: int
@@ -96,7 +95,7 @@ class DenseStudy:
 
     def _corruptions(self, samples: Sequence[Info], root: str | Path | None) -> Iterator[DensePass]:
         protocol = self.protocol
-        dates = protocol.dates if isinstance(self.tasks[0], Change) and not root else [""]
+        dates = protocol.dates if self.tasks[0].dates == 2 and not root else [""]
         names = protocol.corruptions or _COMMON_CORRUPTIONS
         for date, name, severity in product(dates, names, protocol.severities):
             setting = f"{name}{date and f' dates={date}'} severity={severity}"
@@ -110,12 +109,10 @@ class DenseStudy:
             yield DensePass("corruptions", setting, samples, corrupt, date)
 
     def _shifts(self, shifts: Mapping[str, str | Path]) -> Iterator[DensePass]:
-        known = _DETECTION_SHIFTS if isinstance(self.tasks[0], Detection) else ()
+        if not (known := self.tasks[0].shifts):
+            raise UserError(f"There are no shifted sets for the task of {self.tasks[0].name}.")
         if not shifts or shifts.keys() - known:
-            raise UserError(
-                f"Of the dense tasks, only detection has shifted sets: give --shift with "
-                f"{listing(f'{name}=DIR' for name in _DETECTION_SHIFTS)}."
-            )
+            raise UserError(f"Give --shift with {listing(f'{name}=DIR' for name in known)}.")
         for kind, folder in shifts.items():
             root = existing_folder(folder)
             parts = [name for name in subfolders(root) if (root / name / "annotations").is_dir()]

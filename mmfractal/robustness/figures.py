@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .results import Row
-from .summary import HEADLINES, confidence_interval
+from .summary import confidence_interval, headlines
 
 _PANELS_ACROSS = 4
 
@@ -30,7 +30,7 @@ def curves(rows: Sequence[Row], models: Sequence[str]) -> Figure | None:
         lambda: defaultdict(dict)
     )
     for row in rows:
-        if row.metric in HEADLINES and (position := _position(row.setting)):
+        if row.metric in headlines() and (position := _position(row.setting)):
             panels[position[0], position[1], row.metric][row.model][position[2]] = row
     panels = {key: lines for key, lines in panels.items() if max(map(len, lines.values())) > 1}
     if not panels:

@@ -10,11 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmfractal.apis.classifiers import Classifier
 from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import find_images
 from mmfractal.models.classification import attacks
+from mmfractal.tasks.classifier import Classifier
 
 from . import corruptions, drops
 from .protocol import CORRUPTIONS, Protocol

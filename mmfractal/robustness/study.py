@@ -12,21 +12,13 @@ from mmengine.dist import is_main_process
 from tqdm import tqdm
 
 from mmfractal import __version__
-from mmfractal.apis import load_model
-from mmfractal.apis.classifiers import (
-    Classifier,
-    ToolboxClassifier,
-    open_classifier,
-    weights_digest,
-)
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
+from mmfractal.apis.classifiers import open_scorer
 from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
-from mmfractal.tasks import kinds_of
+from mmfractal.tasks.classifier import Classifier, weights_digest
 
 from .corruptions import MIN_SIDE
 from .dense import DENSE_TESTS, DenseStudy
-from .dense_tasks import DENSE_TASKS
 from .passes import Planner, labelled_for_all
 from .protocol import DEFAULT_TESTS, Protocol
 from .report import write_report
@@ -127,13 +119,7 @@ def _open_models(models: Sequence[Model], device: str | torch.device) -> list[An
         name = str(checkpoint)
         if name in subjects:
             raise UserError(f"{name} is given twice.")
-        if name.startswith(TIMM_PREFIX):
-            subjects[name] = open_classifier(name, device)
-            continue
-        model = load_model(name, device, config=config)
-        bases = kinds_of(model)
-        kind = next((DENSE_TASKS[base] for base in bases if base in DENSE_TASKS), ToolboxClassifier)
-        subjects[name] = kind(name, model)
+        subjects[name] = open_scorer(name, device, config)
     kinds = {Classifier if isinstance(s, Classifier) else type(s) for s in subjects.values()}
     if len(kinds) != 1:
         raise UserError(f"A study compares models of one task, which {listing(subjects)} are not.")

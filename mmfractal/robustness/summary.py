@@ -2,15 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from statistics import fmean
 
 from prettytable import PrettyTable
 
+from mmfractal.registry import TASKS
+
 from .results import Row
 
-HEADLINES = ("top1", "AP", "mIoU", "F1")
 _Z_95 = 1.96
+
+
+def headlines() -> set[str]:
+    """The score of each task that is plotted and averaged."""
+    return {task.headline for task in TASKS.every()}
 
 
 def derived_rows(rows: Sequence[Row], reference: str) -> list[Row]:
@@ -18,7 +24,7 @@ def derived_rows(rows: Sequence[Row], reference: str) -> list[Row]:
     return [*derived, *_shift_means(rows)]
 
 
-def _corrupted(rows: Iterable[Row], metrics: Sequence[str]) -> Iterator[tuple[str, Row]]:
+def _corrupted(rows: Iterable[Row], metrics: Collection[str]) -> Iterator[tuple[str, Row]]:
     """Each corrupted cell, with its setting less the severity."""
     for row in rows:
         if row.test == "corruptions" and row.metric in metrics and row.setting != "clean":
@@ -56,7 +62,7 @@ def _corruption_errors(rows: Sequence[Row], reference: str) -> Iterator[Row]:
 def _performance_under_corruption(rows: Sequence[Row]) -> Iterator[Row]:
     clean = {(row.model, row.metric): row for row in rows if row.test == "clean"}
     groups: dict[tuple[str, str, str], list[tuple[str, float]]] = defaultdict(list)
-    for name, row in _corrupted(rows, HEADLINES[1:]):
+    for name, row in _corrupted(rows, headlines() - {"top1"}):
         name, _, dates = name.partition(" ")
         groups[row.model, row.metric, dates].append((name, row.value))
     for (model, metric, dates), cells in groups.items():
@@ -72,7 +78,7 @@ def _shift_means(rows: Sequence[Row]) -> Iterator[Row]:
     """The paper's averages, and how far they lie below the matching clean score."""
     for model in dict.fromkeys(row.model for row in rows):
         own = [row for row in rows if row.model == model and row.test == "shift"]
-        masked = {row.setting.lower(): row for row in own if row.metric in HEADLINES}
+        masked = {row.setting.lower(): row for row in own if row.metric in headlines()}
         unmasked = masked | {row.setting: row for row in own if row.metric == "top1_unmasked"}
         domains = [name for name in masked if name.startswith("coco-o/")]
         natural = ("v2", "sketch", "a", "r")
@@ -121,10 +127,10 @@ def format_summary(rows: Sequence[Row]) -> str:
     groups: dict[tuple[str, str], list[dict[str, Row]]] = defaultdict(list)
     for (test, setting, metric), cell in by_cell(rows).items():
         if metric in ("mCE", "relative_mCE", "mPC", "rPC") or (
-            test == "shift" and metric in HEADLINES
+            test == "shift" and metric in headlines()
         ):
             groups[f"{test} {setting}", metric].append(cell)
-        elif metric in HEADLINES and test != "transfer" and setting != "clean":
+        elif metric in headlines() and test != "transfer" and setting != "clean":
             groups[test, metric].append(cell)
     table = PrettyTable(["Test", "Metric", "Settings", *(f"({i + 1})" for i in range(len(models)))])
     for (title, metric), cells in groups.items():

@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import functional as pictures
 
-from mmfractal.apis.classifiers import Classifier
 from mmfractal.errors import UserError
 from mmfractal.io.images import load_image
+from mmfractal.tasks.classifier import Classifier
 from mmfractal.utils.seeds import seed_for
 
 from .results import Outcome, Row
@@ -126,15 +126,13 @@ class Tally:
                 raise UserError(
                     f"{classifier.name} gives non-finite logits in {view.test} {view.setting}."
                 )
-            guesses = {"top1": logits.argmax(1)}
+            scored = {"top1": logits}
             if view.classes:
-                allowed = torch.tensor(view.classes[index], device=logits.device)
-                guesses = {
-                    "top1": allowed[logits[:, allowed].argmax(1)],
-                    "top1_unmasked": guesses["top1"],
-                }
-            for metric, guess in guesses.items():
-                sums[(*cell, metric)] += int((guess == labels[:, index]).sum())
+                mask = logits.new_full(logits.shape[1:], -torch.inf)
+                mask[list(view.classes[index])] = 0
+                scored = {"top1": logits + mask, "top1_unmasked": logits}
+            for metric, scores in scored.items():
+                sums[(*cell, metric)] += classifier.hits(scores, labels[:, index])
             if view.dropped is not None:
                 sums[(*cell, "area")] += int(view.dropped.sum())
             if view.change is not None:

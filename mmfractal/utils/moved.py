@@ -9,6 +9,13 @@ from typing import Any
 
 #: Each former module, and the modules that now hold what it held.
 _HOMES = {
+    "apis.change_prediction": "tasks.change.prediction",
+    "apis.change_regions": "tasks.change.regions",
+    "apis.change_scenes": "tasks.change.scenes",
+    "apis.classifiers": "tasks.classifier tasks.classification.classifiers",
+    "apis.prediction": "tasks.image_files",
+    "apis.predictors": "tasks.predictor tasks.task tasks.classification.task tasks.detection "
+    "tasks.saliency tasks.segmentation",
     "config_tree": "utils.config_tree",
     "datasets.binary_masks": "io.binary_masks",
     "datasets.change": "datasets.change.dataset",
@@ -21,7 +28,12 @@ _HOMES = {
     "datasets.pairs": "datasets.change.pairs",
     "datasets.rasters": "io.rasters",
     "datasets.segmentation": "datasets.segmentation.folder",
+    "datasets.splits": "io.folders io.lists",
+    "datasets.transforms": "datasets.segmentation.labels",
     "devices": "utils.devices",
+    "engine.change_hook": "tasks.change.hook",
+    "engine.classes": "tasks.classification.classes",
+    "evaluation.change_pictures": "io.pictures",
     "files": "utils.files",
     "limits": "utils.limits",
     "models.change_decoder": "models.change.decoder",
@@ -33,37 +45,46 @@ _HOMES = {
     "models.saliency_losses": "models.saliency.losses",
     "reporting": "utils.reporting",
     "robustness.attacks": "models.classification.attacks",
+    "robustness.dense_tasks": "tasks.change.scorer tasks.detection tasks.segmentation",
+    "robustness.protocol": "utils.seeds",
     "robustness.trades": "models.classification.trades",
     "shipped": "utils.shipped",
-    "datasets.splits": "io.folders io.lists",
-    "datasets.transforms": "datasets.segmentation.labels",
-    "evaluation.change_pictures": "io.pictures",
-    "robustness.protocol": "utils.seeds",
+}
+_RENAMED = {
+    "apis.predictors.Classification": "ClassPredictor",
+    "apis.predictors.Detection": "ObjectPredictor",
+    "apis.predictors.Saliency": "SaliencyPredictor",
+    "apis.predictors.Segmentation": "ClassMapPredictor",
+    "robustness.dense_tasks.Change": "ChangeScorer",
+    "robustness.dense_tasks.DenseTask": "DenseScorer",
+    "robustness.dense_tasks.Detection": "BoxScorer",
+    "robustness.dense_tasks.Segmentation": "ClassMapScorer",
 }
 
 
-def _home_of(module: str, name: str) -> ModuleType:
-    homes = () if name.startswith("__") else _HOMES[module.removeprefix("mmfractal.")].split()
-    for home in homes:
-        if hasattr(found := import_module(f"mmfractal.{home}"), name):
-            return found
+def _place_of(module: str, name: str) -> tuple[ModuleType, str]:
+    former = module.removeprefix("mmfractal.")
+    present = _RENAMED.get(f"{former}.{name}", name)
+    for home in () if name.startswith("__") else _HOMES[former].split():
+        if hasattr(found := import_module(f"mmfractal.{home}"), present):
+            return found, present
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
 def moved_names(module: str) -> Callable[[str], Any]:
     """The ``__getattr__`` of a module that still exists, but has lost names."""
-    return lambda name: getattr(_home_of(module, name), name)
+    return lambda name: getattr(*_place_of(module, name))
 
 
 class _FormerModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        return getattr(_home_of(self.__name__, name), name)
+        return getattr(*_place_of(self.__name__, name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__"):
             super().__setattr__(name, value)
         else:
-            setattr(_home_of(self.__name__, name), name, value)
+            setattr(*_place_of(self.__name__, name), value)
 
 
 class _Finder:

@@ -9,11 +9,12 @@ from PIL import Image
 from pycocotools import mask as run_lengths
 
 from mmfractal.apis import evaluate, load_config, load_model, predict
-from mmfractal.apis.prediction import output_names
-from mmfractal.apis.predictors import Segmentation, unlabelled_pipeline
 from mmfractal.cli import main
 from mmfractal.datasets import load_class_map
 from mmfractal.errors import UserError
+from mmfractal.tasks.image_files import output_names
+from mmfractal.tasks.predictor import unlabelled_pipeline
+from mmfractal.tasks.segmentation import ClassMapPredictor
 
 from ..commands import run
 from ..synthetic import noise, save
@@ -85,7 +86,7 @@ def test_a_class_name_is_drawn_as_text(classifier, tmp_path):
 
 
 def test_an_image_above_the_limit_is_refused(segmentor, tmp_path, monkeypatch):
-    monkeypatch.setattr(Segmentation, "max_pixels", 1000)
+    monkeypatch.setattr(ClassMapPredictor, "max_pixels", 1000)
     image = save(noise(30, 40), tmp_path / "a.png")
     [record] = predict(load_model(segmentor.checkpoint), image, tmp_path / "out")
     assert "40x30 pixels, above the limit of 1,000" in record["error"]

@@ -9,11 +9,12 @@ from PIL import Image
 from rasterio import features, warp
 from rasterio.control import GroundControlPoint
 
-from mmfractal.apis import change_prediction, predict, predict_change, predict_pairs
-from mmfractal.apis.change_regions import write_regions
+from mmfractal.apis import predict, predict_change, predict_pairs
 from mmfractal.datasets import load_binary_mask
 from mmfractal.errors import UserError
 from mmfractal.io.rasters import GdalRaster
+from mmfractal.tasks.change import prediction as change_prediction
+from mmfractal.tasks.change.regions import write_regions
 from tests.commands import refusal, run
 
 from .geotiff import UTM, from_origin, save_geotiff

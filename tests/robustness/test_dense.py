@@ -4,8 +4,9 @@ import shutil
 import numpy as np
 import pytest
 
-from mmfractal.apis import evaluate, load_config, load_model, predict_change
-from mmfractal.robustness import dense_tasks
+from mmfractal.apis import evaluate, load_config, predict_change
+from mmfractal.tasks.change import scorer
+from mmfractal.tasks.detection import ObjectPredictor
 
 from ..change.synthetic import make_pair
 from ..commands import refusal, run
@@ -51,9 +52,8 @@ def test_detection_scores_boxes_in_every_released_layout(detector, tmp_path, mon
         found.labels = found.labels.new_tensor([2 - int(np.median(channels))])
         return found
 
-    kind = type(dense_tasks.Detection("", load_model(detector.checkpoint)).predictor)
-    real = kind.run_on
-    monkeypatch.setattr(kind, "run_on", bright_box)
+    real = ObjectPredictor.run_on
+    monkeypatch.setattr(ObjectPredictor, "run_on", bright_box)
     for part in ("o/sketch", "o/tattoo", "dc/Original", "dc/Color", "dc/Texture"):
         shutil.copytree(detector.data, tmp_path / part)
     (tmp_path / "dc/Color/val2017").rename(tmp_path / "dc/Color/images")
@@ -78,7 +78,7 @@ def test_pairs_are_corrupted_on_one_date_or_both(
 ):
     seen = []
     monkeypatch.setattr(
-        dense_tasks, "predict_change", lambda *call: seen.append(call[1:]) or predict_change(*call)
+        scorer, "predict_change", lambda *call: seen.append(call[1:]) or predict_change(*call)
     )
     arguments = (change_checkpoint, "--data", pairs)
     found = study(*arguments, out=tmp_path / "out")

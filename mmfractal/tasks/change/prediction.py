@@ -16,12 +16,12 @@ from mmfractal.evaluation.change_pictures import overlay
 from mmfractal.io.pictures import PICTURE_SIDE, viewable
 from mmfractal.io.rasters import ArrayRaster, GdalRaster, Raster, gdal_dataset, import_rasterio
 from mmfractal.models.tiling import Tiling
+from mmfractal.tasks.image_files import RESULTS
 from mmfractal.utils.files import replacing
 from mmfractal.utils.reporting import save_json
 
-from .change_regions import write_regions
-from .change_scenes import check_pair, checked_tiling, log_odds
-from .prediction import RESULTS
+from .regions import write_regions
+from .scenes import check_pair, checked_tiling, log_odds
 
 MASKS, OVERLAYS, REGIONS = "change_masks", "overlays", "regions"
 CHANGED, NO_DATA = 255, 127

@@ -18,7 +18,7 @@ from mmfractal.datasets.change.pairs import (
 )
 from mmfractal.errors import UserError
 from mmfractal.models.tiling import Tiling
-from mmfractal.tasks import kinds_of
+from mmfractal.tasks.task import kinds_of
 
 _PER_PIXEL_STEPS = ("LoadPair", "PackPair")
 

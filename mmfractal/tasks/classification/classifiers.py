@@ -1,0 +1,49 @@
+"""MMPreTrain's and timm's models as a ``Classifier``."""
+
+import copy
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mmfractal.checkpoints.timm_hub import load_timm_model
+from mmfractal.datasets.classification.imagenet import imagenet_meta
+from mmfractal.tasks.classifier import STANDARD_PIPELINE, Classifier
+from mmfractal.utils.devices import usable_device
+
+
+class ToolboxClassifier(Classifier):
+    def __init__(self, name: str, model: Any) -> None:
+        self.name, self.toolbox = name, model
+        self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
+        self.own_data = self.toolbox.cfg.get("test_data", {}).get("data_root")
+        known = self.toolbox.dataset_meta
+        self.meta = {key: known[key] for key in ("classes", "folders") if known.get(key)}
+        self.meta = self.meta or imagenet_meta(self.class_count)
+        self.steps = [{**step} for step in self.toolbox.cfg.test_pipeline or STANDARD_PIPELINE]
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.toolbox(self.toolbox.data_preprocessor({"inputs": images})["inputs"])
+
+
+class HubClassifier(Classifier):
+    def __init__(self, name: str, device: str | torch.device) -> None:
+        self.device, model = usable_device(device), load_timm_model(name)
+        self.name, self.model, self.steps = name, model.to(self.device).eval(), STANDARD_PIPELINE
+        self.class_count, self.meta = model.num_classes, imagenet_meta(model.num_classes)
+        statistics = [model.pretrained_cfg[key] for key in ("mean", "std")]
+        self.mean, self.std = 255 * torch.tensor(statistics, device=self.device)[..., None, None]
+
+    def logits(self, images: Tensor) -> Tensor:
+        return self.model((images.to(self.device).flip(1) - self.mean) / self.std)
+
+    def at_size(self, side: int) -> Classifier:
+        """Transformers resample their positions, always from those that they were trained with."""
+        if not hasattr(self.model, "set_input_size"):
+            return self
+        resized: Any = copy.deepcopy(self)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            resized.model.set_input_size(img_size=(side, side))
+        return resized

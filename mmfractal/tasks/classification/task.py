@@ -1,0 +1,96 @@
+"""One class for each image."""
+
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import mmcv
+import numpy as np
+from mmengine.visualization import Visualizer
+from torch import Tensor
+
+from mmfractal.registry import TASKS
+from mmfractal.tasks.classifier import Classifier
+from mmfractal.tasks.dense_scorer import DenseScorer
+from mmfractal.tasks.predictor import Predictor
+from mmfractal.tasks.task import Task, kinds_of, picture_hook
+from mmfractal.utils.reporting import plot_text
+
+from .classes import adopt_classes, fit_classifier
+from .classifiers import ToolboxClassifier
+
+_TOP_CLASSES = 5
+_PICTURE_SIDE = 512
+
+
+class ClassPredictor(Predictor):
+    max_pixels = None
+
+    def describe(self, result: Any, name: str) -> dict[str, Any]:
+        scores, labels = result.pred_score.topk(min(_TOP_CLASSES, len(result.pred_score)))
+        top = [
+            {**self.labelled(label), "score": score}
+            for label, score in zip(labels.tolist(), scores.tolist(), strict=True)
+        ]
+        return {**top[0], "top": top}
+
+    def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
+        best = self.describe(result, "")
+        size = np.maximum(mmcv.rescale_size(image.shape[1::-1], (_PICTURE_SIDE,) * 2), 1)
+        canvas = Visualizer(image=mmcv.imresize(image, tuple(size.tolist()), backend="pillow"))
+        canvas.draw_texts(
+            plot_text(f"{best['class']}: {best['score']:.1%}"),
+            np.array([0, 0]),
+            font_sizes=12,
+            colors="white",
+            bboxes={"facecolor": "black", "alpha": 0.6},
+        )
+        return canvas.get_image()
+
+
+@TASKS.register_module()
+class Classification(Task):
+    models = ("BaseClassifier",)
+    trusted_types = """ImageClassifier ClsDataPreprocessor GlobalAveragePooling LinearClsHead Mixup
+        CutMix MultiScalePreprocessor TradesClassifier ResizeEdge CenterCrop PackInputs"""
+    scope = "mmpretrain"
+    predictor_class = ClassPredictor
+    headline = "top1"
+
+    def adopt_data(self, config: Any) -> None:
+        adopt_classes(config)
+
+    def adopt_classes(self, config: Any, classes: Sequence[str]) -> None:
+        if config.model.get("head"):
+            fit_classifier(config, len(classes))
+
+    def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
+        super().draw_sample(axes, image, sample, names)
+        if "gt_label" in sample and names:
+            title = ", ".join(names[label] for label in sample.gt_label.tolist())
+            axes.set_title(plot_text(title[:50]))
+
+    def export_size(self, model: Any) -> tuple[int, int]:
+        side = ToolboxClassifier("the checkpoint", model).trained_size()
+        return side, side
+
+    def logits(self, model: Any, images: Tensor) -> Tensor:
+        return model(images) if _has_head(model) else super().logits(model, images)
+
+    def describe(self, record: Mapping[str, Any], out: Path) -> str:
+        return f"{record['image']}: {record['class']} ({record['score']:.1%})"
+
+    def draw_test_results(self, config: Any, folder: Path) -> None:
+        if (hook := picture_hook(config)).get("type") != "VisualizationHook":
+            return super().draw_test_results(config, folder)
+        import_module("mmfractal.compat.class_pictures")
+        hook.update(type="ClassFolderVisualizationHook", out_dir=str(folder))
+
+    def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
+        return ToolboxClassifier(name, model) if _has_head(model) else super().scorer(name, model)
+
+
+def _has_head(model: Any) -> bool:
+    """MMPreTrain's other classifiers wrap a whole model of another library."""
+    return "ImageClassifier" in kinds_of(model)

@@ -1,0 +1,139 @@
+"""Classifiers of any origin behind one interface, and labelled images for them."""
+
+import copy
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.config import Config
+from mmengine.dataset import Compose
+from torch import Tensor, nn
+
+from mmfractal.errors import UserError, building, listing
+from mmfractal.io.failures import naming
+from mmfractal.io.folders import existing_folder
+from mmfractal.registry import METRICS
+
+from .predictor import unlabelled_pipeline
+
+_BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}
+#: The paper's protocol at 224 pixels.
+STANDARD_PIPELINE: list[dict[str, Any]] = [
+    {"type": "LoadImageFromFile"},
+    {"type": "ResizeEdge", "scale": 256, "edge": "short", **_BICUBIC},
+    {"type": "CenterCrop", "crop_size": 224},
+    {"type": "PackInputs"},
+]
+
+
+class Classifier(ABC):
+    """``meta`` holds ``classes`` and ``folders`` as far as they are known."""
+
+    name: str
+    model: nn.Module
+    meta: dict[str, Any]
+    class_count: int
+    steps: list[dict[str, Any]]
+    #: The data root that it was trained on, if that is known.
+    own_data: str | None = None
+
+    @abstractmethod
+    def logits(self, images: Tensor) -> Tensor:
+        """(b, 3, H, W) from 0 to 255 in BGR order, as the pipeline gives them -> (b, classes)."""
+
+    @staticmethod
+    def hits(logits: Tensor, labels: Tensor, top: int = 1) -> int:
+        """How many of (b,) labels are among the ``top`` best of (b, classes) logits."""
+        ranks = (min(top, logits.shape[1]),)
+        [[percent]] = METRICS.get("mmpretrain.Accuracy").calculate(logits, labels, ranks, (None,))
+        return round(percent.item() * len(labels) / 100)
+
+    def at_size(self, side: int) -> "Classifier":
+        """This classifier, ready for images of that side."""
+        return self
+
+    def pipeline(self, side: int) -> Compose:
+        """Its test pipeline, scaled so that it gives (3, side, side) images."""
+        steps = _scaled(self.steps, side, self.name)
+        return unlabelled_pipeline(Config({"test_pipeline": steps, "default_scope": "mmpretrain"}))
+
+    def fingerprint(self) -> str:
+        return f"{weights_digest(self.model)}{self.steps}"
+
+    def trained_size(self) -> int:
+        return _final_side(self.steps, self.name)
+
+    def samples(
+        self, data: str | Path, ann_file: str | Path | None = None
+    ) -> list[tuple[str, int]]:
+        """The path of each image of ``data``, or of its ``val``, and its label in this model."""
+        from mmfractal.datasets.classification.folder import ImageFolder, is_unsplit
+
+        folder = existing_folder(data).absolute()
+        # Of an unsplit folder that it was trained on, only the held-out images are fair.
+        is_own = self.own_data and Path(self.own_data).expanduser().resolve() == folder.resolve()
+        has_val = (folder / "val").is_dir() or (is_own and not ann_file and is_unsplit(folder))
+        folder = folder / "val" if has_val else folder
+        listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
+        chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
+        with building("data set"):
+            text_list = listed if chosen is None else ""
+            dataset = ImageFolder(str(folder.parent), folder.name, text_list, metainfo=self.meta)
+        if len(dataset.CLASSES) != self.class_count:
+            raise UserError(
+                f"{self.name} has {self.class_count} classes and does not name them, but {folder} "
+                f"has {len(dataset.CLASSES)}. List the labels with --ann-file."
+            )
+        infos = map(dataset.get_data_info, range(len(dataset)))
+        samples = [(info["img_path"], info["gt_label"]) for info in infos]
+        if chosen is None:
+            return samples
+        # By name alone, so that the list also serves a flat folder with meta/val.txt.
+        by_name = {Path(sample[0]).name: sample for sample in samples}
+        by_name |= {"/".join(Path(sample[0]).parts[-2:]): sample for sample in samples}
+        found = [by_name.get(name) or by_name.get(Path(name).name) for name in chosen]
+        if missing := [name for name, sample in zip(chosen, found, strict=True) if not sample]:
+            raise UserError(f"{folder} lacks images that {listed} lists: {listing(missing)}.")
+        return [sample for sample in found if sample]
+
+
+def _chosen_images(path: str) -> list[str]:
+    """Of an ``image_list.json``: ``<wnid>/<file>`` names under the key ``images``."""
+    with naming(path, "image list"):
+        names = [name.replace("\\", "/") for name in json.loads(Path(path).read_bytes())["images"]]
+    if not names:
+        raise UserError(f"{path} lists no images.")
+    return names
+
+
+def weights_digest(model: nn.Module) -> str:
+    """Also of the layers' options, some of which no tensor shows."""
+    digest = hashlib.sha256(repr(model).encode())
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _sized(steps: list[dict[str, Any]]) -> list[tuple[dict[str, Any], str]]:
+    return [(step, key) for step in steps for key in ("scale", "crop_size") if key in step]
+
+
+def _final_side(steps: list[dict[str, Any]], name: str) -> int:
+    if not _sized(steps):
+        raise UserError(f"The test pipeline of {name} has no resize or crop to scale.")
+    last, key = _sized(steps)[-1]
+    return last[key] if isinstance(last[key], int) else min(last[key])
+
+
+def _scaled(steps: list[dict[str, Any]], side: int, name: str) -> list[dict[str, Any]]:
+    steps, trained = copy.deepcopy(steps), _final_side(steps, name)
+    for step, key in _sized(steps):
+        value = step[key]
+        several = not isinstance(value, int)
+        step[key] = (
+            tuple(v * side // trained for v in value) if several else value * side // trained
+        )
+    return steps

@@ -1,0 +1,95 @@
+"""What a task reports and draws for one image."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import mmcv
+import numpy as np
+import torch
+from mmengine.dataset import Compose, pseudo_collate
+from mmengine.registry import DefaultScope
+from PIL import Image
+
+from mmfractal.errors import UserError, building
+from mmfractal.io.images import image_size, load_image
+from mmfractal.utils.files import replacing
+from mmfractal.utils.limits import MAX_DENSE_PIXELS
+
+PICTURES = "pictures"
+
+
+class Predictor(ABC):
+    """Called with an image's path and the name for its outputs; returns its JSON record."""
+
+    max_pixels: int | None = MAX_DENSE_PIXELS
+
+    def __init__(self, model: Any, out: Path, score_threshold: float, pictures: bool) -> None:
+        self.model, self.out = model, out
+        self.score_threshold, self.pictures = score_threshold, pictures
+        self.classes = model.dataset_meta.get("classes")
+        self.pipeline = unlabelled_pipeline(model.cfg)
+
+    def __call__(self, path: Path, name: str) -> dict[str, Any]:
+        if self.max_pixels and np.prod(size := image_size(path)) > self.max_pixels:
+            raise UserError(
+                f"{path} is {size[1]}x{size[0]} pixels, above the limit of {self.max_pixels:,}. "
+                f"Shrink it, or cut it into tiles."
+            )
+        batch = pseudo_collate([self.pipeline({"img_path": str(path), "img_id": 0})])
+        with torch.inference_mode():
+            result = self.run(batch)
+        record = self.describe(result, name)
+        if self.pictures:
+            picture = self.draw(mmcv.bgr2rgb(load_image(path)), result)
+            record["picture"] = self.save(Image.fromarray(picture), f"{PICTURES}/{name}.jpg")
+        return record
+
+    def run_on(self, image: np.ndarray) -> Any:
+        """The result for uint8 BGR (H, W, 3) pixels, in place of a file."""
+        shapes = dict.fromkeys(("img_shape", "ori_shape"), image.shape[:2])
+        sample = {"img": image, "img_path": None, "img_id": 0, **shapes}
+        for step in self.pipeline.transforms[1:]:
+            sample = step(sample)
+        with torch.inference_mode():
+            return self.run(pseudo_collate([sample]))
+
+    def run(self, batch: dict[str, Any]) -> Any:
+        return self.model.test_step(batch)[0].cpu()
+
+    @abstractmethod
+    def describe(self, result: Any, name: str) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
+        """uint8 RGB (H, W, 3) in, and out."""
+
+    def labelled(self, label: int) -> dict[str, Any]:
+        return {"label": label, "class": self.classes[label] if self.classes else str(label)}
+
+    def palette(self, count: int) -> np.ndarray:
+        """uint8 (count, 3): the data set's colours, or else fixed random ones."""
+        own = self.model.dataset_meta.get("palette")
+        if isinstance(own, list | tuple) and len(own) >= count:
+            return np.array(own[:count], np.uint8)
+        return np.random.default_rng(0).integers(0, 256, (count, 3)).astype(np.uint8)
+
+    def save(self, image: Image.Image, relative: str) -> str:
+        with replacing(self.out / relative) as scratch:
+            image.save(scratch, "PNG" if relative.endswith(".png") else "JPEG", quality=92)
+        return relative
+
+
+def unlabelled_pipeline(config: Any) -> Compose:
+    """The config's test pipeline, for images that have no annotations."""
+    if not config.get("test_pipeline"):
+        raise UserError("The model's config has no test pipeline to prepare images with.")
+    steps = []
+    for step in config.test_pipeline:
+        name = str(step["type"]).rpartition(".")[2]
+        if name == "LoadImageFromFile":
+            steps.append({**step, "type": "mmfractal.LoadImageFromFile"})
+        elif name not in ("LoadAnnotations", "LoadClassMap", "LoadSaliencyMask"):
+            steps.append(step)
+    with building("test pipeline"), DefaultScope.overwrite_default_scope(config.default_scope):
+        return Compose(steps)

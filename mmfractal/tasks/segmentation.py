@@ -1,0 +1,140 @@
+"""A class for each pixel."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import mmcv
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from mmfractal.datasets.segmentation.labels import load_labels
+from mmfractal.errors import UserError
+from mmfractal.io.class_maps import IGNORED
+from mmfractal.registry import TASKS
+
+from .classifier import Classifier
+from .dense_scorer import DenseScorer, Info, class_map_result
+from .drawing import paint
+from .predictor import PICTURES, Predictor
+from .task import Task, kinds_of, picture_hook
+
+CLASS_MAPS = "class_maps"
+
+
+class ClassMapPredictor(Predictor):
+    def run(self, batch: dict[str, Any]) -> np.ndarray:
+        """(H, W) class numbers."""
+        if self.model.out_channels == 1:
+            return super().run(batch).pred_sem_seg.data[0].numpy().astype(np.uint8)
+        # The toolbox resizes all logits at once: 7 GB for a phone photo and 150 classes.
+        sample = batch["data_samples"][0]
+        size = sample.ori_shape
+        sample.set_metainfo({"ori_shape": tuple(batch["inputs"][0].shape[-2:])})
+        logits = self.model.test_step(batch)[0].seg_logits.data
+        return _resized_argmax(logits, size, self.model.align_corners).cpu().numpy()
+
+    def describe(self, result: np.ndarray, name: str) -> dict[str, Any]:
+        count = max(self.model.num_classes, 2)
+        image = Image.fromarray(result.astype(np.uint8 if count <= 256 else np.uint16))
+        colours = self.palette(count)
+        # A grey palette would make the file read as its grey levels, not its class numbers.
+        if count <= 256 and (colours != colours[:, :1]).any():
+            image.putpalette(colours.tobytes())
+        pixels = np.bincount(result.ravel()).tolist()
+        return {
+            "class_map": self.save(image, f"{CLASS_MAPS}/{name}.png"),
+            "areas": [{**self.labelled(k), "pixels": n} for k, n in enumerate(pixels) if n],
+        }
+
+    def draw(self, image: np.ndarray, result: np.ndarray) -> np.ndarray:
+        return image // 2 + self.palette(max(self.model.num_classes, 2))[result] // 2
+
+
+def _resized_argmax(logits: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
+    """(C, h, w) -> the int16 (H, W) best class after a bilinear resize, one class at a time."""
+    best = logits.new_full(size, -torch.inf)
+    labels = torch.zeros_like(best, dtype=torch.int16)
+    for label, plane in enumerate(logits):
+        plane = F.interpolate(plane[None, None], size, mode="bilinear", align_corners=align_corners)
+        labels.masked_fill_(plane[0, 0] > best, label)
+        torch.maximum(best, plane[0, 0], out=best)
+    return labels
+
+
+class ClassMapScorer(DenseScorer):
+    metric = "mmseg.IoUMetric"
+
+    def __init__(self, name: str, model: Any) -> None:
+        super().__init__(name, model)
+        self.predictor = ClassMapPredictor(model, Path(), 0.0, False)
+
+    def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
+        return self.infos(
+            "mmfractal.SegmentationFolder",
+            root,
+            ("data_prefix", "ann_file", "mask_values"),
+            metainfo={"classes": self.classes},
+            reduce_zero_label=bool(self.model.dataset_meta.get("reduce_zero_label")),
+        )
+
+    @staticmethod
+    def load(info: Info) -> tuple[list[np.ndarray], Any]:
+        return DenseScorer.load(info)[0], load_labels(info)
+
+    def result(self, images: list[np.ndarray], truth: Any, info: Info) -> dict[str, Any]:
+        return class_map_result(self.predictor.run_on(mmcv.rgb2bgr(images[0])), truth)
+
+
+@TASKS.register_module()
+class Segmentation(Task):
+    models: Sequence[str] = ("BaseSegmentor",)
+    trusted_types = """EncoderDecoder SegDataPreProcessor UPerHead FCNHead OHEMPixelSampler
+        PackSegInputs"""
+    scope = "mmseg"
+    loading = MappingProxyType(
+        {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"}
+    )
+    predictor_class: type[Predictor] = ClassMapPredictor
+    output_folders: Sequence[str] = (PICTURES, CLASS_MAPS)
+    headline = "mIoU"
+
+    def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
+        super().check_split(dataset, split, labels, model)
+        if labels == {0, IGNORED}:
+            raise UserError(
+                f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
+                f"{IGNORED} is a class, give mmfractal.SegmentationFolder "
+                f"mask_values=(0, {IGNORED})."
+            )
+
+    def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
+        super().draw_sample(axes, image, sample, names)
+        if "gt_sem_seg" in sample:
+            mask = sample.gt_sem_seg.data[0].numpy()
+            paint(axes, mask, mask != IGNORED, image.shape)
+
+    def example_size(self, config: Any) -> tuple[int, int]:
+        return 512, 2048  # of the paper's Table V
+
+    def logits(self, model: Any, images: Tensor) -> Tensor:
+        if not _has_decoder(model):
+            return super().logits(model, images)
+        return F.interpolate(model(images), images.shape[2:], None, "bilinear", model.align_corners)
+
+    def draw_test_results(self, config: Any, folder: Path) -> None:
+        if (hook := picture_hook(config)).get("type") != "SegVisualizationHook":
+            return super().draw_test_results(config, folder)
+        hook.update(draw=True, interval=1)
+        config.visualizer.save_dir = str(folder)
+
+    def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
+        return ClassMapScorer(name, model) if _has_decoder(model) else super().scorer(name, model)
+
+
+def _has_decoder(model: Any) -> bool:
+    return "EncoderDecoder" in kinds_of(model)

@@ -1,0 +1,153 @@
+"""What the commands ask of a task."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmfractal.datasets.checks import check_sample_of, dataset_parts
+from mmfractal.datasets.survey import Survey, survey_sample
+from mmfractal.errors import UserError
+from mmfractal.io.pictures import viewable
+from mmfractal.io.rasters import ArrayRaster
+from mmfractal.registry import TASKS
+from mmfractal.utils.config_tree import dictionaries, split_datasets
+from mmfractal.utils.reporting import plot_text
+
+from .classifier import Classifier
+from .dense_scorer import DenseScorer
+from .image_files import predict_images
+from .predictor import PICTURES, Predictor
+
+
+def kinds_of(model: object) -> list[str]:
+    """The names of its class and of that one's bases, the most particular first."""
+    return [base.__name__ for base in type(model).__mro__]
+
+
+@TASKS.register_module()
+class Task:
+    """One job, such as detection. Every member has a default, so a new task overrides few.
+
+    This class itself serves the models that no task claims. They train, test and have their data
+    checked, and the other commands refuse them.
+    """
+
+    #: The names of the model classes, or of their bases, that do this job. By name, so that finding
+    #: a task imports no other task's toolbox.
+    models: Sequence[str] = ("object",)
+    #: The types that a checkpoint's own config may name. Building one must run no code of the file.
+    trusted_types = """BN SyncBN GN LN ReLU GELU Conv Conv2d Linear deconv nearest bilinear
+        CrossEntropyLoss LabelSmoothLoss FocalLoss DiceLoss LovaszLoss L1Loss SmoothL1Loss GIoULoss
+        IoULoss FractalMamba Vim ResNet ResNetV1c ConvNeXt SwinTransformer LoadImageFromFile
+        LoadAnnotations Resize Pad"""
+    #: The toolbox of its configs, and the data sets and steps that replace that toolbox's own.
+    scope = ""
+    loading: Mapping[str, str] = MappingProxyType({})
+    #: How many images of one place make one input, and what such inputs are called.
+    dates, inputs_name = 1, "images"
+    #: What ``predict`` runs on each image, and the folders that it writes into.
+    predictor_class: type[Predictor] | None = None
+    output_folders: Sequence[str] = (PICTURES,)
+    #: The score that a robustness study plots and averages.
+    headline = ""
+
+    # Data
+
+    def adopt_data(self, config: Any) -> None:
+        """Write what the data decides, such as the classes, into ``config``."""
+
+    def adopt_classes(self, config: Any, classes: Sequence[str]) -> None:
+        """Make ``config.model`` one for the classes that a checkpoint names."""
+
+    def check_sample(self, dataset: Any, sample: Mapping[str, Any]) -> set[int]:
+        """Raise ``UserError`` for a missing or mismatched file. Returns the labels in its mask."""
+        return check_sample_of(dataset, sample)
+
+    def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
+        """Raise ``UserError`` for a fault of a whole split, given all its masks' labels."""
+        for part in dataset_parts(dataset):
+            if hasattr(part, "check_split"):
+                part.check_split(split, labels, model)
+
+    def survey_sample(self, dataset: Any, index: int) -> Survey:
+        """Check and decode one sample, for ``check-data``."""
+        mask_labels = self.check_sample(dataset, dataset.get_data_info(index))
+        return replace(survey_sample(dataset, index), mask_labels=mask_labels)
+
+    def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
+        """An augmented BGR (H, W, bands) image with its annotations, on Matplotlib's ``axes``."""
+        axes.imshow(viewable(ArrayRaster(image[..., ::-1], "A sample")))
+        axes.set_title(plot_text(Path(sample.get("img_path") or "").name[:50]))
+
+    # Inputs and graphs
+
+    def example_size(self, config: Any) -> tuple[int, int]:
+        """The (height, width) at which operations are counted."""
+        steps = list(dictionaries([d.get("pipeline") for d in split_datasets(config, "test")]))
+        sizes = [step[key] for step in steps for key in ("scale", "crop_size") if key in step]
+        last = sizes[-1] if sizes else 224
+        return (last, last) if isinstance(last, int) else (last[1], last[0])
+
+    def example_inputs(self, model: Any, size: tuple[int, int]) -> tuple[Tensor, Any]:
+        """The ``inputs`` and ``data_samples`` of one call of ``model`` in its ``tensor`` mode."""
+        channels = getattr(model.backbone, "in_channels", 3) * self.dates
+        return torch.randn(1, channels, *size, generator=torch.Generator().manual_seed(0)), None
+
+    def export_size(self, model: Any) -> tuple[int, int]:
+        return 512, 512
+
+    def logits(self, model: Any, images: Tensor) -> Tensor:
+        """What an exported graph computes from normalised (b, dates * bands, H, W) images."""
+        raise UserError(f"Of a {type(model).__name__}, only the --backbone can be exported.")
+
+    # Results
+
+    def predictor(self, model: Any, out: Path, score_threshold: float, pictures: bool) -> Predictor:
+        if self.predictor_class is None:
+            raise UserError(f"predict does not know the task of a {type(model).__name__}.")
+        return self.predictor_class(model, out, score_threshold, pictures)
+
+    def predict(
+        self,
+        model: Any,
+        inputs: Sequence[str | Path],
+        out: Path,
+        *,
+        score_threshold: float,
+        pictures: bool,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        """``mmfractal predict``. ``options`` are those of its other flags that were given."""
+        if options:
+            flags = " and ".join(f"--{name}" for name in options)
+            raise UserError(
+                f"A {type(model).__name__} takes no {flags}: for change detectors only."
+            )
+        return predict_images(self.predictor(model, out, score_threshold, pictures), inputs)
+
+    def describe(self, record: Mapping[str, Any], out: Path) -> str:
+        """A line to print for one record of ``predict``, or an empty one."""
+        return ""
+
+    def draw_test_results(self, config: Any, folder: Path) -> None:
+        """Edit ``config`` so that testing draws each prediction into ``folder``."""
+        raise UserError("--show-dir needs a toolbox's default_hooks.visualization in the config.")
+
+    def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
+        """What sweeps and robustness studies score the model through."""
+        raise UserError(f"{name} holds a {type(model).__name__}, not a classifier.")
+
+
+def picture_hook(config: Any) -> dict[str, Any]:
+    """The config's hook that can draw predictions. Each toolbox's has its own switches."""
+    return config.get("default_hooks", {}).get("visualization") or {}
+
+
+def predictor_for(model: Any, out: Path, score_threshold: float, pictures: bool) -> Predictor:
+    return TASKS.of(model).predictor(model, out, score_threshold, pictures)
