@@ -34,9 +34,7 @@ optim_wrapper = dict(
     _delete_=True,
     type="OptimWrapper",
     optimizer=dict(type="AdamW", lr=3e-3, weight_decay=0.05),
-    paramwise_cfg=dict(
-        custom_keys={f"mixer.{name}": dict(decay_mult=0.0) for name in ("gamma", "A_log")}
-    ),
+    paramwise_cfg=dict(custom_keys={"mixer.A_log": dict(decay_mult=0.0)}),
 )
 param_scheduler = _base_.param_scheduler
 param_scheduler[0].end = param_scheduler[1].begin = 5

@@ -67,7 +67,6 @@ optim_wrapper = dict(
     paramwise_cfg=dict(
         custom_keys={
             "backbone": dict(lr_mult=0.1),
-            "mixer.gamma": dict(lr_mult=0.1, decay_mult=0.0),
             "mixer.A_log": dict(lr_mult=0.1, decay_mult=0.0),
         }
     ),

@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 from mmengine.device import get_device
-from mmengine.logging import MMLogger
+from mmengine.logging import MMLogger, print_log
 from mmengine.optim import AmpOptimWrapper, DefaultOptimWrapperConstructor, OptimWrapper
 from mmengine.registry import OPTIMIZERS
 from torch import nn
 
+from mmfractal.compat import weight_decay  # noqa: F401
 from mmfractal.errors import UserError
 from mmfractal.utils.devices import warn_of_slow_autocast
 
@@ -66,7 +67,15 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
                 raise UserError(
                     f"There is no optimizer {name}. Check optim_wrapper.optimizer.type."
                 )
-        return super().__call__(model)
+        wrapper = super().__call__(model)
+        defaults = wrapper.optimizer.defaults
+        for group in wrapper.optimizer.param_groups if wrapper.base_param_settings else ():
+            own = {k: v for k, v in group.items() if k != "params" and v != defaults.get(k)}
+            print_log(
+                f"Optimiser: {len(group['params'])} tensors with {own or 'the defaults'}.",
+                "current",
+            )
+        return wrapper
 
     def add_params(
         self, params: list[dict], module: nn.Module, prefix: str = "", **options: Any
@@ -88,9 +97,6 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
             }
             groups.setdefault(repr(sorted(own.items())), {"params": [], **own})["params"] += tensors
         params += groups.values()
-        for group in params:
-            own = {key: value for key, value in group.items() if key != "params"}
-            logger.info(f"Optimiser: {len(group['params'])} tensors with {own or 'the defaults'}.")
 
 
 def _not_per_parameter(record: logging.LogRecord) -> bool:

@@ -68,6 +68,10 @@ def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> Non
 
 def check_split(dataset: Any, split: str, labels: set[int], model: nn.Module | None) -> None:
     """Given all masks' labels."""
+    check_not_empty(dataset, split)
+    TASKS.of(model).check_split(dataset, split, labels, model)
+
+
+def check_not_empty(dataset: Any, split: str) -> None:
     if len(dataset) == 0:
         raise UserError(f"The {split} data set has no samples. Check its paths and its classes.")
-    TASKS.of(model).check_split(dataset, split, labels, model)

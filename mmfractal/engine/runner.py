@@ -21,11 +21,10 @@ from mmfractal.checkpoints.pretrained import load_toolbox_backbone
 from mmfractal.checkpoints.weights import check_variant, check_weights
 from mmfractal.compat import config_speed, distributed, precision
 from mmfractal.errors import UserError, building, listing
-from mmfractal.ops import describe_backend, select_backend
 from mmfractal.registry import RUNNERS, TASKS
-from mmfractal.utils.config_tree import dictionaries
 
 from . import preflight, replacements, training_state
+from .preflight_hook import PreflightHook
 from .schedule import fit_warm_up
 from .step_loader import StepLoader
 
@@ -43,6 +42,10 @@ class Runner(runner.Runner):
     """
 
     _train_dataloader: Any
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.register_hook(PreflightHook())
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> "Runner":
@@ -103,14 +106,7 @@ class Runner(runner.Runner):
 
     def build_model(self, model: Any) -> nn.Module:
         with building("model"):
-            built = super().build_model(model)
-        if isinstance(model, dict):
-            preflight.check_channels(built, model)
-        if self.cfg.get("compile_backbone"):
-            if not hasattr(built, "backbone"):
-                raise UserError("--compile needs a model with a backbone.")
-            built.backbone.compile()  # in place, so that the weights keep their names
-        return built
+            return super().build_model(model)
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         if self.distributed and not torch.cuda.is_available():
@@ -128,33 +124,19 @@ class Runner(runner.Runner):
         with building("data loader"):
             return runner.Runner.build_dataloader(dataloader, seed, **options)
 
-    def _checked_loader(self, loader: Any, split: str) -> Any:
-        by_rank = self._randomness_cfg.get("diff_rank_seed", False)
-        loader = self.build_dataloader(loader, self.seed, diff_rank_seed=by_rank)
-        preflight.check_class_count(self.bare_model, loader.dataset)
-        if self.cfg.get("check_data", True):
-            preflight.check_files(loader.dataset, split, self.bare_model)
-        return loader
-
     def build_train_loop(self, loop: Any) -> Any:
         if not isinstance(loop, dict):
             return loop
         loop_class, options = replacements.replace_train_loop(loop)
-        loader = self._checked_loader(self._train_dataloader, "train")
+        by_rank = self._randomness_cfg.get("diff_rank_seed", False)
+        loader = self.build_dataloader(self._train_dataloader, self.seed, diff_rank_seed=by_rank)
+        preflight.check_not_empty(loader.dataset, "train")
         accumulation = self.cfg.get("optim_wrapper", {}).get("accumulative_counts", 1)
         steps = StepLoader(loader, self.seed, accumulation)
         if len(steps) == 0:
             raise UserError(f"{len(steps.dataset)} samples fill no batch. Lower the batch_size.")
         with building("train_cfg"):
             return loop_class(self, steps, **options)
-
-    def build_val_loop(self, loop: Any) -> Any:
-        self._val_dataloader: Any = self._checked_loader(self._val_dataloader, "val")
-        return super().build_val_loop(loop)
-
-    def build_test_loop(self, loop: Any) -> Any:
-        self._test_dataloader: Any = self._checked_loader(self._test_dataloader, "test")
-        return super().build_test_loop(loop)
 
     def build_evaluator(self, evaluator: Any) -> Any:
         with building("evaluator"):
@@ -191,29 +173,6 @@ class Runner(runner.Runner):
                 f"The learning rate was set for {intended} samples per step. Reach that with "
                 f"--accumulate, or adapt the rate with --auto-scale-lr."
             )
-
-    def train(self) -> nn.Module:
-        self._log_backend(training=True)
-        if self._resume and not self._load_from:
-            self.logger.warning(f"{self.work_dir} has nothing to resume, so this run starts anew.")
-        rules = dictionaries(self.cfg.get("model", {}).get("backbone"))
-        pretrained = self._load_from or self.cfg.get("backbone_weights")
-        pretrained = pretrained or any(rule.get("type") == "Pretrained" for rule in rules)
-        if self.cfg.get("expects_pretrained") and not pretrained:
-            self.logger.warning(
-                "NO PRETRAINED WEIGHTS. This recipe starts from an ImageNet backbone, and will "
-                "fall far short of the paper from random weights. Give --pretrained CHECKPOINT."
-            )
-        return super().train()
-
-    def test(self) -> dict[str, Any]:
-        self._log_backend(training=False)
-        return super().test()
-
-    def _log_backend(self, training: bool) -> None:
-        device = next(self.model.parameters()).device
-        name = select_backend(device, torch.float32, "auto", training=training)
-        self.logger.info(f"Scan back end: {describe_backend(name, device)}")
 
     def _init_model_weights(self) -> None:
         if not (self._resume and self._load_from):  # its pretrained file may be gone by now

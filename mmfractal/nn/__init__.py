@@ -2,6 +2,7 @@
 
 from .backbone import ARCHITECTURES, FractalMamba
 from .block import FractalBlock
+from .decay import never_decayed
 from .mixer import FractalMixer
 from .scan import MixerScan, SequenceScan
 from .vim import Vim
@@ -14,4 +15,5 @@ __all__ = [
     "MixerScan",
     "SequenceScan",
     "Vim",
+    "never_decayed",
 ]

@@ -4,7 +4,7 @@ optimizer = dict(_delete_=True, type="AdamW", lr=6e-5, betas=(0.9, 0.999), weigh
 optim_wrapper = dict(
     optimizer=optimizer,
     paramwise_cfg=dict(
-        custom_keys={name: dict(decay_mult=0.0) for name in ("norm", "mixer.gamma", "mixer.A_log")}
+        custom_keys={name: dict(decay_mult=0.0) for name in ("norm", "mixer.A_log")}
     ),
 )
 param_scheduler = [

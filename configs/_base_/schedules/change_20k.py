@@ -2,7 +2,7 @@
 optim_wrapper = dict(
     type="OptimWrapper",
     optimizer=dict(type="AdamW", lr=1e-4, weight_decay=5e-3),
-    paramwise_cfg=dict(custom_keys={"mixer.gamma": dict(decay_mult=0.0)}),
+    paramwise_cfg=dict(custom_keys={}),
 )
 auto_scale_lr = dict(enable=False, base_batch_size=16)
 train_cfg = dict(type="IterBasedTrainLoop", max_iters=20000, val_interval=500)

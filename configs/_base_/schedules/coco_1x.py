@@ -2,7 +2,7 @@ optim_wrapper = dict(
     type="OptimWrapper",
     optimizer=dict(type="AdamW", lr=1e-4, betas=(0.9, 0.999), weight_decay=0.05),
     paramwise_cfg=dict(
-        custom_keys={name: dict(decay_mult=0.0) for name in ("norm", "mixer.gamma", "mixer.A_log")}
+        custom_keys={name: dict(decay_mult=0.0) for name in ("norm", "mixer.A_log")}
     ),
 )
 param_scheduler = [

@@ -6,7 +6,7 @@ optim_wrapper = dict(
         norm_decay_mult=0.0,
         bias_decay_mult=0.0,
         flat_decay_mult=0.0,
-        custom_keys={f"mixer.{name}": dict(decay_mult=0.0) for name in ("gamma", "A_log", "D")},
+        custom_keys={f"mixer.{name}": dict(decay_mult=0.0) for name in ("A_log", "D")},
     ),
 )
 param_scheduler = [
