@@ -43,10 +43,6 @@ class Runner(runner.Runner):
 
     _train_dataloader: Any
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.register_hook(PreflightHook())
-
     @classmethod
     def from_cfg(cls, cfg: Any) -> "Runner":
         cfg = copy.deepcopy(cfg) if isinstance(cfg, Config) else Config(copy.deepcopy(cfg))
@@ -112,6 +108,9 @@ class Runner(runner.Runner):
         if self.distributed and not torch.cuda.is_available():
             return distributed.wrap_for_gloo(model, self.cfg.get("find_unused_parameters", False))
         return super().wrap_model(model_wrapper_cfg, model)
+
+    def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
+        super().register_default_hooks({"preflight": PreflightHook(), **(hooks or {})})
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
         with building("hooks"):
