@@ -11,9 +11,8 @@ from torch import Tensor, nn
 from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
 from mmfractal.errors import UserError
-from mmfractal.nn import FractalMixer, MixerScan
-from mmfractal.ops import MixerOperands, using_backend
-from mmfractal.ops.mixer_kernel import mixer_scan_op
+from mmfractal.nn import MixerScan
+from mmfractal.ops import using_backend
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.files import replacing
@@ -116,13 +115,6 @@ class _Graph(nn.Module):
         return described | {"classes": to_plain(self.model.dataset_meta.get("classes"))}
 
 
-class _OpaqueScan(MixerScan):
-    """Stays one operator for ONNX to translate, also where no kernel was built."""
-
-    def forward(self, operands: MixerOperands, grid: tuple[int, int], eps: float) -> Tensor:
-        return mixer_scan_op(*operands, self.curve, self.rule, self.rope, *grid, eps, False)[0]
-
-
 def _traced(graph: _Graph, example: Tensor) -> torch.export.ExportedProgram:
     batch = {0: torch.export.Dim("batch", max=2**16)}
     return torch.export.export(graph, (example,), dynamic_shapes=(batch,), strict=False)
@@ -152,8 +144,9 @@ def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) ->
         ) from error
     if torch.__version__ < "2.6":
         raise UserError(f"Writing ONNX needs PyTorch 2.6 or later, not {torch.__version__}.")
-    for mixer in [module for module in graph.modules() if isinstance(module, FractalMixer)]:
-        mixer.scan = _OpaqueScan(mixer.curve, mixer.fhsc, mixer.rope)
+    for module in graph.modules():
+        if isinstance(module, MixerScan):
+            module.as_operator = True
     with using_backend("portable"):  # for Vim
         program = _traced(graph, example)
     converted: Any = torch.onnx.export(

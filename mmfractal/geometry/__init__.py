@@ -1,7 +1,7 @@
 """Curves through a token grid, and what the paper derives from them."""
 
 from .angles import ROPE_MODES, rotary_angles
-from .curves import CURVES, curve_order, route_orders
+from .curves import CURVES, curve_order, register_curve, route_orders
 from .distortion import structure_distortion
 from .hierarchy import EDGE_RULES, hierarchy_levels, skip_edges
 
@@ -11,6 +11,7 @@ __all__ = [
     "ROPE_MODES",
     "curve_order",
     "hierarchy_levels",
+    "register_curve",
     "rotary_angles",
     "route_orders",
     "skip_edges",

@@ -6,10 +6,20 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from weakref import WeakSet
 
 import torch
 
 Tensors = tuple[torch.Tensor, ...]
+_Key = tuple[Hashable, ...]
+_caches: "WeakSet[GridCache]" = WeakSet()
+
+
+def forget_everywhere(name: str) -> None:
+    """Drop all that was built from a key with ``name`` in it."""
+    for grid_cache in _caches:
+        grid_cache.forget(name)
+    torch.compiler.reset()  # compiled graphs hold tables as constants
 
 
 class GridCache:
@@ -18,9 +28,20 @@ class GridCache:
     def __init__(self, build: Callable[..., Tensors], capacity: int = 64) -> None:
         self._build = build
         self._capacity = capacity
-        self._recent: dict[torch.device, OrderedDict[Hashable, Tensors]] = {}
-        self._captured: dict[tuple[torch.device, Hashable], Tensors] = {}
+        self._recent: dict[torch.device, OrderedDict[_Key, Tensors]] = {}
+        self._captured: dict[tuple[torch.device, _Key], Tensors] = {}
+        self._retired: list[Tensors] = []
         self._lock = threading.Lock()
+        _caches.add(self)
+
+    def forget(self, name: str) -> None:
+        with self._lock:
+            for recent in self._recent.values():
+                for key in [key for key in recent if name in key]:
+                    del recent[key]
+            # A CUDA graph may still read these, so they stay allocated.
+            stale = [entry for entry in self._captured if name in entry[1]]
+            self._retired += map(self._captured.pop, stale)
 
     def get(self, device: torch.device, *key: Hashable) -> Tensors:
         """``build(*key)``, on ``device``, ready for its current stream."""
@@ -36,7 +57,7 @@ class GridCache:
         with ThreadPoolExecutor(1) as helper:
             return helper.submit(self._get, device, key).result()
 
-    def _get(self, device: torch.device, key: tuple[Hashable, ...]) -> Tensors:
+    def _get(self, device: torch.device, key: _Key) -> Tensors:
         on_gpu = device.type == "cuda"
         capturing = on_gpu and torch.cuda.is_current_stream_capturing()
         with self._lock:
@@ -62,7 +83,7 @@ class GridCache:
                 tensor.record_stream(stream)
         return tensors
 
-    def _create(self, device: torch.device, key: tuple[Hashable, ...]) -> Tensors:
+    def _create(self, device: torch.device, key: _Key) -> Tensors:
         # Tensors made under inference_mode could not serve a later training step.
         with torch.inference_mode(False):
             tensors = self._build(*key)

@@ -1,13 +1,19 @@
 """Orders in which a scan visits the tokens of a grid."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from mmfractal.errors import UserError, listing
+
+from .cache import forget_everywhere
+
 Indices = NDArray[np.int64]
+Curve = TypeVar("Curve", bound=Callable[[int, int], Any])
 
 _LOCAL_WINDOW = 4
 
@@ -105,13 +111,73 @@ _BUILDERS: dict[str, Callable[[int, int], Indices]] = {
     "coil": partial(_serpentine, "111111111"),
     "meurthe": partial(_serpentine, "110110110"),
 }
+#: The built-in curves.
 CURVES = tuple(_BUILDERS)
+# A grid and its transpose take one each.
+_REMEMBERED_ORDERS = 128
+
+
+def register_curve(name: str) -> Callable[[Curve], Curve]:
+    """Decorates a function of (height, width), so that ``curve=name`` scans in its order.
+
+    The function returns what ``curve_order`` does, as a tensor, an array or a list, and the same
+    for the same grid. A later registration of ``name`` replaces it, also in existing models.
+    """
+    if not isinstance(name, str) or not name:
+        raise UserError(f'A curve needs a name, as in @register_curve("mine"); got {name!r}.')
+    if name in CURVES:
+        raise UserError(f"The curve {name!r} is built in, and stays as it is. Choose another name.")
+
+    def register(function: Curve) -> Curve:
+        checked = lru_cache(_REMEMBERED_ORDERS)(partial(_checked_order, name, function))
+        is_replaced = name in _BUILDERS
+        _BUILDERS[name] = lambda height, width: checked(height, width).copy()
+        if is_replaced:
+            forget_everywhere(name)
+        return function
+
+    return register
+
+
+def _checked_order(name: str, function: Curve, height: int, width: int) -> Indices:
+    """The kernels index memory with an order, and trust it."""
+    subject, length = f"The curve {name!r}, on a {height}x{width} grid,", height * width
+    try:
+        given = function(height, width)
+        order = given.numpy(force=True) if isinstance(given, torch.Tensor) else np.asarray(given)
+    except Exception as error:  # the function is the user's, and may raise anything
+        raise UserError(f"{subject} failed with {type(error).__name__}: {error}") from error
+    if order.shape != (length,):
+        fault = f"has shape {order.shape}" if order.ndim else f"is {given!r}"
+    elif order.dtype.kind not in "iu":
+        fault = f"has dtype {order.dtype}"
+    elif not np.array_equal(np.sort(order), np.arange(length)):
+        fault = f"leaves out {listing(np.setdiff1d(np.arange(length), order))}"
+    else:
+        return order.astype(np.int64)
+    raise UserError(
+        f"{subject} gave an order that {fault}. Return a flat sequence of integers that holds "
+        f"each of 0 to {length - 1} once: row * width + column, for each step."
+    )
+
+
+def curve_names() -> tuple[str, ...]:
+    """The built-in curves, and those registered so far."""
+    return tuple(_BUILDERS)
+
+
+def check_curve(name: str) -> None:
+    if name not in curve_names():
+        raise UserError(
+            f"Unknown curve {name!r}; choose from {', '.join(curve_names())}. For a curve of your "
+            f"own, import the module with its @register_curve first, or name that module in the "
+            f"config's custom_imports."
+        )
 
 
 def curve_order(name: str, height: int, width: int) -> torch.Tensor:
     """Row-major index of the token visited at each step: int64 (H*W,)."""
-    if name not in _BUILDERS:
-        raise ValueError(f"Unknown curve {name!r}; choose from {', '.join(CURVES)}.")
+    check_curve(name)
     if height < 1 or width < 1:
         raise ValueError(f"A grid needs at least one token, got {height}x{width}.")
     return torch.from_numpy(_BUILDERS[name](int(height), int(width)))

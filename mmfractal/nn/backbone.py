@@ -49,7 +49,7 @@ class FractalMamba(nn.Module):
         in_channels: bands of the input.
         out_indices: the stages whose outputs are returned, shallowest first, each through its
             own LayerNorm. Later stages are not built, so every parameter gets a gradient.
-        curve: one of ``mmfractal.geometry.CURVES``.
+        curve: one of ``mmfractal.geometry.CURVES``, or a name given to ``register_curve``.
         fhsc: one of ``mmfractal.geometry.EDGE_RULES``, or ``None`` for no skip edges.
         rope: ``fractal``, ``2d``, ``1d`` or ``None``.
         d_state: states per channel; even, unless ``rope`` is ``None``.

@@ -7,16 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mmfractal.ops.dispatch import is_traced
-
-from .fusion import infer_fused, run_mlp
+from . import fusion
 from .layers import DropPathResidual, linear
 from .mixer import FractalMixer
 
 _MLP_RATIO = 4
-# Unfused inference on a CPU takes a large map through the MLP in slabs. Their hidden layer stays
-# in the cache, where a whole one would be the largest tensor of all, and on fresh pages each time.
-_SLAB_FLOATS, _FEWEST_SLAB_TOKENS = 2**18, 1024
 
 
 class FractalBlock(nn.Module):
@@ -46,19 +41,11 @@ class FractalBlock(nn.Module):
             return checkpoint(self._forward, x, use_reentrant=False)
         return self._forward(x)
 
+    @fusion.fused_as(fusion.infer_fused)
     def _forward(self, x: Tensor) -> Tensor:
-        is_inference = x.is_cpu and not (self.training or torch.is_grad_enabled() or is_traced())
-        if is_inference and (y := infer_fused(self, x)) is not None:
-            return y
         x = self.residual(x, self.mixer(self.norm1(x)))
-        if not (is_inference and x.is_contiguous()):
-            return self._add_mlp(x)
-        slabs = x.view(-1, x.shape[-1]).split(max(_SLAB_FLOATS // x.shape[-1], _FEWEST_SLAB_TOKENS))
-        if len(slabs) == 1:
-            return self._add_mlp(x)
-        for slab in slabs:
-            slab += self.mlp(self.norm2(slab))
-        return x
+        return self._add_mlp(x)
 
+    @fusion.fused_as(fusion.add_mlp)
     def _add_mlp(self, x: Tensor) -> Tensor:
-        return self.residual(x, run_mlp(self.mlp, self.norm2(x)))
+        return self.residual(x, self.mlp(self.norm2(x)))

@@ -1,31 +1,174 @@
-"""A block's faster paths on a CPU. They pass its layers by, so they decline a customised block."""
+"""The one place where a faster equivalent stands in for a block's plain layers.
 
+An equivalent reads the weights of layers that it never calls. So it first asks ``is_stock`` of
+each, and returns ``None`` if it does not apply. The plain method then runs.
+"""
+
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import wraps
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules import module as every_module
 
-from mmfractal.ops.dispatch import is_plain_cpu
+from mmfractal.ops import convolve_silu, mixer_scan
+from mmfractal.ops.convolution import has_convolution_kernel
+from mmfractal.ops.dispatch import is_plain_cpu, is_traced
 from mmfractal.ops.half_block import FirstHalf, SecondHalf, after_scan, before_scan, can_run_halves
+from mmfractal.ops.mixer import has_mixer_kernel
+from mmfractal.ops.mixer_kernel import mixer_scan_op
 from mmfractal.ops.mlp import LeanMlp
 
-from .layers import DropPathResidual
-from .mixer import FractalMixer
+from .layers import ChannelsLastConv2d, DropPathResidual
+from .scan import MixerScan
 
-_TYPES = (*[nn.LayerNorm] * 2, *[nn.Linear] * 2, DropPathResidual)
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+Step = Callable[..., Tensor]
+
+# Unfused inference on a CPU takes a large map through the MLP in slabs. Their hidden layer stays
+# in the cache, where a whole one would be the largest tensor of all, and on fresh pages each time.
+_SLAB_FLOATS, _FEWEST_SLAB_TOKENS = 2**18, 1024
+_KINDS_AROUND_THE_SCAN = (
+    *(nn.LayerNorm, nn.LayerNorm, nn.Linear, nn.Linear),
+    *(ChannelsLastConv2d, nn.Sequential, DropPathResidual),
+)
+
+
+def fused_as(equivalent: Callable[..., Tensor | None]) -> Callable[[Step], Step]:
+    """Marks a plain method that ``equivalent``, of the same arguments, may stand in for."""
+
+    def decorate(plain: Step) -> Step:
+        @wraps(plain)
+        def step(*arguments: Any, **named: Any) -> Tensor:
+            y = equivalent(*arguments, **named)
+            return plain(*arguments, **named) if y is None else y
+
+        return step
+
+    return decorate
+
+
+def is_stock(layer: Any, kind: Any, *, but_for_forward_hooks: bool = False) -> bool:
+    """Whether ``layer`` is a ``kind`` as a block builds it, so that nobody misses its call."""
+    return (
+        type(layer) is kind
+        and "forward" not in layer.__dict__
+        and _has_own_forward(kind)
+        and (but_for_forward_hooks or not layer._forward_hooks)
+        and not (layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
+        and not (every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
+        and not (every_module._global_backward_hooks or every_module._global_backward_pre_hooks)
+        and _has_stock_options(layer, kind)
+    )
+
+
+@torch.compiler.assume_constant_result
+def _has_own_forward(kind: Any) -> bool:
+    """The class itself may have been patched."""
+    return getattr(kind.forward, "__globals__", {}).get("__name__") == kind.__module__
+
+
+def _has_stock_options(layer: Any, kind: Any) -> bool:
+    if kind is nn.Linear:
+        return _is_plain_weight(layer.weight)
+    if kind is nn.LayerNorm:
+        is_affine = _is_plain_weight(layer.weight) and _is_plain_weight(layer.bias)
+        return is_affine and len(layer.normalized_shape) == 1
+    if kind is ChannelsLastConv2d:
+        return (
+            (layer.kernel_size, layer.padding, layer.padding_mode) == ((3, 3), (1, 1), "zeros")
+            and layer.stride == layer.dilation == (1, 1)
+            and layer.groups == layer.in_channels == layer.out_channels
+            and layer.bias is None
+            and _is_plain_weight(layer.weight)
+        )
+    if kind is nn.GELU:
+        return layer.approximate == "none"
+    if kind is nn.Sequential:  # the MLP
+        return tuple(layer._modules) == ("fc1", "act", "fc2") and all(
+            map(is_stock, layer, (nn.Linear, nn.GELU, nn.Linear))
+        )
+    return True
+
+
+def _is_plain_weight(weight: Tensor | None) -> bool:
+    """Quantising and sharding libraries wrap weights in subclasses. So do tracers."""
+    return type(weight) in (nn.Parameter, Tensor) or (weight is not None and is_traced())
+
+
+def convolve(mixer: Any, u: Tensor) -> Tensor | None:
+    """The convolution and its SiLU in one pass of the CPU library."""
+    conv = mixer.conv
+    if is_stock(conv, ChannelsLastConv2d) and has_convolution_kernel(u, conv.weight):
+        return convolve_silu(u, conv.weight)
+    return None
+
+
+def scan_and_normalise(
+    mixer: Any, u: Tensor, projected: Tensor, grid: tuple[int, int]
+) -> Tensor | None:
+    """The step projection, rotation, scan, merge and norm in one call of a compiled library."""
+    scan, norm = mixer.scan, mixer.out_norm
+    if not (is_stock(scan, MixerScan) and is_stock(norm, nn.LayerNorm)):
+        return None
+    training = scan.training and torch.is_grad_enabled()
+    # In 16 bits, `mixer_scan` also gives the norm the dtype of the sums, with or without a kernel.
+    is_narrow = u.dtype in (torch.float16, torch.bfloat16)
+    if not (scan.as_operator or is_narrow or has_mixer_kernel(u, mixer.step_up_weight, training)):
+        return None
+    operands = mixer.scan_operands(u, projected, norm.weight, norm.bias)
+    curve, rule, rope, eps = scan.curve, scan.rule, scan.rope, norm.eps
+    if scan.as_operator:
+        return mixer_scan_op(*operands, curve, rule, rope, *grid, eps, False)[0]
+    return mixer_scan(operands, grid, curve=curve, rule=rule, rope=rope, eps=eps, training=training)
+
+
+def add_mlp(block: Any, x: Tensor) -> Tensor | None:
+    """The second half of a block in less memory, on a CPU. Inference overwrites ``x``."""
+    if not x.is_cpu or is_traced():
+        return None
+    norm, mlp, residual = block.norm2, block.mlp, block.residual
+    if torch.is_grad_enabled():
+        return residual(x, run_mlp(mlp, norm(x)))
+    tokens = max(_SLAB_FLOATS // x.shape[-1], _FEWEST_SLAB_TOKENS)
+    if not (
+        x.numel() > tokens * x.shape[-1]
+        and x.is_contiguous()
+        and is_stock(norm, nn.LayerNorm)
+        and is_stock(mlp, nn.Sequential, but_for_forward_hooks=True)
+        and is_stock(residual, DropPathResidual)
+        and not residual.training
+    ):
+        return None
+    for slab in x.view(-1, x.shape[-1]).split(tokens):
+        slab += mlp(norm(slab))
+    return x
+
+
+def run_mlp(mlp: Any, x: Tensor) -> Tensor:
+    """``mlp(x)``, keeping less for the backward pass."""
+    if torch.is_grad_enabled() and is_plain_cpu(x) and is_stock(mlp, nn.Sequential):
+        weights = mlp.fc1.weight, mlp.fc1.bias, mlp.fc2.weight, mlp.fc2.bias
+        if is_plain_cpu(*weights):
+            return LeanMlp.apply(x, *weights)
+    return mlp(x)
 
 
 def infer_fused(block: Any, x: Tensor) -> Tensor | None:
-    """The result of a ``FractalBlock`` in three calls of the library, or ``None``."""
+    """A whole block's inference in three calls of the CPU library."""
+    if not x.is_cpu or torch.is_grad_enabled() or is_traced():
+        return None
+    from .mixer import FractalMixer  # which imports this module
+
     norm1, mixer, norm2, mlp = block.norm1, block.mixer, block.norm2, block.mlp
-    if type(mixer) is not FractalMixer or not (mixer.has_usual_conv() and _is_usual_mlp(mlp)):
+    if not is_stock(mixer, FractalMixer):
         return None
-    in_proj, out_proj, conv, fc1, fc2 = mixer.in_proj, mixer.out_proj, mixer.conv, mlp.fc1, mlp.fc2
-    layers = (norm1, norm2, in_proj, out_proj, block.residual)
-    if tuple(map(type, layers)) != _TYPES or _is_customised(mixer, conv, *layers):
+    in_proj, conv, out_proj, residual = mixer.in_proj, mixer.conv, mixer.out_proj, block.residual
+    layers = norm1, norm2, in_proj, out_proj, conv, mlp, residual
+    if not all(map(is_stock, layers, _KINDS_AROUND_THE_SCAN)):
         return None
+    fc1, _, fc2 = mlp
     first = FirstHalf(
         *(norm1.weight, norm1.bias, in_proj.weight, conv.weight),
         *(mixer.step_down_weight, mixer.factor_weight),
@@ -33,36 +176,10 @@ def infer_fused(block: Any, x: Tensor) -> Tensor | None:
     second = SecondHalf(
         out_proj.weight, norm2.weight, norm2.bias, fc1.weight, fc1.bias, fc2.weight, fc2.bias
     )
-    is_usual = in_proj.bias is out_proj.bias is None and x.ndim == 4 and not layers[-1].training
+    is_usual = in_proj.bias is out_proj.bias is None and x.ndim == 4 and not residual.training
     if not (is_usual and can_run_halves(x, *first, *second)):
         return None
     is_profiled = torch.autograd._profiler_enabled()  # which sees no direct call
     with torch.profiler.record_function("mmfractal::block") if is_profiled else nullcontext():
         scanned = mixer.scan_tokens(*before_scan(x, first, norm1.eps), (x.shape[1], x.shape[2]))
         return after_scan(x, scanned, second, norm2.eps)
-
-
-def run_mlp(mlp: Any, x: Tensor) -> Tensor:
-    """``mlp(x)``, keeping less for the backward pass."""
-    if torch.is_grad_enabled() and is_plain_cpu(x) and _is_usual_mlp(mlp):
-        weights = mlp.fc1.weight, mlp.fc1.bias, mlp.fc2.weight, mlp.fc2.bias
-        if is_plain_cpu(*weights):
-            return LeanMlp.apply(x, *weights)
-    return mlp(x)
-
-
-def _is_usual_mlp(mlp: Any) -> bool:
-    return (
-        type(mlp) is nn.Sequential
-        and tuple(map(type, mlp)) == (nn.Linear, nn.GELU, nn.Linear)
-        and tuple(mlp._modules) == ("fc1", "act", "fc2")
-        and vars(mlp.act)["approximate"] == "none"
-        and not _is_customised(mlp, *mlp)
-    )
-
-
-def _is_customised(*modules: nn.Module) -> bool:
-    everywhere = vars(nn.modules.module)
-    return any(everywhere[f"_global{hooks}"] for hooks in _HOOKS) or any(
-        "forward" in own or any(map(own.get, _HOOKS)) for own in map(vars, modules)
-    )

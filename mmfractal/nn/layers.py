@@ -15,6 +15,13 @@ def linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
     return layer
 
 
+def call_widened(layer: nn.Module, x: Tensor) -> Tensor:
+    """``layer(x)``, also for a float16 layer and a float32 x, which may not fit in float16."""
+    weights = layer.named_parameters() if x.dtype == torch.float32 else ()
+    widened = {name: weight.float() for name, weight in weights if weight.dtype == torch.float16}
+    return torch.func.functional_call(layer, widened, (x,)) if widened else layer(x)
+
+
 class ChannelsLastConv2d(nn.Conv2d):
     """A convolution of (b, H, W, C). Both permutations are views."""
 

@@ -6,10 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmfractal.ops import MixerOperands, convolve_silu
+from mmfractal.ops import MixerOperands
 from mmfractal.ops.routes import ROUTES
 
-from .layers import ChannelsLastConv2d, linear
+from . import fusion
+from .layers import ChannelsLastConv2d, call_widened, linear
 from .scan import MixerScan, check_options, initial_step_bias, uniform
 
 
@@ -51,39 +52,34 @@ class FractalMixer(nn.Module):
         self.out_proj = linear(channels, dim, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        grid = x.shape[1], x.shape[2]
-        u = self.in_proj(x)
-        u = convolve_silu(u, self.conv.weight) if self.has_usual_conv() else F.silu(self.conv(u))
-        u = u.flatten(1, 2)
+        u = self._convolve(self.in_proj(x))
+        u, grid = u.flatten(1, 2), (u.shape[1], u.shape[2])
+        # Each token chooses its own step size, B and C, for each route.
         weight = torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
         projected = F.linear(u, weight).unflatten(2, (ROUTES, -1))
         return self.out_proj(self.scan_tokens(u, projected, grid)).unflatten(1, grid)
 
-    def has_usual_conv(self) -> bool:
-        """Whether a fused kernel may stand in for ``conv``: it was not replaced or hooked."""
-        conv = self.conv
-        return (
-            type(conv) is ChannelsLastConv2d
-            and (conv.kernel_size, conv.padding, conv.padding_mode) == ((3, 3), (1, 1), "zeros")
-            and conv.groups == conv.out_channels
-            and conv.bias is None
-            and not (conv._forward_hooks or conv._forward_pre_hooks or conv._backward_hooks)
-        )
+    @fusion.fused_as(fusion.convolve)
+    def _convolve(self, u: Tensor) -> Tensor:
+        return F.silu(self.conv(u))
 
+    @fusion.fused_as(fusion.scan_and_normalise)
     def scan_tokens(self, u: Tensor, projected: Tensor, grid: tuple[int, int]) -> Tensor:
         """The normalised scan (b, L, E), of arguments as in ``MixerOperands``."""
-        operands = MixerOperands(
-            u=u,
-            projected=projected,
-            step_weight=self.step_up_weight,
-            A=-self.A_log.to(torch.promote_types(u.dtype, torch.float32)).exp(),
-            D=self.D,
-            delta_bias=self.step_bias,
-            gamma=self.D.new_zeros(()) if self.gamma is None else self.gamma,
-            norm_weight=self.out_norm.weight,
-            norm_bias=self.out_norm.bias,
+        merged = self.scan(self.scan_operands(u, projected), grid, None)
+        return call_widened(self.out_norm, merged).to(u.dtype)
+
+    def scan_operands(self, u: Tensor, projected: Tensor, *norm: Tensor) -> MixerOperands:
+        """The tokens with the scan's weights, and with a fused norm's weight and bias."""
+        A = -self.A_log.to(torch.promote_types(u.dtype, torch.float32)).exp()
+        gamma = self.D.new_zeros(()) if self.gamma is None else self.gamma
+        return MixerOperands(
+            u, projected, self.step_up_weight, A, self.D, self.step_bias, gamma, *norm
         )
-        return self.scan(operands, grid, self.out_norm.eps)
+
+    def has_usual_conv(self) -> bool:
+        """Whether a fused kernel may stand in for ``conv``."""
+        return fusion.is_stock(self.conv, ChannelsLastConv2d)
 
     def extra_repr(self) -> str:
         return f"curve={self.curve}, fhsc={self.fhsc}, rope={self.rope}, d_state={self.d_state}"

@@ -7,30 +7,46 @@ import torch
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
-from mmfractal.geometry import CURVES, EDGE_RULES, ROPE_MODES
-from mmfractal.ops import MixerOperands, mixer_scan, sequence_scan
+from mmfractal.geometry import EDGE_RULES, ROPE_MODES
+from mmfractal.geometry.curves import check_curve
+from mmfractal.ops import MixerOperands, sequence_scan
+from mmfractal.ops.mixer import expand_steps, normalise
+from mmfractal.ops.operands import Operands
+from mmfractal.ops.rotation import rotate_factors
+from mmfractal.ops.routes import GridRoutes
+from mmfractal.ops.scan import scan_and_merge
 
 _INITIAL_STEP_RANGE = (0.001, 0.1)
 
 
 class MixerScan(nn.Module):
-    """``mixer_scan`` as a layer that hooks can watch."""
+    """The paper's method: serialise, rotate, scan with skip edges, and merge."""
+
+    #: Trace as ``mmfractal::mixer_scan`` on every back end, for ONNX to translate.
+    as_operator = False
 
     def __init__(self, curve: str, rule: str | None, rope: str | None) -> None:
         super().__init__()
         self.curve, self.rule, self.rope = curve, rule, rope
 
-    def forward(self, operands: MixerOperands, grid: tuple[int, int], eps: float) -> Tensor:
+    def forward(self, operands: MixerOperands, grid: tuple[int, int], eps: float | None) -> Tensor:
+        """(b, L, E), in grid order. ``eps`` is that of the operands' norm, if they hold one."""
+        u, projected, step_weight, A, D, step_bias, gamma = operands[:7]
+        delta, factors = expand_steps(projected, step_weight)
+
+        # Serialise: four routes along the curve, and the skip edges between their steps.
+        routes = GridRoutes(self.curve, self.rule, *grid)
+
+        # Rotate (FA-RoPE): B is the key and C the query.
+        if self.rope is not None:
+            factors = rotate_factors(factors, self.rope, self.curve, grid)
+        B, C = factors.chunk(2, dim=3)
+
+        # Scan each route, adding gamma times the source's state at each edge's target (FHSC).
+        # Merge: each token gets the sum of its four outputs. ops/reference.py is this as a loop.
         training = self.training and torch.is_grad_enabled()
-        return mixer_scan(
-            operands,
-            grid,
-            curve=self.curve,
-            rule=self.rule,
-            rope=self.rope,
-            eps=eps,
-            training=training,
-        )
+        merged = scan_and_merge(Operands(u, delta, A, B, C, D, step_bias, gamma), routes, training)
+        return normalise(merged, operands, eps)
 
 
 class SequenceScan(nn.Module):
@@ -50,8 +66,8 @@ class SequenceScan(nn.Module):
 
 
 def check_options(curve: str, fhsc: str | None, rope: str | None, d_state: int) -> None:
+    check_curve(curve)
     for name, value, choices in (
-        ("curve", curve, CURVES),
         ("fhsc", fhsc, (*EDGE_RULES, None)),
         ("rope", rope, (*ROPE_MODES, None)),
     ):

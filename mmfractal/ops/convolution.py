@@ -15,10 +15,13 @@ from .dispatch import is_unobserved
 
 def convolve_silu(x: Tensor, weight: Tensor) -> Tensor:
     """SiLU of x (b, H, W, E) convolved with ``weight`` (E, 1, 3, 3), with a border of zeros."""
-    if _is_native(x, weight) and not torch.jit.is_tracing():
+    if has_convolution_kernel(x, weight):
         return (_run if is_unobserved(x, weight) else _forward_op)(x, weight)
-    # Autograd would copy the input of an in-place activation.
-    return F.silu(_convolve(x, weight), inplace=not torch.is_grad_enabled())
+    return F.silu(_convolve(x, weight))
+
+
+def has_convolution_kernel(x: Tensor, weight: Tensor) -> bool:
+    return _is_native(x, weight) and not torch.jit.is_tracing()
 
 
 def _is_native(*tensors: Tensor) -> bool:

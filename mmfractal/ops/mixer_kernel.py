@@ -23,8 +23,8 @@ class MixerOperands(NamedTuple):
     D: Tensor  # (K, E)
     delta_bias: Tensor  # (K, E)
     gamma: Tensor  # ()
-    norm_weight: Tensor  # (E,)
-    norm_bias: Tensor  # (E,)
+    norm_weight: Any = None  # (E,), or None if the caller applies a norm of its own
+    norm_bias: Any = None  # (E,)
 
 
 class _Call:

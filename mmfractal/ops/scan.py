@@ -59,7 +59,8 @@ def fractal_scan(
     """
     if edges is not None and gamma is None:
         raise ValueError("edges need their gate: pass gamma too.")
-    operands = _checked_operands(u, delta, A, B, C, D, delta_bias, gamma)
+    operands = _completed(u, delta, A, B, C, D, delta_bias, gamma)
+    check_operands(operands)
     edges = torch.empty(0, 2, dtype=torch.int64) if edges is None else edges
     check_routes(order, edges, routes=delta.shape[2], length=u.shape[1])
     training = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
@@ -89,17 +90,23 @@ def grid_scan(
     The routes, and the edges of ``rule``, come from a cache and need no check. ``training``
     forbids a CUDA device to fall back to the portable back end.
     """
-    operands = _checked_operands(u, delta, A, B, C, D, delta_bias, gamma)
-    height, width = grid
-    if delta.shape[1:3] != (height * width, 4):
+    operands = _completed(u, delta, A, B, C, D, delta_bias, gamma)
+    return scan_and_merge(operands, GridRoutes(curve, rule, *grid), training)
+
+
+def scan_and_merge(operands: Operands, routes: GridRoutes, training: bool = False) -> Tensor:
+    """``grid_scan``, of its arguments in groups."""
+    check_operands(operands)
+    height, width = routes.height, routes.width
+    if operands.delta.shape[1:3] != (height * width, 4):
         raise ValueError(
             f"A {height}x{width} grid needs L = {height * width} and K = 4, "
-            f"but delta has shape {tuple(delta.shape)}."
+            f"but delta has shape {tuple(operands.delta.shape)}."
         )
-    backend = select_backend(u.device, _working_dtype(operands), training=training)
+    backend = select_backend(operands.u.device, _working_dtype(operands), training=training)
     if backend in _PYTORCH_BACKENDS:
-        return _scan_in_pytorch(backend, operands, GridRoutes(curve, rule, height, width))
-    return grid_scan_op(*operands, curve, rule, height, width)
+        return _scan_in_pytorch(backend, operands, routes)
+    return grid_scan_op(*operands, routes.curve, routes.rule, height, width)
 
 
 def sequence_scan(
@@ -116,7 +123,8 @@ def sequence_scan(
     training: bool = False,
 ) -> Tensor:
     """As ``grid_scan``, but with K = 1: the one route takes the tokens in their given order."""
-    operands = _checked_operands(u, delta, A, B, C, D, delta_bias, gamma)
+    operands = _completed(u, delta, A, B, C, D, delta_bias, gamma)
+    check_operands(operands)
     if delta.shape[2] != 1:
         raise ValueError(f"A sequence needs K = 1, but delta has shape {tuple(delta.shape)}.")
     backend = select_backend(u.device, _working_dtype(operands), training=training)
@@ -125,7 +133,7 @@ def sequence_scan(
     return sequence_scan_op(*operands, rule, u.shape[1])
 
 
-def _checked_operands(
+def _completed(
     u: Tensor,
     delta: Tensor,
     A: Tensor,
@@ -139,9 +147,7 @@ def _checked_operands(
     gamma = D.new_zeros(()) if gamma is None else gamma
     if gamma.shape == (1,):
         gamma = gamma.squeeze(0)
-    operands = Operands(u, delta, A, B, C, D, delta_bias, gamma)
-    check_operands(operands)
-    return operands
+    return Operands(u, delta, A, B, C, D, delta_bias, gamma)
 
 
 def _working_dtype(operands: Operands) -> torch.dtype:

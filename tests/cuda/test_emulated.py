@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from gpucheck import fusions, suite
 from gpucheck.conformance import Case, assert_matches, differentiate, make_inputs
 from gpucheck.emulation import COMPILER, ORDERS, build_emulated_library, emulated_kernel
+from mmfractal.geometry import curves, register_curve
 from mmfractal.ops import fractal_scan
 from mmfractal.ops.abi import ScanProblem
 
@@ -33,6 +35,13 @@ def test_matches_the_reference(emulated_library, case, dtype, order):
 def test_the_fusions_match_the_reference(emulated_library, case, dtype, order):
     with emulated_kernel(emulated_library, order):
         suite.assert_fusions_conform(fusions.CASES[case], suite.DTYPES[dtype], CPU)
+
+
+def test_a_registered_curve_matches_the_reference(kernel, monkeypatch):
+    monkeypatch.setattr(curves, "_BUILDERS", dict(curves._BUILDERS))
+    monkeypatch.setattr(fusions, "CURVE", "shuffled")
+    register_curve("shuffled")(lambda h, w: random.Random(0).sample(range(h * w), h * w))
+    suite.assert_fusions_conform(fusions.Case(grid=(4, 7)), torch.float32, CPU)
 
 
 @pytest.mark.parametrize("case", suite.SAMPLE)
