@@ -12,6 +12,8 @@ from mmfractal.errors import UserError
 from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.utils.shipped import find_config
 
+from .custom_imports import import_custom_modules
+
 
 def read_config(path: str | Path) -> Config:
     file = find_config(path)
@@ -19,7 +21,9 @@ def read_config(path: str | Path) -> Config:
         raise UserError(f"{path} is a checkpoint. A config file, such as a .py, goes here.")
     skip_model_index_for_bases()
     try:
-        return Config.fromfile(file)
+        config = Config.fromfile(file, import_custom_modules=False)
+        import_custom_modules(config, file)
+        return config
     except UserError:
         raise
     except Exception as error:  # the file is code, and may raise anything

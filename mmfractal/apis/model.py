@@ -10,7 +10,7 @@ from mmengine.registry import MODELS
 
 from mmfractal import models  # noqa: F401
 from mmfractal.checkpoints import load_weights, read_checkpoint
-from mmfractal.checkpoints.weights import check_variant, check_weights
+from mmfractal.checkpoints.weights import check_stored_curve, check_variant, check_weights
 from mmfractal.errors import UserError, building
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import split_datasets
@@ -49,6 +49,7 @@ def build_stored_model(
         raise UserError(f"{checkpoint} stores no config. Pass its config file with --config.")
     with building("model", AttributeError, RuntimeError):
         if config is None:
+            check_stored_curve(stored, checkpoint)
             parts = vetted(_inference_parts(stored["config"]), checkpoint)
         else:
             parts = _inference_parts(config if isinstance(config, Config) else load_config(config))

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError, listing
+from mmfractal.geometry.curves import curve_names
 from mmfractal.nn import FractalMamba, Vim
 
 
@@ -43,6 +44,18 @@ def load_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object
 def stored_backbone(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """The options of the backbone that ``checkpoint`` was saved from, if it records them."""
     return checkpoint.get("config", {}).get("model", {}).get("backbone") or {}
+
+
+def check_stored_curve(checkpoint: Mapping[str, Any], source: object) -> None:
+    """A checkpoint holds only the name of a curve, since opening one must run no code."""
+    curve = stored_backbone(checkpoint).get("curve")
+    if isinstance(curve, str) and curve not in curve_names():
+        raise UserError(
+            f"{source} was trained with the curve {curve!r}, which is not registered. Pass the "
+            f"config file that it was trained with, whose custom_imports names the curve's "
+            f"module: --config FILE, or load_model(..., config=FILE). In Python, you may instead "
+            f"import that module first."
+        )
 
 
 def variant_changes(model: nn.Module, checkpoint: Mapping[str, Any]) -> str:
