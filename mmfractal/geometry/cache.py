@@ -47,7 +47,7 @@ class GridCache:
         """``build(*key)``, on ``device``, ready for its current stream."""
         if torch.compiler.is_compiling():
             # The graph is then one for this grid.
-            sizes = (operator.index(x) if isinstance(x, int | torch.SymInt) else x for x in key)
+            sizes = (operator.index(x) if isinstance(x, (int, torch.SymInt)) else x for x in key)
             return self._constant(device, *sizes)
         return self._get(device, key)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import _AttrProxy
 from torch.nn.modules import module as every_module
 
 from mmfractal.ops import convolve_silu, mixer_scan
@@ -52,9 +53,8 @@ def fused_as(equivalent: Callable[..., Tensor | None]) -> Callable[[Step], Step]
 def is_stock(layer: Any, kind: Any, *, but_for_forward_hooks: bool = False) -> bool:
     """Whether ``layer`` is a ``kind`` as a block builds it, so that nobody misses its call."""
     return (
-        type(layer) is kind
+        _is_stock_class(type(layer), kind)
         and "forward" not in layer.__dict__
-        and _has_own_forward(kind)
         and (but_for_forward_hooks or not layer._forward_hooks)
         and not (layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
         and not (every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
@@ -64,9 +64,11 @@ def is_stock(layer: Any, kind: Any, *, but_for_forward_hooks: bool = False) -> b
 
 
 @torch.compiler.assume_constant_result
-def _has_own_forward(kind: Any) -> bool:
-    """The class itself may have been patched."""
-    return getattr(kind.forward, "__globals__", {}).get("__name__") == kind.__module__
+def _is_stock_class(found: type, kind: Any) -> bool:
+    # torch.export may trace a layer through a subclass of its own making.
+    is_kind = found is kind or (found.__bases__[1:] == (kind,) and issubclass(found, _AttrProxy))
+    home_of_forward = getattr(kind.forward, "__globals__", {}).get("__name__")
+    return is_kind and home_of_forward == kind.__module__  # or else the class was patched
 
 
 def _has_stock_options(layer: Any, kind: Any) -> bool:

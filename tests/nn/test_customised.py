@@ -269,6 +269,7 @@ def test_the_scan_layer_still_applies_a_norm_that_its_operands_hold():
 @pytest.mark.parametrize("is_stock", [True, False])
 def test_tracers_fuse_only_stock_layers(is_stock):
     block, x = make()
+    block.norm2 = block.norm1  # a shared layer makes torch.export trace through proxies
     if not is_stock:
         block.mixer.out_norm = nn.RMSNorm(DIM, eps=1e-5)
         by_patch(block.mixer.conv)
