@@ -1,4 +1,4 @@
-"""Importing this registers ``fractalmamba_tiny``, ``_micro`` and ``_nano`` with timm."""
+"""Importing this registers ``fractalmamba_*``, and ``vmamba_*`` with its weights, in timm."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -7,9 +7,11 @@ from typing import Any
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import ClassifierHead
 from timm.models import FeatureInfo, generate_default_cfgs, register_model, resolve_pretrained_cfg
+from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from .checkpoints import read_checkpoint
+from .checkpoints.catalogue import CATALOGUE
 from .checkpoints.pretrained import load_pretrained
 from .errors import UserError
 from .nn import ARCHITECTURES, FractalBlock, FractalMamba
@@ -26,7 +28,21 @@ _PROTOCOL = {
     "classifier": "head.fc",
     "license": "apache-2.0",
 }
-default_cfgs = generate_default_cfgs({f"fractalmamba_{a}": _PROTOCOL for a in ARCHITECTURES})
+_RELEASED = {
+    name.replace("-", "_"): entry
+    for name, entry in CATALOGUE.items()
+    if entry.task == "classification"
+}
+_BACKBONES = {f"fractalmamba_{arch}": {"arch": arch} for arch in ARCHITECTURES} | {
+    name: entry.backbone for name, entry in _RELEASED.items()
+}
+default_cfgs = generate_default_cfgs(
+    dict.fromkeys(_BACKBONES, _PROTOCOL)
+    | {
+        name: _PROTOCOL | {"url": entry.url, "license": entry.licence.lower()}
+        for name, entry in _RELEASED.items()
+    }
+)
 
 
 class _Model(nn.Module):
@@ -83,6 +99,52 @@ class Classifier(_Model):
     def forward_features(self, images: Tensor) -> Tensor:
         return self.backbone(images)[0]
 
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | Sequence[int] | None = None,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
+        """(b, C, H, W) -> the final map, and the (b, C_i, H_i, W_i) of stages, shallowest first.
+
+        Args:
+            indices: those stages, or the last so many, or by default all.
+            norm: apply the final norm to the last stage's map. The other stages have none.
+            stop_early: run no stage after the deepest of ``indices``.
+        """
+        if output_fmt != "NCHW":
+            raise UserError(f"The maps are NCHW, not {output_fmt}.")
+        backbone = self.backbone
+        taken, deepest = feature_take_indices(len(backbone.stages), indices)
+        x, maps = backbone.stem(x.permute(0, 2, 3, 1).contiguous()), []
+        for stage in range(deepest + 1 if stop_early else len(backbone.stages)):
+            plain = x = backbone.stages[stage](backbone.downsamples[stage - 1](x) if stage else x)
+            if stage in backbone.out_indices:
+                x = backbone.out_norms[str(stage)](x)
+            if stage in taken:
+                maps.append((x if norm else plain).permute(0, 3, 1, 2).contiguous())
+        return maps if intermediates_only else (x.permute(0, 3, 1, 2).contiguous(), maps)
+
+    def prune_intermediate_layers(
+        self, indices: int | Sequence[int] = 1, prune_norm: bool = False, prune_head: bool = True
+    ) -> list[int]:
+        """Drop what those stages do not need. The final norm and the head go with the last."""
+        backbone = self.backbone
+        taken, deepest = feature_take_indices(len(backbone.stages), indices)
+        is_shorter = deepest not in backbone.out_indices
+        del backbone.stages[deepest + 1 :], backbone.downsamples[deepest:]
+        self.num_features = self.head_hidden_size = self.feature_info.channels(deepest)
+        backbone.out_indices, backbone.out_channels = (deepest,), (self.num_features,)
+        if prune_norm or is_shorter:
+            backbone.out_norms = nn.ModuleDict({str(deepest): nn.Identity()})
+        if prune_head or is_shorter:
+            self.head.in_features = self.num_features
+            self.reset_classifier(0, "")
+        return taken
+
     def forward_head(self, features: Tensor, pre_logits: bool = False) -> Tensor:
         return self.head(features, pre_logits=pre_logits)
 
@@ -91,7 +153,7 @@ class Classifier(_Model):
 
 
 def _create(
-    arch: str,
+    name: str,
     pretrained: bool,
     pretrained_cfg: Any = None,
     pretrained_cfg_overlay: dict[str, Any] | None = None,
@@ -108,17 +170,20 @@ def _create(
     **options: Any,
 ) -> nn.Module:
     """``options`` are those of ``FractalMamba``."""
-    source = resolve_pretrained_cfg(f"fractalmamba_{arch}", pretrained_cfg, pretrained_cfg_overlay)
-    if pretrained and not source.file:
+    source = resolve_pretrained_cfg(name, pretrained_cfg, pretrained_cfg_overlay)
+    checkpoint = source.file or source.url
+    if pretrained and not checkpoint:
         raise UserError(
             "FractalMamba++ has no published weights. Pass pretrained=False, or your own as "
-            "pretrained_cfg_overlay=dict(file=CHECKPOINT)."
+            "pretrained_cfg_overlay=dict(file=CHECKPOINT). The vmamba_* models have weights."
         )
     if output_stride != 32:
         raise UserError(f"The stages cannot be dilated to an output_stride of {output_stride}.")
     asked = range(-out_indices, 0) if isinstance(out_indices, int) else out_indices  # timm's last n
     stages = list(asked) if features_only else [-1]
-    backbone = FractalMamba(arch, in_chans, stages, **options)
+    backbone = FractalMamba(
+        in_channels=in_chans, out_indices=stages, **(_BACKBONES[name] | options)
+    )
     model: Any = (
         Features(backbone, [stage % len(backbone.arch["depths"]) for stage in stages])
         if features_only
@@ -126,7 +191,7 @@ def _create(
     )
     model.pretrained_cfg = model.default_cfg = asdict(source)
     if pretrained:
-        _load(model, source.file)
+        _load(model, checkpoint)
     return model.to(device=device, dtype=dtype)
 
 
@@ -141,14 +206,44 @@ def _load(model: Any, file: str) -> None:
 
 @register_model
 def fractalmamba_tiny(pretrained: bool = False, **options: Any) -> nn.Module:
-    return _create("tiny", pretrained, **options)
+    return _create("fractalmamba_tiny", pretrained, **options)
 
 
 @register_model
 def fractalmamba_micro(pretrained: bool = False, **options: Any) -> nn.Module:
-    return _create("micro", pretrained, **options)
+    return _create("fractalmamba_micro", pretrained, **options)
 
 
 @register_model
 def fractalmamba_nano(pretrained: bool = False, **options: Any) -> nn.Module:
-    return _create("nano", pretrained, **options)
+    return _create("fractalmamba_nano", pretrained, **options)
+
+
+@register_model
+def fractalmamba_small(pretrained: bool = False, **options: Any) -> nn.Module:
+    return _create("fractalmamba_small", pretrained, **options)
+
+
+@register_model
+def fractalmamba_base(pretrained: bool = False, **options: Any) -> nn.Module:
+    return _create("fractalmamba_base", pretrained, **options)
+
+
+@register_model
+def vmamba_tiny(pretrained: bool = False, **options: Any) -> nn.Module:
+    return _create("vmamba_tiny", pretrained, **options)
+
+
+@register_model
+def vmamba_tiny_r2(pretrained: bool = False, **options: Any) -> nn.Module:
+    return _create("vmamba_tiny_r2", pretrained, **options)
+
+
+@register_model
+def vmamba_small(pretrained: bool = False, **options: Any) -> nn.Module:
+    return _create("vmamba_small", pretrained, **options)
+
+
+@register_model
+def vmamba_base(pretrained: bool = False, **options: Any) -> nn.Module:
+    return _create("vmamba_base", pretrained, **options)

@@ -19,7 +19,10 @@ from .synthetic import save, write_class_folders
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 # A command with one of these needs data, weights or time that a test lacks. It is only parsed.
-BEYOND_A_TEST = re.compile(r"\b([A-Z]{3,}|imagenet|in1k|vssm1_tiny|benchmark)\b")
+BEYOND_A_TEST = re.compile(
+    r"\b([A-Z]{3,}|imagenet|in1k|vssm1_tiny|benchmark"
+    r"|MambaBCD\w+|(v|change)mamba-[a-z]+|https|hf-hub)\b"
+)
 
 
 def blocks(page, *languages):

@@ -2,6 +2,7 @@ import pytest
 import timm
 import torch
 from mmengine.registry import init_default_scope
+from timm.models._features import FeatureGetterNet
 from timm.optim import create_optimizer_v2
 
 import mmfractal.timm_models  # noqa: F401
@@ -12,11 +13,11 @@ from mmfractal.nn import FractalMamba
 IMAGES = torch.randn(2, 3, 40, 64, generator=torch.Generator().manual_seed(0))
 
 
-def test_the_three_sizes_have_the_designs_parameters():
+def test_the_sizes_have_the_designs_parameters():
     with torch.device("meta"):
         models = [timm.create_model(name) for name in timm.list_models("fractalmamba*")]
     counts = [sum(p.numel() for p in model.parameters()) for model in models]
-    assert counts == [11_444_977, 6_975_026, 30_456_438]
+    assert counts == [89_397_501, 11_444_977, 6_975_026, 50_777_533, 30_456_438]
 
 
 def test_features_are_the_backbones_in_the_order_asked_for():
@@ -61,3 +62,30 @@ def test_a_checkpoint_of_this_project_gives_the_toolboxs_logits(tmp_path):
     torch.testing.assert_close(features(IMAGES)[-1], toolbox.backbone(IMAGES)[0])
     with pytest.raises(UserError, match="no published weights"):
         timm.create_model("fractalmamba_nano", pretrained=True)
+
+
+def test_intermediates_are_the_stages_outputs():
+    model, seen = timm.create_model("fractalmamba_nano").eval(), []
+    for stage in model.backbone.stages:
+        stage.register_forward_hook(lambda _, __, x: seen.append(x.permute(0, 3, 1, 2)))
+    final, stages = model.forward_features(IMAGES), list(seen)
+    torch.testing.assert_close(model.forward_intermediates(IMAGES), (final, stages))
+    normed = model.forward_intermediates(IMAGES, 2, norm=True, intermediates_only=True)
+    torch.testing.assert_close(normed, [stages[2], final])
+    seen.clear()
+    early = model.forward_intermediates(IMAGES, [0, -3], stop_early=True)
+    torch.testing.assert_close(early, (stages[1], stages[:2]))
+    assert len(seen) == 2
+
+
+@pytest.mark.parametrize("indices", [(0, 2), (1, 3)])
+def test_pruning_keeps_the_maps_and_no_idle_parameter(indices):
+    model = timm.create_model("fractalmamba_nano").eval()
+    expected = model.forward_intermediates(IMAGES, indices, intermediates_only=True)
+    getter = FeatureGetterNet(model, indices)  # prunes the model
+    torch.testing.assert_close(maps := getter(IMAGES), expected)
+    assert getter.feature_info.channels() == [x.shape[1] for x in maps]
+    maps[-1].sum().backward()
+    assert all(parameter.grad is not None for parameter in getter.parameters())
+    model.reset_classifier(5, "avg")
+    assert model(IMAGES).shape == (2, 5)

@@ -41,3 +41,13 @@ Models:
     Metrics:
       mIoU (reported): 44.9
       multi-scale mIoU (reported): 45.5
+- Name: upernet_fractalmamba-small_8xb2-160k_ade20k-512x512
+  In Collection: FractalMamba++ ADE20K
+  Config: configs/ade20k/upernet_fractalmamba-small_8xb2-160k_ade20k-512x512.py
+  Metadata:
+    Origin: This project, not the paper
+- Name: upernet_fractalmamba-base_8xb2-160k_ade20k-512x512
+  In Collection: FractalMamba++ ADE20K
+  Config: configs/ade20k/upernet_fractalmamba-base_8xb2-160k_ade20k-512x512.py
+  Metadata:
+    Origin: This project, not the paper

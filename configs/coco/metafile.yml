@@ -53,3 +53,23 @@ Models:
     Metrics:
       box AP (reported): 47.2
       mask AP (reported): 42.5
+- Name: mask-rcnn_fractalmamba-small_fpn_8xb2-1x_coco
+  In Collection: FractalMamba++ COCO
+  Config: configs/coco/mask-rcnn_fractalmamba-small_fpn_8xb2-1x_coco.py
+  Metadata:
+    Origin: This project, not the paper
+- Name: mask-rcnn_fractalmamba-small_fpn_8xb2-ms-3x_coco
+  In Collection: FractalMamba++ COCO
+  Config: configs/coco/mask-rcnn_fractalmamba-small_fpn_8xb2-ms-3x_coco.py
+  Metadata:
+    Origin: This project, not the paper
+- Name: mask-rcnn_fractalmamba-base_fpn_8xb2-1x_coco
+  In Collection: FractalMamba++ COCO
+  Config: configs/coco/mask-rcnn_fractalmamba-base_fpn_8xb2-1x_coco.py
+  Metadata:
+    Origin: This project, not the paper
+- Name: mask-rcnn_fractalmamba-base_fpn_8xb2-ms-3x_coco
+  In Collection: FractalMamba++ COCO
+  Config: configs/coco/mask-rcnn_fractalmamba-base_fpn_8xb2-ms-3x_coco.py
+  Metadata:
+    Origin: This project, not the paper

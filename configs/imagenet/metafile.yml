@@ -85,3 +85,13 @@ Models:
       Top 1 Accuracy at 1280 (reported): 50.2
       Top 1 Accuracy at 1408 (reported): 45.1
       Top 1 Accuracy at 1536 (reported): 40.9
+- Name: fractalmamba-small_8xb128_in1k
+  In Collection: FractalMamba++ ImageNet
+  Config: configs/imagenet/fractalmamba-small_8xb128_in1k.py
+  Metadata:
+    Origin: This project, not the paper
+- Name: fractalmamba-base_8xb128_in1k
+  In Collection: FractalMamba++ ImageNet
+  Config: configs/imagenet/fractalmamba-base_8xb128_in1k.py
+  Metadata:
+    Origin: This project, not the paper

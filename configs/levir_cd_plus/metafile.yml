@@ -26,3 +26,13 @@ Models:
   Metadata:
     Paper Rows:
     - The same, at the last checkpoint
+- Name: fractalmamba-small_8xb2-20k_levir-cd-plus-256x256
+  In Collection: FractalMamba++ LEVIR-CD+
+  Config: configs/levir_cd_plus/fractalmamba-small_8xb2-20k_levir-cd-plus-256x256.py
+  Metadata:
+    Origin: This project, not the paper
+- Name: fractalmamba-base_8xb2-20k_levir-cd-plus-256x256
+  In Collection: FractalMamba++ LEVIR-CD+
+  Config: configs/levir_cd_plus/fractalmamba-base_8xb2-20k_levir-cd-plus-256x256.py
+  Metadata:
+    Origin: This project, not the paper

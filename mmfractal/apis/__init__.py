@@ -5,7 +5,7 @@ from mmfractal.tasks.change.prediction import predict_pairs
 from mmfractal.tasks.change.scenes import predict_change
 
 from .config import load_config
-from .convert import convert_vmamba
+from .convert import convert_changemamba, convert_vmamba
 from .data_check import check_data
 from .exporting import export
 from .model import load_model
@@ -15,6 +15,7 @@ from .training import evaluate, train
 
 __all__ = [
     "check_data",
+    "convert_changemamba",
     "convert_vmamba",
     "evaluate",
     "export",

@@ -9,7 +9,9 @@ from typing import Any
 
 import torch
 
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, listing
+
+from .plain import is_state_dict, rebuilt
 
 _TENSOR_PARTS = {
     ("collections", "OrderedDict"): OrderedDict,
@@ -41,19 +43,63 @@ class _TensorUnpickler(pickle.Unpickler):
         return known if known is OrderedDict else lambda *args: known(*args)  # type: ignore[operator]
 
 
-def read_tensors_only(file: Path) -> Any:
+def read_tensors_only(file: Path, source: object = None) -> Any:
     """The content of ``file``, with an inert placeholder for each object that is not plain."""
-    refuse_programs(file)
+    source = source or file
+    refuse_programs(file, source)
     try:
         if not _is_zip(file):
             return torch.load(file, map_location="cpu", weights_only=True)
         restricted = SimpleNamespace(__name__=__name__, Unpickler=_TensorUnpickler)
         return torch.load(file, map_location="cpu", pickle_module=restricted, weights_only=False)
     except Exception as error:  # a damaged file fails in many ways
-        raise UserError(f"{file} is truncated, or is not a PyTorch checkpoint.") from error
+        raise UserError(f"{source} is truncated, or is not a PyTorch checkpoint.") from error
 
 
-def refuse_programs(file: Path) -> None:
+def weights_by_key(content: Any) -> dict[str, dict[str, torch.Tensor]]:
+    """The state dictionaries in a file. ``model`` also stands for a bare one, and MMEngine's."""
+    entries = dict(dict.items(content)) if isinstance(content, dict) else {}
+    entries = {"model": content} if is_state_dict(content) else entries
+    entries.setdefault("model", entries.pop("state_dict", None))
+    return {
+        key: {name.removeprefix("module."): tensor for name, tensor in dict.items(value)}
+        for key, value in entries.items()
+        if is_state_dict(value)
+    }
+
+
+def select_weights(content: Any, key: str, source: object) -> dict[str, torch.Tensor]:
+    held = weights_by_key(content)
+    if key not in held:
+        found = f"its weights are under {listing(held)}" if held else "it holds no weights at all"
+        raise UserError(f"{source} has no {key!r} entry; {found}.")
+    return held[key]
+
+
+def stored_dataset_meta(content: Any, source: object) -> dict[str, Any]:
+    """What MMEngine's ``meta`` says of the classes, as far as it is plain data."""
+    for key in ("meta", "dataset_meta"):
+        content = dict.get(content, key) if isinstance(content, dict) else None
+    stored = rebuilt(content, source) if isinstance(content, dict) else {}
+    is_usable = {
+        "classes": _is_list(stored.get("classes")),
+        "palette": _is_list(stored.get("palette")) and all(map(_is_colour, stored["palette"])),
+        "reduce_zero_label": isinstance(stored.get("reduce_zero_label"), bool),
+    }
+    return {key: stored[key] for key, usable in is_usable.items() if usable}
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0
+
+
+def _is_colour(value: Any) -> bool:
+    return (
+        _is_list(value) and len(value) == 3 and all(type(v) is int and 0 <= v < 256 for v in value)
+    )
+
+
+def refuse_programs(file: Path, source: object = None) -> None:
     """PyTorch 2.5 hands TorchScript and tar files to other readers, despite ``weights_only``."""
     try:
         if _is_zip(file):
@@ -64,7 +110,9 @@ def refuse_programs(file: Path) -> None:
     except RuntimeError:
         is_other = True
     if is_other:
-        raise UserError(f"{file} is truncated, or is not a PyTorch checkpoint of weights.")
+        raise UserError(
+            f"{source or file} is truncated, or is not a PyTorch checkpoint of weights."
+        )
 
 
 def _is_zip(file: Path) -> bool:

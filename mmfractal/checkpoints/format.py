@@ -4,6 +4,7 @@
 MMEngine, ``ema_state_dict`` then holds the *raw* ones. docs/checkpoints.md lists all keys.
 """
 
+import os
 import pickle
 import zipfile
 from collections.abc import Mapping
@@ -17,8 +18,11 @@ from mmfractal import __version__
 from mmfractal.errors import UserError
 from mmfractal.utils.files import replacing
 
-from .foreign import read_tensors_only, refuse_programs
-from .plain import rebuilt, to_plain
+from .catalogue import CATALOGUE
+from .families import import_if_foreign
+from .foreign import read_tensors_only, refuse_programs, stored_dataset_meta
+from .plain import is_state_dict, rebuilt, to_plain
+from .remote import fetch, is_remote, similar_names
 
 FORMAT_VERSION = 1
 #: The file of a work directory that names its latest checkpoint.
@@ -54,32 +58,63 @@ def latest_checkpoint(work_dir: str | Path) -> Path | None:
 
 
 def existing_checkpoint(path: str | Path) -> Path:
-    """The file, or the latest checkpoint of a work directory."""
+    """The file, or the latest checkpoint of a work directory.
+
+    Where there is no such path, a name of the catalogue, an http(s) address or an ``hf-hub:`` name
+    is downloaded, once. The result is then the file in the cache.
+    """
+    if _is_elsewhere(path):
+        return fetch(str(path), _read_file)
     file = Path(path).expanduser()
     file = (file.is_dir() and latest_checkpoint(file)) or file
-    if not file.is_file():
-        hint = " Download it first, and give its path." if "://" in str(path) else ""
-        raise UserError(f"There is no checkpoint file {path}.{hint}")
-    return file
+    if file.is_file():
+        return file
+    if is_remote(str(path)):
+        hint = " A folder of that name hides the released weights. Rename it."
+    elif "://" in str(path):
+        hint = " Download it first, and give its path."
+    else:
+        hint = f"{similar_names(str(path))} `mmfractal weights` lists the released ones."
+    raise UserError(f"There is no checkpoint file {path}.{hint}")
+
+
+def default_output(checkpoint: str | Path, suffix: str) -> Path:
+    """Beside a local checkpoint. For a downloaded one, in the current folder, not the cache."""
+    if not _is_elsewhere(checkpoint):
+        return existing_checkpoint(checkpoint).with_suffix(suffix)
+    named = checkpoint if str(checkpoint) in CATALOGUE else existing_checkpoint(checkpoint).stem
+    return Path(f"{named}{suffix}")
+
+
+def _is_elsewhere(path: str | Path) -> bool:
+    # Path.exists raises for an address that is too long for a file name.
+    return is_remote(str(path)) and not os.path.exists(path)  # noqa: PTH110
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Open a checkpoint of this project, or any other with a ``state_dict`` of plain data."""
-    file = existing_checkpoint(path)
-    refuse_programs(file)
+    """Open what ``existing_checkpoint`` finds: ours, or any other with a ``state_dict``.
+
+    A file of VMamba or ChangeMamba is imported, so the result has a config and class names.
+    """
+    return _read_file(existing_checkpoint(path), path)
+
+
+def _read_file(file: Path, path: object) -> dict[str, Any]:
+    refuse_programs(file, path)
     try:
-        checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        content, is_plain = torch.load(file, map_location="cpu", weights_only=True), True
     except Exception as error:  # a damaged file fails in many ways
-        if isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(file):
-            checkpoint = _read_foreign(file)
-        else:
+        if not (isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(file)):
             raise UserError(f"{path} is truncated, or is not a PyTorch checkpoint.") from error
+        content, is_plain = read_tensors_only(file, path), False
+    if imported := import_if_foreign(content, path):
+        return to_plain(imported)
+    checkpoint = content if is_plain else _weights_and_classes(content, path)
     if is_state_dict(checkpoint):
         checkpoint = {"state_dict": checkpoint}
     if not isinstance(checkpoint, dict) or not is_state_dict(dict.get(checkpoint, "state_dict")):
         raise UserError(
-            f"{path} has no state_dict of tensors. If it is a VMamba checkpoint, import it with "
-            f"`mmfractal convert vmamba`."
+            f"{path} has no state_dict of tensors, and is not a file of VMamba or ChangeMamba."
         )
     checkpoint = dict(dict.items(checkpoint))
     version = checkpoint.get("format_version", FORMAT_VERSION)
@@ -108,22 +143,10 @@ def holds_ema(checkpoint: Mapping[str, Any]) -> bool:
     return "ema_state_dict" in checkpoint or bool(checkpoint.get("meta", {}).get("ema"))
 
 
-def is_state_dict(value: Any) -> bool:
-    return (
-        isinstance(value, dict)
-        and len(value) > 0
-        and all(isinstance(k, str) and isinstance(v, torch.Tensor) for k, v in dict.items(value))
-    )
-
-
-def _read_foreign(file: Path) -> dict[str, Any]:
-    """The weights and class names of a checkpoint that also pickles objects, as MMEngine's do."""
-    content = read_tensors_only(file)
-    content = content if isinstance(content, dict) else {}
-    meta = content.get("meta")
-    dataset = meta.get("dataset_meta") if isinstance(meta, dict) else None
-    classes = dataset.get("classes") if isinstance(dataset, dict) else None
+def _weights_and_classes(content: Any, source: object) -> dict[str, Any]:
+    """Of a checkpoint that also pickles objects, as MMEngine's do."""
+    classes = stored_dataset_meta(content, source).get("classes")
     return {
-        "state_dict": content.get("state_dict"),
+        "state_dict": dict.get(content, "state_dict") if isinstance(content, dict) else None,
         "meta": {"dataset_meta": {"classes": classes}} if classes else {},
     }

@@ -50,5 +50,13 @@ def rebuilt(stored: Any, source: object) -> Any:
     return copy(stored, 0)
 
 
+def is_state_dict(value: Any) -> bool:
+    return (
+        isinstance(value, dict)
+        and len(value) > 0
+        and all(isinstance(k, str) and isinstance(v, torch.Tensor) for k, v in dict.items(value))
+    )
+
+
 def _is_scalar(value: Any) -> bool:
     return value is None or type(value) in (bool, int, float, str)

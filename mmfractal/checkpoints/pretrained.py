@@ -28,8 +28,8 @@ def load_pretrained(backbone: FractalMamba, path: str | Path, prefix: str = "bac
         weights = dict(stored)
     if _STEM not in weights:
         raise UserError(
-            f"{path} holds no FractalMamba backbone under {prefix!r}. If it is a VMamba "
-            f"checkpoint, import it with `mmfractal convert vmamba`."
+            f"{path} holds no FractalMamba backbone under {prefix!r}. `mmfractal weights` lists "
+            f"released weights that do."
         )
     notes = ["the head dropped"] if len(weights) < len(stored) else []
     notes += _drop_unbuilt_stages(backbone, weights)

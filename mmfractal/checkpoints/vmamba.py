@@ -1,137 +1,119 @@
-"""Reads VMamba v2's tensors as those of a classifier on ``FractalMamba``."""
+"""Imports VMamba v2's classifiers, and its authors' Mask R-CNN and UPerNet."""
 
-import re
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from mmfractal.errors import UserError
 
-from mmfractal.errors import UserError, listing
-from mmfractal.nn import FractalMamba
-from mmfractal.ops.routes import ROUTES
+from .foreign import read_tensors_only, select_weights
+from .plain import to_plain
+from .toolbox_tables import ade20k_meta, coco_meta, imagenet_meta, toolbox_values
+from .vmamba_tensors import (
+    NORMALISATION,
+    Weights,
+    backbone_config,
+    has_backbone,
+    import_backbone,
+    output_widths,
+    reading,
+    renamed,
+    split_off,
+)
 
-from .foreign import read_tensors_only
-from .format import is_state_dict
+MODELS = "a VMamba v2 classifier, Mask R-CNN or UPerNet"
 
-CLASSIFIER = "ImageClassifier"
-_LEGACY_NAMES = {
-    r"^module\.": "",
-    r"^patch_embed\.proj\.": "patch_embed.0.",
-    r"^patch_embed\.norm\.": "patch_embed.2.",
-    r"\.ln_1\.": ".norm.",
-    r"\.self_attention\.": ".op.",
-    r"^(norm|head)\.": r"classifier.\1.",
-}
-_NAMES = {
-    r"^patch_embed\.0\.": "stem.0.conv.",
-    r"^patch_embed\.2\.": "stem.0.norm.",
-    r"^patch_embed\.5\.": "stem.2.conv.",
-    r"^patch_embed\.7\.": "stem.2.norm.",
-    r"^layers\.(\d+)\.downsample\.1\.": r"downsamples.\1.conv.",
-    r"^layers\.(\d+)\.downsample\.3\.": r"downsamples.\1.norm.",
-    r"^layers\.(\d+)\.blocks\.(\d+)\.norm\.": r"stages.\1.\2.norm1.",
-    r"^layers\.(\d+)\.blocks\.": r"stages.\1.",
-    r"\.op\.conv2d\.": ".mixer.conv.",
-    r"\.op\.dt_projs_weight$": ".mixer.step_up_weight",
-    r"\.op\.dt_projs_bias$": ".mixer.step_bias",
-    r"\.op\.A_logs$": ".mixer.A_log",
-    r"\.op\.Ds$": ".mixer.D",
-    r"\.op\.": ".mixer.",
-    r"^classifier\.head\.": "head.fc.",
-}
+_CLASSIFIER_PIPELINE = [
+    {"type": "LoadImageFromFile"},
+    {
+        "type": "ResizeEdge",
+        "scale": 256,
+        "edge": "short",
+        "backend": "pillow",
+        "interpolation": "bicubic",
+    },
+    {"type": "CenterCrop", "crop_size": 224},
+    {"type": "PackInputs"},
+]
+_MASK_LOGITS = "roi_head.mask_head.conv_logits.weight"
+_PYRAMID_POOLING = "decode_head.psp_modules.0.1.conv.weight"
 
 
-def read_vmamba(file: Path, key: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    """The classifier's state dictionary, and the options of its backbone."""
-    stored = _renamed(_select_weights(file, key), _LEGACY_NAMES)
-    _require_v2(stored, file)
-    weights = {name: tensor.float() for name, tensor in _renamed(stored, _NAMES).items()}
-    try:
-        options = _backbone_options(weights)
-        last = len(options["arch"]["depths"]) - 1
-        weights = _renamed(weights, {r"^classifier\.norm\.": f"out_norms.{last}."})
-        _split_projections(weights)
-        with torch.device("meta"):
-            backbone = FractalMamba(**options)
-            head = nn.Linear(backbone.out_channels[-1], len(weights["head.fc.weight"]))
-    except (KeyError, IndexError, RuntimeError) as error:
-        raise UserError(f"{file} is not a whole VMamba v2 classifier ({error!r}).") from error
-    expected = backbone.state_dict(prefix="backbone.") | head.state_dict(prefix="head.fc.")
-    weights = {k if k.startswith("head.") else f"backbone.{k}": v for k, v in weights.items()}
-    return _shaped_like(expected, weights, file), options
+def recognises(stored: Weights) -> bool:
+    has_heads = _MASK_LOGITS in stored or _PYRAMID_POOLING in stored
+    return has_backbone(stored, "") or (has_backbone(stored, "backbone.") and has_heads)
 
 
-def _select_weights(file: Path, key: str) -> dict[str, Tensor]:
-    content = read_tensors_only(file)
-    if key == "model" and is_state_dict(content):
-        return content
-    held = [k for k, v in content.items() if is_state_dict(v)] if isinstance(content, dict) else []
-    if key not in held:
-        found = f"its weights are under {listing(held)}" if held else "it holds no weights at all"
-        raise UserError(f"{file} has no {key!r} entry, as VMamba's classifiers do; {found}.")
-    return content[key]
+def import_weights(stored: Weights, source: object) -> dict[str, Any]:
+    """A whole checkpoint. Its classes are those of the authors' data set, if as many."""
+    if has_backbone(stored, ""):
+        with reading(source, "VMamba v2 classifier"):
+            return _classifier(stored, source)
+    describe = _mask_rcnn if _MASK_LOGITS in stored else _upernet
+    with reading(source, "Mask R-CNN or UPerNet on VMamba v2"):
+        backbone, heads = split_off(stored, "backbone.")
+        weights, options = import_backbone(backbone, source)
+        config, dataset_meta = describe(heads, output_widths(options))
+    config["model"]["backbone"] = backbone_config(options)
+    return {"config": config, "state_dict": weights | heads, "meta": {"dataset_meta": dataset_meta}}
 
 
-def _renamed(weights: dict[str, Tensor], rules: dict[str, str]) -> dict[str, Tensor]:
-    def rename(name: str) -> str:
-        for pattern, replacement in rules.items():
-            name = re.sub(pattern, replacement, name)
-        return name
-
-    return {rename(name): tensor for name, tensor in weights.items()}
-
-
-def _require_v2(weights: dict[str, Tensor], file: Path) -> None:
-    if not any(name.endswith(".op.x_proj_weight") for name in weights):
-        raise UserError(f"{file} is not a VMamba checkpoint: it has no x_proj_weight tensors.")
-    if "patch_embed.5.weight" not in weights or any(".reduction." in name for name in weights):
-        raise UserError(
-            f"{file} is a VMamba v0 checkpoint (4x4 stem, patch merging, gated blocks), which is "
-            f"another architecture. Only v2 checkpoints can be imported."
-        )
+def read_vmamba(file: Path, key: str) -> tuple[Weights, dict[str, Any]]:
+    """The state dictionary under ``key`` with our names, and the options of its backbone."""
+    stored = select_weights(read_tensors_only(file), key, file)
+    if not recognises(stored):
+        raise UserError(f"{file} is not {MODELS}.")
+    checkpoint = import_weights(stored, file)
+    options = checkpoint["config"]["model"]["backbone"]
+    return checkpoint["state_dict"], {k: v for k, v in options.items() if k != "type"}
 
 
-def _backbone_options(weights: dict[str, Tensor]) -> dict[str, Any]:
-    blocks = {tuple(map(int, k.split(".")[1:3])) for k in weights if k.startswith("stages.")}
-    stages = range(max(stage for stage, _ in blocks) + 1)
-    depths = tuple(1 + max((j for i, j in blocks if i == stage), default=0) for stage in stages)
-    width, inner = len(weights["stem.2.conv.weight"]), len(weights["stages.0.0.mixer.conv.weight"])
+def _classifier(stored: Weights, source: object) -> dict[str, Any]:
+    stored = renamed(stored, {r"^(norm|head)\.": r"classifier.\1."})
+    head, backbone = split_off(stored, "classifier.head.")
+    weights, options = import_backbone(backbone, source)
+    classes, [width] = len(head["bias"]), output_widths(options)
+    weights["head.fc.weight"] = head["weight"].reshape(classes, width).float()
+    weights["head.fc.bias"] = head["bias"].float()
+    model = {
+        "type": "ImageClassifier",
+        "data_preprocessor": {**NORMALISATION, "to_rgb": True},
+        "backbone": backbone_config(options),
+        "neck": {"type": "GlobalAveragePooling"},
+        "head": {"type": "LinearClsHead", "num_classes": classes, "in_channels": width},
+    }
+    config = {"default_scope": "mmpretrain", "model": model, "test_pipeline": _CLASSIFIER_PIPELINE}
     return {
-        "arch": {"embed_dims": width, "depths": depths, "ssm_ratio": inner / width},
-        "in_channels": weights["stem.0.conv.weight"].shape[1],
-        "out_indices": (len(depths) - 1,),
-        "curve": "raster",
-        "fhsc": None,
-        "rope": None,
-        "d_state": 1,
+        "config": config,
+        "state_dict": weights,
+        "meta": {"dataset_meta": imagenet_meta(classes)},
     }
 
 
-def _split_projections(weights: dict[str, Tensor]) -> None:
-    """VMamba keeps the rows of the step, B and C in one tensor, and flattens routes in A and D."""
-    for name in [name for name in weights if name.endswith(".x_proj_weight")]:
-        mixer = name.removesuffix("x_proj_weight")
-        joined, rank = weights.pop(name), weights[f"{mixer}step_up_weight"].shape[2]
-        weights[f"{mixer}step_down_weight"] = joined[:, :rank].clone()
-        weights[f"{mixer}factor_weight"] = joined[:, rank:].clone()
-        for flat in ("A_log", "D"):
-            weights[mixer + flat] = weights[mixer + flat].unflatten(0, (ROUTES, -1))
+def _mask_rcnn(heads: Weights, widths: list[int]) -> tuple[dict[str, Any], dict[str, Any]]:
+    config = _authors_base("mmdet", "mask-rcnn_r50_fpn", "coco_instance")
+    model, classes = config["model"], len(heads[_MASK_LOGITS])
+    model["neck"]["in_channels"] = widths
+    for head in ("bbox_head", "mask_head"):
+        model["roi_head"][head]["num_classes"] = classes
+    return config, coco_meta(classes)
 
 
-def _shaped_like(
-    expected: dict[str, Tensor], weights: dict[str, Tensor], file: Path
-) -> dict[str, Tensor]:
-    """Linear layers may be stored as 1x1 convolutions."""
-    faults = [f"{name} is missing" for name in expected if name not in weights]
-    faults += [f"{name} is unknown" for name in weights if name not in expected]
-    for name, like in expected.items():
-        shape = weights.get(name, like).shape
-        if shape not in (like.shape, (*like.shape, 1), (*like.shape, 1, 1)):
-            faults.append(f"{name} is {tuple(shape)}, not {tuple(like.shape)}")
-    if faults:
-        raise UserError(
-            f"{file} is not a VMamba v2 classifier with a state of 1 and no gate: "
-            f"{listing(faults, 3)}."
-        )
-    return {name: weights[name].reshape(like.shape) for name, like in expected.items()}
+def _upernet(heads: Weights, widths: list[int]) -> tuple[dict[str, Any], dict[str, Any]]:
+    config = _authors_base("mmseg", "upernet_swin", "ade20k")
+    model = config["model"]
+    model["data_preprocessor"]["size"] = (512, 512)
+    for head, inputs in (("decode_head", widths), ("auxiliary_head", widths[2])):
+        classes, channels = heads[f"{head}.conv_seg.weight"].shape[:2]
+        model[head] |= {"in_channels": inputs, "channels": channels, "num_classes": classes}
+    return config, ade20k_meta(classes)
+
+
+def _authors_base(toolbox: str, model: str, data: str) -> dict[str, Any]:
+    """The authors swap the backbone in the toolbox's Swin config, which inherits these two."""
+    bases = ".mim/configs/_base_"
+    loader = toolbox_values(toolbox, f"{bases}/datasets/{data}.py")["test_dataloader"]
+    return {
+        "default_scope": toolbox,
+        "model": to_plain(toolbox_values(toolbox, f"{bases}/models/{model}.py")["model"]),
+        "test_dataloader": {"dataset": loader["dataset"]},
+    }

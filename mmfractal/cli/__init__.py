@@ -20,6 +20,7 @@ from . import (
     robustness,
     sweep,
     training,
+    weights,
 )
 
 _INTERRUPTED = 130
@@ -35,6 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for module in (
         configs,
+        weights,
         check_data,
         training,
         predict,

@@ -25,7 +25,7 @@ def add_commands(commands: Any) -> None:
         "--arch nano --inference 1x224 8x512",
     )
     add = parser.add_argument
-    add("--arch", nargs="+", default=["tiny"], help="tiny, micro or nano")
+    add("--arch", nargs="+", default=["tiny"], help="nano, micro, tiny, small or base")
     for mode, cases in _USUAL_CASES.items():
         usual = f"if neither is given: {' '.join(f'{batch}x{side}' for batch, side in cases)}"
         add(f"--{mode}", nargs="+", type=_batch_and_side, metavar="BATCHxSIDE", help=usual)

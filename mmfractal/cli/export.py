@@ -24,9 +24,9 @@ def add_commands(commands: Any) -> None:
 
 def _export(args: argparse.Namespace) -> None:
     from mmfractal.apis import export
-    from mmfractal.checkpoints.format import existing_checkpoint
+    from mmfractal.checkpoints.format import default_output
 
-    out = args.out or existing_checkpoint(args.checkpoint).with_suffix(".onnx")
+    out = args.out or default_output(args.checkpoint, ".onnx")
     facts = export(args.checkpoint, out, size=args.size, backbone=args.backbone, config=args.config)
     print(f"Wrote {out}, with the {'EMA weights' if facts['ema'] else 'raw weights (no EMA)'}.")
     if "error" in facts:

@@ -17,6 +17,9 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
     "tiny": {"embed_dims": 96, "depths": (2, 2, 8, 2), "ssm_ratio": 1.0},
     "micro": {"embed_dims": 64, "depths": (1, 1, 5, 2), "ssm_ratio": 1.0},
     "nano": {"embed_dims": 48, "depths": (1, 1, 6, 2), "ssm_ratio": 1.0},
+    # VMamba's sizes. The paper has neither.
+    "small": {"embed_dims": 96, "depths": (2, 2, 15, 2), "ssm_ratio": 2.0},
+    "base": {"embed_dims": 128, "depths": (2, 2, 15, 2), "ssm_ratio": 2.0},
 }
 
 
@@ -44,8 +47,8 @@ class FractalMamba(nn.Module):
     """(b, C, H, W) of any size -> a tuple of (b, C_i, H_i, W_i), at strides 4, 8, 16 and 32.
 
     Args:
-        arch: ``tiny``, ``micro``, ``nano``, or a dictionary of ``embed_dims``, ``depths`` and
-            optionally ``ssm_ratio``.
+        arch: ``tiny``, ``micro``, ``nano``, ``small``, ``base``, or a dictionary of
+            ``embed_dims``, ``depths`` and optionally ``ssm_ratio``.
         in_channels: bands of the input.
         out_indices: the stages whose outputs are returned, shallowest first, each through its
             own LayerNorm. Later stages are not built, so every parameter gets a gradient.

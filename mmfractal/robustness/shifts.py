@@ -5,10 +5,10 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from mmfractal.datasets.classification.imagenet import WORDNET_IDS
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import existing_folder, find_images, subfolders
 from mmfractal.io.lists import read_lines
+from mmfractal.utils.imagenet import WORDNET_IDS
 
 SHIFTS = ("v2", "a", "r", "sketch", "e", "b")
 

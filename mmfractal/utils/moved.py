@@ -21,7 +21,7 @@ _HOMES = {
     "datasets.change": "datasets.change.dataset",
     "datasets.class_maps": "io.class_maps datasets.segmentation.labels",
     "datasets.classification": "datasets.classification.folder",
-    "datasets.imagenet": "datasets.classification.imagenet",
+    "datasets.imagenet": "utils.imagenet checkpoints.toolbox_tables",
     "datasets.images": "io.images io.failures io.folders io.lists datasets.splits",
     "datasets.pair_layouts": "datasets.change.layouts",
     "datasets.pair_transforms": "datasets.change.transforms",

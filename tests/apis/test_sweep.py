@@ -10,8 +10,8 @@ from PIL import Image
 
 from mmfractal.apis import resolution_sweep, sweep
 from mmfractal.apis.classifiers import open_classifier
-from mmfractal.datasets.classification.imagenet import WORDNET_IDS
 from mmfractal.nn import FractalMamba
+from mmfractal.utils.imagenet import WORDNET_IDS
 
 from ..commands import refusal, run
 from ..ranks import run_on_two_ranks

@@ -18,10 +18,16 @@ IMAGENET, COCO, ADE20K = (
 )
 # Computed for VMamba blocks of these widths and depths; a state of 6 adds under 1%.
 MILLIONS_OF_PARAMETERS = {
-    "coco": {"micro": 31.0, "tiny": 49.8},
-    "ade20k": {"nano": 35.8, "micro": 41.1, "tiny": 61.9},
+    "coco": {"micro": 31.0, "tiny": 49.8, "small": 69.7, "base": 108.0},
+    "ade20k": {"nano": 35.8, "micro": 41.1, "tiny": 61.9, "small": 81.8, "base": 122.0},
 }
-CLASSIFIER_PARAMETERS = {"tiny": 30_456_438, "micro": 11_444_977, "nano": 6_975_026}
+CLASSIFIER_PARAMETERS = {
+    "tiny": 30_456_438,
+    "micro": 11_444_977,
+    "nano": 6_975_026,
+    "small": 50_777_533,
+    "base": 89_397_501,
+}
 
 
 def each(paths):
@@ -72,7 +78,7 @@ def steps_of(config):
 
 
 def test_every_size_has_its_configs():
-    assert (len(IMAGENET), len(COCO), len(ADE20K)) == (3, 4, 3)
+    assert (len(IMAGENET), len(COCO), len(ADE20K)) == (5, 8, 5)
 
 
 @each(IMAGENET)
@@ -147,3 +153,14 @@ def test_ade20k(path):
         torch.linspace(*ends, 1500, dtype=torch.float64) for ends in ((6e-11, 6e-5), (6e-5, 0))
     ]
     assert rates == pytest.approx(torch.cat(ramps).tolist())
+
+
+@pytest.mark.parametrize(("size", "millions"), [("small", 54.0), ("base", 92.4)])
+def test_the_larger_change_detectors(size, millions):
+    """VMamba's backbone without its head, and ChangeMamba's decoder of about 4.7M."""
+    config = load_config(f"fractalmamba-{size}_8xb2-20k_levir-cd-plus-256x256")
+    with DefaultScope.overwrite_default_scope(config.default_scope), torch.device("meta"):
+        model = MODELS.build(config.model)
+    assert sum(map(torch.numel, model.parameters())) == pytest.approx(millions * 1e6, rel=0.02)
+    assert tuple(model.decode_head.in_channels) == model.backbone.out_channels
+    assert model.decode_head.arrangements[0].stacked[1].mixer.conv.in_channels == 2 * 128

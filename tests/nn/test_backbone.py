@@ -28,7 +28,15 @@ def gradients(model, images):
 
 
 @pytest.mark.parametrize(
-    ("arch", "expected"), [("tiny", 30_456_438), ("micro", 11_444_977), ("nano", 6_975_026)]
+    ("arch", "expected"),
+    [
+        ("tiny", 30_456_438),
+        ("micro", 11_444_977),
+        ("nano", 6_975_026),
+        # VMamba's 50,147,752 and 88,557,800, plus each block's gamma and 40 rows of B and C.
+        ("small", 50_777_533),
+        ("base", 89_397_501),
+    ],
 )
 def test_parameter_count_with_a_1000_class_head(arch, expected):
     with torch.device("meta"):

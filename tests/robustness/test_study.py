@@ -9,10 +9,10 @@ from scipy.stats import binomtest
 
 from mmfractal.apis.config import read_config
 from mmfractal.cli import main
-from mmfractal.datasets.classification.imagenet import WORDNET_IDS
 from mmfractal.robustness import Protocol, tally
 from mmfractal.robustness.results import Row
 from mmfractal.robustness.summary import confidence_interval, derived_rows
+from mmfractal.utils.imagenet import WORDNET_IDS
 
 from ..commands import CONFIGS, refusal, run
 from ..ranks import run_on_two_ranks

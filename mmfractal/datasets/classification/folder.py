@@ -15,8 +15,7 @@ from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import IMAGE_SUFFIXES, existing_folder, find_images, is_stray, subfolders
 from mmfractal.io.lists import read_lines
 from mmfractal.registry import DATASETS
-
-from .imagenet import WORDNET_IDS
+from mmfractal.utils.imagenet import WORDNET_IDS
 
 _SPLIT_NAME = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?", re.IGNORECASE)
 

@@ -40,7 +40,8 @@ class FractalMamba(nn.FractalMamba, _Registered):
 
     Args:
         init_cfg: ``dict(type="Pretrained", checkpoint=path)`` makes ``init_weights`` load the
-            backbone of that checkpoint. Without it, the constructor's initialisation stays.
+            backbone of that checkpoint, or of the released weights of that name. Without it, the
+            constructor's initialisation stays.
     """
 
     def __init__(
@@ -65,6 +66,23 @@ class FractalMamba(nn.FractalMamba, _Registered):
 
     def _load_pretrained(self, path: str, prefix: str) -> str:
         return load_pretrained(self, path, prefix)
+
+    def get_layer_depth(self, param_name: str, prefix: str = "") -> tuple[int, int]:
+        """A parameter's layer, and the number of layers, for MMPreTrain's layer-wise decay.
+
+        The stem is layer 0, and each block is one more. A downsampling belongs to the block before
+        it. The output norms, and whatever is not under ``prefix``, are the last layer.
+        """
+        depths = self.arch["depths"][: len(self.stages)]
+        count = sum(depths) + 2
+        match param_name.removeprefix(prefix).split(".") if param_name.startswith(prefix) else []:
+            case ["stem", *_]:
+                return 0, count
+            case ["stages", stage, block, *_]:
+                return sum(depths[: int(stage)]) + int(block) + 1, count
+            case ["downsamples", stage, *_]:
+                return sum(depths[: int(stage) + 1]), count
+        return count - 1, count
 
 
 @MODELS.register_module()

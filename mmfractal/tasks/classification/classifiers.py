@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mmfractal.checkpoints.timm_hub import load_timm_model
-from mmfractal.datasets.classification.imagenet import imagenet_meta
+from mmfractal.checkpoints.toolbox_tables import imagenet_meta
 from mmfractal.tasks.classifier import STANDARD_PIPELINE, Classifier
 from mmfractal.utils.devices import usable_device
 

@@ -1,7 +1,5 @@
 """ImageNet-1k's classes, by which a model's outputs meet the folders of any subset."""
 
-from typing import Any
-
 _WORDNET_IDS = """
 n01440764 n01443537 n01484850 n01491361 n01494475 n01496331 n01498041 n01514668 n01514859 n01518878
 n01530575 n01531178 n01532829 n01534433 n01537544 n01558993 n01560419 n01580077 n01582220 n01592084
@@ -105,12 +103,3 @@ n09472597 n09835506 n10148035 n10565667 n11879895 n11939491 n12057211 n12144580 
 n12768682 n12985857 n12998815 n13037406 n13040303 n13044778 n13052670 n13054560 n13133613 n15075141
 """
 WORDNET_IDS = tuple(_WORDNET_IDS.split())
-
-
-def imagenet_meta(class_count: int) -> dict[str, Any]:
-    """The classes of a model that names none: ImageNet's if it has 1,000, and else unknown."""
-    if class_count != len(WORDNET_IDS):
-        return {}
-    from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
-
-    return {"classes": tuple(IMAGENET_CATEGORIES), "folders": WORDNET_IDS}

@@ -1,0 +1,145 @@
+"""Fetches a checkpoint by its name in the catalogue, its address, or its name on the hub."""
+
+import difflib
+import glob
+import hashlib
+import re
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+from urllib.error import URLError
+from urllib.parse import unquote
+
+import torch
+from filelock import FileLock
+
+from mmfractal.errors import UserError, listing
+from mmfractal.utils.files import replacing
+
+from .catalogue import CATALOGUE, Entry
+from .weights import stored_backbone
+
+HUB_PREFIX = "hf-hub:"
+_HUB_NAME = re.compile(r"([^/@]+/[^/@]+)(?:/([^@]+))?(?:@(.+))?")
+_HUB_FILE = "model.pth"
+# The part of a model that shows its task.
+_TELLING_PART = {
+    "classification": "head.fc.",
+    "detection": "roi_head.",
+    "segmentation": "decode_head.psp_modules.",
+    "change": "decode_head.arrangements.",
+}
+
+#: Opens a file as a checkpoint, and calls it by the second argument in its errors.
+Reader = Callable[[Path, object], dict[str, Any]]
+
+
+def is_remote(name: str) -> bool:
+    return name in CATALOGUE or name.startswith(("http://", "https://", HUB_PREFIX))
+
+
+def similar_names(name: str) -> str:
+    """A sentence that suggests names of the catalogue, or nothing."""
+    wanted = Path(name).stem.lower().replace("_", "-")
+    similar = [known for known in CATALOGUE if known.startswith(f"{wanted}-")]
+    similar = difflib.get_close_matches(wanted, CATALOGUE, cutoff=0.7) or similar
+    return f" Did you mean {listing(similar[:3])}?" if similar else ""
+
+
+def cached_file(url: str) -> Path:
+    """Where it is kept. A released file keeps its authors' name, so it can be put there by hand."""
+    name = re.sub(r"[^\w.+-]", "_", unquote(re.split("[?#]", url)[0].rpartition("/")[2]))[-100:]
+    if not _entry_at(url):  # two addresses may end alike
+        name = f"{hashlib.sha256(url.encode()).hexdigest()[:12]}-{name}"
+    return Path(torch.hub.get_dir()).expanduser() / "checkpoints" / name
+
+
+def fetch(name: str, read: Reader) -> Path:
+    """The file as its authors wrote it. Only one that ``read`` accepts enters the cache."""
+    if name.startswith(HUB_PREFIX):
+        return _from_hub(name)
+    url = CATALOGUE[name].url if name in CATALOGUE else name
+    file = cached_file(url)
+    if file.is_file() or not _download_once(url, file, read):
+        status = file.stat()
+        _check_cached(url, file, (status.st_size, status.st_mtime_ns), read)
+    return file
+
+
+def _entry_at(url: str) -> Entry | None:
+    return next((entry for entry in CATALOGUE.values() if entry.url == url), None)
+
+
+def _download_once(url: str, file: Path, read: Reader) -> bool:
+    """Whether this process downloaded it, rather than another that held the lock first."""
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(file.with_name(f".{file.name}.lock")):
+            if file.is_file():
+                return False
+            for left_by_a_kill in file.parent.glob(f".{glob.escape(file.name)}.partial*"):
+                left_by_a_kill.unlink()
+            print(f"Downloading {url} to {file}", file=sys.stderr)
+            with replacing(file) as scratch:
+                torch.hub.download_url_to_file(url, str(scratch))
+                _check(url, scratch, "What came", read)
+    except (OSError, HTTPException, ValueError) as error:  # UserError is a ValueError
+        cause = error.reason if type(error) is URLError else error
+        raise UserError(
+            f"Could not download {url}. {str(cause).rstrip('.')}. Nothing was kept. "
+            f"Try again, or fetch the file by other means and save it as {file}. The variable "
+            f"TORCH_HOME moves that folder."
+        ) from error
+    return True
+
+
+@lru_cache
+def _check_cached(url: str, file: Path, version: tuple[int, int], read: Reader) -> None:
+    """It may have been put there by hand. A run opens it several times, and checks it once."""
+    try:
+        _check(url, file, file, read)
+    except UserError as error:
+        raise UserError(
+            f"{error} Delete it, and {url} is downloaded in its place. If you know that the "
+            f"file is sound, give its path instead of the name."
+        ) from error
+
+
+def _check(url: str, file: Path, subject: object, read: Reader) -> None:
+    with file.open("rb") as stream:
+        if stream.read(256).lstrip().startswith(b"<"):
+            raise UserError(f"{subject} is a web page, such as a server's error or a login form.")
+    checkpoint, entry = read(file, subject), _entry_at(url)
+    if entry is None:
+        return
+    has_task = any(name.startswith(_TELLING_PART[entry.task]) for name in checkpoint["state_dict"])
+    if not has_task or stored_backbone(checkpoint).get("arch") != entry.arch:
+        raise UserError(f"{subject} holds another model than {entry.name}.")
+    if entry.digest:
+        algorithm, expected = entry.digest.split(":")
+        found = hashlib.new(algorithm, file.read_bytes(), usedforsecurity=False).hexdigest()
+        if found != expected:
+            raise UserError(
+                f"{subject} has the {algorithm} hash {found}, but {entry.name} has {expected}."
+            )
+
+
+def _from_hub(name: str) -> Path:
+    """The hub's client has its own cache, lock and progress bar."""
+    from huggingface_hub import hf_hub_download
+
+    form = f"{HUB_PREFIX}OWNER/REPOSITORY/FILE"
+    if not (parts := _HUB_NAME.fullmatch(name.removeprefix(HUB_PREFIX))):
+        raise UserError(f"{name} names no repository. Write {form}.")
+    repository, file, revision = parts[1], parts[2] or _HUB_FILE, parts[3]
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision))
+    except Exception as error:  # the client's errors share no base
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UserError(
+            f"Could not download {file} from the hub's repository {repository}. {cause}. Check "
+            f"the name, whose form is {form}, or fetch the file by other means and give its path."
+        ) from error
