@@ -97,7 +97,7 @@ def select_backend(
     """
     if backend == "auto":
         backend = os.environ.get("MMFRACTAL_BACKEND") or "auto"
-    if backend in ("reference", "portable"):
+    if backend in BACKENDS and backend not in _KERNELS:
         return backend
     if backend not in ("auto", *BACKENDS):
         raise UserError(
