@@ -34,6 +34,7 @@ REQUIREMENTS = [
     "matplotlib",
     "prettytable",
     "scipy",
+    "timm>=1.0.20",
     "tqdm",
 ]
 START_UP = "import _mmfractal_autoload; _mmfractal_autoload.install()\n"

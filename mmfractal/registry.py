@@ -58,6 +58,7 @@ MODELS = _Registry(
     root.MODELS,
     "mmfractal.models",
     {
+        "backbones.timm_backbone": "TimmBackbone",
         "change.decoder": "ChangeDecoder",
         "change.detector": "SiameseSegmentor PairPreprocessor",
         "change.loss": "ChangeLoss",

@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-pytest_plugins = ["tests.runs"]
+pytest_plugins = ["tests.runs", "tests.timm_offline"]
 
 # MMEngine's loggers outlive a test, and with it the captured stream that they write to.
 logging.raiseExceptions = False

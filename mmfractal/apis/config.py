@@ -9,6 +9,9 @@ from mmengine.config import Config
 
 from mmfractal.compat.config_speed import skip_model_index_for_bases
 from mmfractal.errors import UserError
+from mmfractal.registry import TASKS
+from mmfractal.tasks.backbones import fit_widths
+from mmfractal.tasks.recipes import is_open
 from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.utils.shipped import find_config
 
@@ -36,6 +39,7 @@ def load_config(
     *,
     data_root: str | Path | None = None,
     options: Mapping[str, Any] | None = None,
+    backbone: str | None = None,
 ) -> Config:
     """The resolved config. It is Python code, so open only files that you trust.
 
@@ -43,6 +47,8 @@ def load_config(
         path: a file, or the name of a shipped config.
         data_root: a folder to read every split from, in place of the config's.
         options: dotted keys to override, as ``--cfg-options`` gives them.
+        backbone: one of our sizes, a name of released weights, or ``timm:<name>``, in place of
+            the config's. A recipe takes it on when it is run.
     """
     config = read_config(path)
     options = dict(options or {})
@@ -56,8 +62,19 @@ def load_config(
         raise UserError(f"Cannot apply --cfg-options: {error.args[0]}") from error
     if not config.get("model"):
         raise UserError(f"The config {path} has no model.")
+    if backbone:
+        config.backbone_name = backbone
+    if not is_open(config):
+        _settle_model(config)
     config.work_dir = config.get("work_dir") or str(Path("work_dirs") / find_config(path).stem)
     return config
+
+
+def _settle_model(config: Config) -> None:
+    if config.get("backbone_name"):
+        TASKS.of_config(config).complete(config, with_data=False)
+    elif isinstance(config.model, dict):  # finding the task would import its toolbox
+        fit_widths(config.model)
 
 
 def set_data_root(config: Config, root: str | Path) -> None:

@@ -34,8 +34,7 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
     """
     config, out, report = copy.deepcopy(config), Path(out).expanduser(), {}
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
-        with building("data set"):
-            TASKS.of_config(config).adopt_data(config)
+        TASKS.of_config(config).complete(config)
         settings = dict(config.model)
         if config.get("data_preprocessor"):
             settings.setdefault("data_preprocessor", config.data_preprocessor)

@@ -1,5 +1,6 @@
 """Rebuilding a model from its checkpoint."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.devices import usable_device
 
 from .config import load_config
+from .recipes import follow_checkpoint
 from .stored_config import vetted
 
 
@@ -52,7 +54,7 @@ def build_stored_model(
             check_stored_curve(stored, checkpoint)
             parts = vetted(_inference_parts(stored["config"]), checkpoint)
         else:
-            parts = _inference_parts(config if isinstance(config, Config) else load_config(config))
+            parts = _inference_parts(_completed(config, stored))
         scope = parts.pop("_scope_")
         settings = Config({**parts, "default_scope": scope})
         if dataset_meta.get("classes"):
@@ -63,6 +65,13 @@ def build_stored_model(
     load_weights(model, stored["state_dict"], checkpoint)
     model.cfg, model.dataset_meta = settings, dataset_meta
     return model.eval()
+
+
+def _completed(given: str | Path | Config, stored: dict[str, Any]) -> Config:
+    config = copy.deepcopy(given) if isinstance(given, Config) else load_config(given)
+    follow_checkpoint(config, stored, is_same_model=True)
+    TASKS.of_config(config).complete(config, with_data=False)
+    return config
 
 
 def _inference_parts(config: Any) -> dict[str, Any]:

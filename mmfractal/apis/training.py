@@ -9,11 +9,15 @@ from mmengine.device import get_device
 from mmengine.registry import MODELS, RUNNERS
 
 from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
+from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
 from mmfractal.engine import Runner
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
+from mmfractal.tasks import recipes
 from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.devices import warn_of_slow_autocast
+
+from .recipes import follow_checkpoint
 
 _TRAINING_KEYS = ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler")
 _VALIDATION_KEYS = ("val_dataloader", "val_cfg", "val_evaluator")
@@ -30,6 +34,7 @@ def train(
     max_steps: int | None = None,
     validate: bool = True,
     compile_backbone: bool = False,
+    freeze: bool = False,
 ) -> Runner:
     """Run the training that ``config`` describes. The options are those of ``mmfractal train``."""
     config = copy.deepcopy(config)
@@ -40,10 +45,10 @@ def train(
         # A job that always passes --resume must, the first time, start as its config says.
         config.resume = bool(source) or not config.get("load_from")
         config.load_from = str(source) if source else config.get("load_from")
-    if config.get("load_from"):
-        existing_checkpoint(config.load_from)
-    if pretrained and not (config.get("resume") and config.get("load_from")):
-        _start_from(config, pretrained)
+    if freeze:
+        _require(config.model, "freeze the backbone", "backbone")
+        config.freeze_backbone = True
+    _choose_weights(config, pretrained)
     if amp:
         config.optim_wrapper.type = "AmpOptimWrapper"
     if auto_scale_lr:
@@ -61,15 +66,29 @@ def train(
     return runner
 
 
-def _start_from(config: Config, pretrained: str | Path) -> None:
-    if config.get("load_from"):
-        raise UserError(
-            f"The config's load_from ({config.load_from}) would overwrite --pretrained. Drop one."
-        )
+def _choose_weights(config: Config, pretrained: str | Path | None) -> None:
+    whole, is_resumed = config.get("load_from"), bool(config.get("resume"))
+    if whole:
+        existing_checkpoint(whole)
+        if pretrained and not is_resumed:
+            raise UserError(
+                f"The config's load_from ({whole}) would overwrite --pretrained. Drop one."
+            )
+        return follow_checkpoint(config, whole, is_resumed)
+    if str(pretrained).startswith(TIMM_PREFIX):
+        raise UserError(f"timm's weights come with their backbone: --backbone {pretrained}")
+    if recipes.is_open(config) and (source := pretrained or recipes.starting_checkpoint(config)):
+        follow_checkpoint(config, source, is_same_model=False)
+        config.head_weights = str(existing_checkpoint(source))
+    if pretrained:
+        _start_from(config, str(existing_checkpoint(pretrained)))
+
+
+def _start_from(config: Config, checkpoint: str) -> None:
     if not config.model.get("backbone"):
         raise UserError("--pretrained needs a model with a backbone.")
-    checkpoint = str(existing_checkpoint(pretrained))
-    if not str(config.model.backbone.get("type")).endswith(("FractalMamba", "Vim")):
+    config.pop("backbone_weights", None)
+    if not str(config.model.backbone.get("type")).endswith(("FractalMamba", "Vim", "TimmBackbone")):
         # The toolboxes' own loading skips whatever does not fit.
         config.model.backbone.init_cfg, config.backbone_weights = None, checkpoint
         return
@@ -93,6 +112,7 @@ def evaluate(
     _require(config, "test", "test_dataloader", "test_cfg", "test_evaluator")
     _clear(config, *_TRAINING_KEYS, *_VALIDATION_KEYS)
     config.load_from, config.resume = str(existing_checkpoint(checkpoint)), False
+    follow_checkpoint(config, config.load_from, is_same_model=True)
     # A checkpoint's state_dict already holds the averaged weights.
     hooks = config.get("custom_hooks") or []
     config.custom_hooks = [hook for hook in hooks if not str(hook["type"]).endswith("EMAHook")]

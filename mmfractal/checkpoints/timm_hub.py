@@ -9,13 +9,11 @@ from mmfractal.errors import UserError
 TIMM_PREFIX = "timm:"
 
 
-def load_timm_model(name: str) -> Any:
+def load_timm_model(name: str, **options: Any) -> Any:
+    import timm  # which takes seconds
+
     try:
-        import timm
-    except ImportError as error:
-        raise UserError(f"{name} needs timm: pip install timm.") from error
-    try:
-        return timm.create_model(name.removeprefix(TIMM_PREFIX), pretrained=True)
+        return timm.create_model(name.removeprefix(TIMM_PREFIX), pretrained=True, **options)
     except Exception as error:  # an unknown name, or any failure of the download
         raise UserError(f"Cannot load {name}: {str(error).splitlines()[0]}") from error
 

@@ -130,8 +130,10 @@ def _cam(analysis: Any, args: argparse.Namespace) -> None:
 
 def _flops(analysis: Any, args: argparse.Namespace) -> None:
     from mmfractal.apis import load_config
+    from mmfractal.registry import TASKS
 
     config = load_config(args.config, options=args.cfg_options)
+    TASKS.of_config(config).complete(config, with_data=False)
     numbers = analysis.analyze_flops(config, args.out, args.size)
     (height, width), macs = numbers["size"], numbers["macs"]
     print(f"Parameters: {sum(numbers['parameters'].values()):,}")

@@ -64,7 +64,21 @@ def add_command(commands: Any, name: str, summary: str, *examples: str) -> argpa
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a file, or a name from `mmfractal configs`")
     parser.add_argument("--data-root", metavar="DIR", help="read every split from this folder")
+    parser.add_argument(
+        "--backbone",
+        metavar="NAME",
+        help="in place of the config's: a size such as nano, vmamba-tiny or timm:NAME",
+    )
     add_config_options(parser)
+
+
+def given_config(args: argparse.Namespace) -> Any:
+    """What the arguments of ``add_config`` describe."""
+    from mmfractal.apis import load_config
+
+    return load_config(
+        args.config, data_root=args.data_root, options=args.cfg_options, backbone=args.backbone
+    )
 
 
 def add_config_options(

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .arguments import add_command, add_config, add_workers
+from .arguments import add_command, add_config, add_workers, given_config
 
 _CLASSES_SHOWN = 20
 
@@ -24,9 +24,9 @@ def add_commands(commands: Any) -> None:
 
 
 def _check_data(args: argparse.Namespace) -> int:
-    from mmfractal.apis import check_data, load_config
+    from mmfractal.apis import check_data
 
-    config = load_config(args.config, data_root=args.data_root, options=args.cfg_options)
+    config = given_config(args)
     out = args.out or Path(config.work_dir) / "data_check"
     report = check_data(config, out, workers=args.workers)
     faults = list(dict.fromkeys(fault for split in report.values() for fault in split["faults"]))

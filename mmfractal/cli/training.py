@@ -13,6 +13,7 @@ from .arguments import (
     add_checkpoint,
     add_command,
     add_config,
+    given_config,
     leave_process_group,
     positive_integer,
     seed,
@@ -24,7 +25,7 @@ def add_commands(commands: Any) -> None:
         commands,
         "train",
         "train the model of a config",
-        "imagenette --data-root photos",
+        "classify --data-root photos --backbone timm:convnext_atto.d2_in1k",
         "my_config.py --pretrained in1k.pth --resume",
     )
     _add_shared_arguments(train)
@@ -36,6 +37,7 @@ def add_commands(commands: Any) -> None:
         help="continue from this checkpoint, or else from the latest in the work directory",
     )
     train.add_argument("--pretrained", metavar="CHECKPOINT", help="start from this one's backbone")
+    train.add_argument("--freeze", action="store_true", help="train all but the backbone")
     train.add_argument(
         "--auto-scale-lr", action="store_true", help="scale the learning rate by the batch"
     )
@@ -82,10 +84,8 @@ def _launched(args: argparse.Namespace) -> Iterator[Any]:
     """Yields the config."""
     import torch.distributed
 
-    from mmfractal.apis import load_config
-
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
-    config = load_config(args.config, data_root=args.data_root, options=args.cfg_options)
+    config = given_config(args)
     config.launcher = args.launcher
     config.work_dir = os.fspath(Path(args.work_dir or config.work_dir).expanduser())
     yield config
@@ -109,6 +109,7 @@ def _train(args: argparse.Namespace) -> None:
             max_steps=args.max_steps,
             validate=not args.no_validate,
             compile_backbone=args.compile,
+            freeze=args.freeze,
         )
 
 

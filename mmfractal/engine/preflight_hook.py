@@ -8,9 +8,11 @@ from mmengine.runner import BaseLoop
 
 from mmfractal.errors import UserError
 from mmfractal.ops import describe_backend, select_backend
-from mmfractal.utils.config_tree import SPLITS, dictionaries
+from mmfractal.utils.config_tree import SPLITS, backbone_source, starts_pretrained
 
 from . import preflight
+
+_HIGHEST_FINE_TUNING_RATE = 5e-4
 
 
 class PreflightHook(Hook):
@@ -48,11 +50,30 @@ class PreflightHook(Hook):
             runner.logger.warning(
                 f"{runner.work_dir} has nothing to resume, so this run starts anew."
             )
-        rules = dictionaries(config.get("model", {}).get("backbone"))
-        loaded = loaded or config.get("backbone_weights")
-        loaded = loaded or any(rule.get("type") == "Pretrained" for rule in rules)
-        if config.get("expects_pretrained") and not loaded:
+        if (config.get("expects_pretrained") or config.get("freeze_backbone")) and not (
+            loaded or starts_pretrained(config)
+        ):
             runner.logger.warning(
-                "NO PRETRAINED WEIGHTS. This recipe starts from an ImageNet backbone, and will "
-                "fall far short of the paper from random weights. Give --pretrained CHECKPOINT."
+                "NO PRETRAINED WEIGHTS. This recipe is made for a pretrained backbone, and will "
+                "fall far short when it starts from scratch. Give --backbone "
+                "timm:convnext_atto.d2_in1k, --backbone vmamba-tiny or --pretrained CHECKPOINT."
             )
+        elif backbone_source(config) and not (loaded or config.get("recipe")):
+            _warn_of_a_high_rate(runner)
+
+
+def _warn_of_a_high_rate(runner: Any) -> None:
+    """Of Adam's kind of optimiser, whose steps are about as large as its rate."""
+    inside = set(runner.bare_model.backbone.parameters())
+    groups = getattr(runner.optim_wrapper, "param_groups", ())
+    rates = [
+        group.get("initial_lr", group["lr"])
+        for group in (groups if isinstance(groups, list) else ())
+        if "betas" in group and any(p in inside and p.requires_grad for p in group["params"])
+    ]
+    if (rate := max(rates, default=0)) > _HIGHEST_FINE_TUNING_RATE:
+        runner.logger.warning(
+            f"A learning rate of {rate:g} suits random weights, and will erase much of the "
+            f"pretrained backbone. The recipes classify, detect, segment and change fine-tune. To "
+            f"keep this config, lower optim_wrapper.optimizer.lr to about 1e-4, or give --freeze."
+        )

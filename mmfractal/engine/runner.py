@@ -24,6 +24,7 @@ from mmfractal.errors import UserError, building, listing
 from mmfractal.registry import RUNNERS, TASKS
 
 from . import preflight, replacements, training_state
+from .fine_tuning import FreezingHook, load_fitting_heads
 from .preflight_hook import PreflightHook
 from .schedule import fit_warm_up
 from .step_loader import StepLoader
@@ -33,13 +34,7 @@ _runners_built = count()
 
 @RUNNERS.register_module()
 class Runner(runner.Runner):
-    """MMEngine's runner. docs/training.md lists what differs.
-
-    Four config keys are its own: ``check_data=False`` skips the look at every file before the
-    run, ``expects_pretrained=True`` warns when the backbone starts from random weights,
-    ``compile_backbone=True`` is ``--compile``, and ``backbone_weights`` is ``--pretrained`` for a
-    toolbox's own backbone.
-    """
+    """MMEngine's runner. docs/training.md lists what differs, and the config keys of its own."""
 
     _train_dataloader: Any
 
@@ -50,8 +45,7 @@ class Runner(runner.Runner):
         if cfg.get("resume") and not cfg.get("load_from"):
             latest = latest_checkpoint(cfg["work_dir"])
             cfg["load_from"] = latest and str(latest)
-        with building("data set"):
-            TASKS.of_config(cfg).adopt_data(cfg)
+        TASKS.of_config(cfg).complete(cfg)
         # Loggers and visualisers are global by name, and the default name changes once a second.
         if (earlier := next(_runners_built)) and not cfg.get("experiment_name"):
             cfg["experiment_name"] = f"{Path(cfg['work_dir']).name}_{earlier + 1}"
@@ -102,7 +96,10 @@ class Runner(runner.Runner):
 
     def build_model(self, model: Any) -> nn.Module:
         with building("model"):
-            return super().build_model(model)
+            built = super().build_model(model)
+        if self.cfg.get("freeze_backbone"):  # before the wrapper and the optimiser see it
+            built.get_submodule("backbone").requires_grad_(False)
+        return built
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         if self.distributed and not torch.cuda.is_available():
@@ -110,7 +107,8 @@ class Runner(runner.Runner):
         return super().wrap_model(model_wrapper_cfg, model)
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
-        super().register_default_hooks({"preflight": PreflightHook(), **(hooks or {})})
+        own = {"preflight": PreflightHook(), "freezing": FreezingHook()}
+        super().register_default_hooks(own | (hooks or {}))
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
         with building("hooks"):
@@ -179,6 +177,9 @@ class Runner(runner.Runner):
             if path := self.cfg.get("backbone_weights"):
                 backbone = self.bare_model.get_submodule("backbone")
                 self.logger.info(load_toolbox_backbone(backbone, path))
+            if path := self.cfg.get("head_weights"):
+                classes = self.train_dataloader.dataset.metainfo.get("classes") or ()
+                self.logger.info(load_fitting_heads(self.bare_model, path, classes))
 
     def load_checkpoint(self, filename: str, *args: Any, **options: Any) -> dict[str, Any]:
         """Strictly, except that training may start from a head for other classes."""

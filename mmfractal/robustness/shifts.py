@@ -45,10 +45,7 @@ def _wordnet(classes: tuple[str, ...] | None = None) -> dict[str, str]:
 
 
 def _subset_classes(kind: str) -> tuple[str, ...]:
-    try:
-        package = resources.files("timm.data")
-    except ImportError as error:
-        raise UserError("The classes of ImageNet-A and -R need timm: pip install timm.") from error
+    package = resources.files("timm.data")
     return tuple((package / f"_info/imagenet_{kind}_synsets.txt").read_text().split())
 
 

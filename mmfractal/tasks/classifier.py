@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import warnings
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,18 @@ class Classifier(ABC):
         return round(percent.item() * len(labels) / 100)
 
     def at_size(self, side: int) -> "Classifier":
-        """This classifier, ready for images of that side."""
-        return self
+        """This classifier, ready for images of that side.
+
+        timm's transformers resample their positions, always from those they were trained with.
+        """
+        names = (n for n, module in self.model.named_modules() if hasattr(module, "set_input_size"))
+        if (name := next(names, None)) is None:
+            return self
+        resized: Any = copy.deepcopy(self)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            resized.model.get_submodule(name).set_input_size(img_size=(side, side))
+        return resized
 
     def pipeline(self, side: int) -> Compose:
         """Its test pipeline, scaled so that it gives (3, side, side) images."""

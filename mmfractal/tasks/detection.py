@@ -1,6 +1,6 @@
 """A box, and perhaps a mask, for each object."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -14,6 +14,7 @@ from mmfractal.errors import UserError, listing
 from mmfractal.io.failures import naming
 from mmfractal.io.folders import existing_folder
 from mmfractal.registry import TASKS
+from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.reporting import plot_text
 
 from .dense_scorer import DenseScorer, Info, quietly
@@ -115,6 +116,17 @@ class Detection(Task):
     loading = MappingProxyType({"CocoDataset": "mmfractal.CocoDataset"})
     predictor_class = ObjectPredictor
     headline = "AP"
+    class_layers = ("fc_cls", "fc_reg", "conv_logits")
+
+    def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        from mmfractal.compat.coco_files import COCO
+
+        data = split_datasets(config, "train")[0]
+        file = existing_folder(data["data_root"]) / data["ann_file"]
+        with naming(file, "COCO annotation file"), quietly():
+            coco = COCO(str(file))
+            classes = values["classes"] or [entry["name"] for entry in coco.cats.values()]
+        return {"samples": len(coco.imgs), "classes": classes, "class_count": len(classes)}
 
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         super().draw_sample(axes, image, sample, names)

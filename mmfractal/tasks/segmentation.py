@@ -1,6 +1,6 @@
 """A class for each pixel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -16,6 +16,7 @@ from mmfractal.datasets.segmentation.labels import load_labels
 from mmfractal.errors import UserError
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.registry import TASKS
+from mmfractal.utils.config_tree import split_datasets
 
 from .classifier import Classifier
 from .dense_scorer import DenseScorer, Info, class_map_result
@@ -102,6 +103,14 @@ class Segmentation(Task):
     predictor_class: type[Predictor] = ClassMapPredictor
     output_folders: Sequence[str] = (PICTURES, CLASS_MAPS)
     headline = "mIoU"
+    class_layers = ("conv_seg",)
+
+    def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        from mmfractal.datasets.segmentation.classes import describe_masks
+
+        data = split_datasets(config, "train")[0]
+        found = describe_masks(data["data_root"], data["data_prefix"]["seg_map_path"])
+        return found | {"class_count": len(values["classes"] or found["classes"])}
 
     def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
         super().check_split(dataset, split, labels, model)

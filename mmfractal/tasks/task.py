@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmengine.registry import DATASETS
 from torch import Tensor
 
 from mmfractal.datasets.checks import check_sample_of, dataset_parts
 from mmfractal.datasets.survey import Survey, survey_sample
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, building
 from mmfractal.io.pictures import viewable
 from mmfractal.io.rasters import ArrayRaster
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries, split_datasets
 from mmfractal.utils.reporting import plot_text
 
+from . import recipes
+from .backbones import fit_widths, swap_backbone
 from .classifier import Classifier
 from .dense_scorer import DenseScorer
 from .image_files import predict_images
@@ -45,7 +48,7 @@ class Task:
     trusted_types = """BN SyncBN GN LN ReLU GELU Conv Conv2d Linear deconv nearest bilinear
         CrossEntropyLoss LabelSmoothLoss FocalLoss DiceLoss LovaszLoss L1Loss SmoothL1Loss GIoULoss
         IoULoss FractalMamba Vim ResNet ResNetV1c ConvNeXt SwinTransformer LoadImageFromFile
-        LoadAnnotations Resize Pad"""
+        TimmBackbone LoadAnnotations Resize Pad"""
     #: The toolbox of its configs, and the data sets and steps that replace that toolbox's own.
     scope = ""
     loading: Mapping[str, str] = MappingProxyType({})
@@ -56,6 +59,32 @@ class Task:
     output_folders: Sequence[str] = (PICTURES,)
     #: The score that a robustness study plots and averages.
     headline = ""
+    #: Whether its head reads one vector for an image, and not maps.
+    is_pooled = False
+    #: The last names of the layers whose rows stand for classes.
+    class_layers: Sequence[str] = ()
+
+    # Configs
+
+    def complete(self, config: Any, with_data: bool = True) -> None:
+        """Settle what ``config`` leaves open: a recipe's values, its backbone, widths, classes."""
+        if recipes.is_open(config):
+            values = recipes.candidates(config)
+            if with_data and config.get("train_dataloader"):
+                with building("data set"):
+                    values |= self.measure_data(config, values | dict(config.get("recipe") or {}))
+            recipes.choose(config, values)
+        if name := config.pop("backbone_name", None):
+            swap_backbone(config, str(name), self.example_size(config) if self.is_pooled else None)
+        elif isinstance(config.get("model"), dict):
+            fit_widths(config.model)
+        if with_data:
+            with building("data set"):
+                self.adopt_data(config)
+
+    def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A recipe's values that its training data decides, given the other ``values``."""
+        return {"samples": sum(len(bare_dataset(d)) for d in split_datasets(config, "train"))}
 
     # Data
 
@@ -142,6 +171,11 @@ class Task:
     def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
         """What sweeps and robustness studies score the model through."""
         raise UserError(f"{name} holds a {type(model).__name__}, not a classifier.")
+
+
+def bare_dataset(options: Mapping[str, Any], **changes: Any) -> Any:
+    """The data set of a config, without its pipeline."""
+    return DATASETS.build({**options, "pipeline": [], **changes})
 
 
 def picture_hook(config: Any) -> dict[str, Any]:

@@ -26,3 +26,14 @@ def split_datasets(config: Any, *splits: str) -> list[dict[str, Any]]:
     """The innermost data set configs of those ``splits`` that ``config`` has."""
     loaders = (config.get(f"{split}_dataloader") for split in splits)
     return [leaf for loader in loaders if loader for leaf in leaf_datasets(loader["dataset"])]
+
+
+def backbone_source(config: Any) -> str | None:
+    """The weights that the config gives its backbone alone."""
+    rules = dictionaries(config.get("model", {}).get("backbone"))
+    named = (rule.get("checkpoint") for rule in rules if rule.get("type") == "Pretrained")
+    return config.get("backbone_weights") or next(named, None)
+
+
+def starts_pretrained(config: Any) -> bool:
+    return bool(config.get("load_from") or backbone_source(config))

@@ -55,7 +55,6 @@ def test_a_wrong_class_count(request, fails, name, head, count):
     [
         ("model.backbone.curve=peano", "peano"),
         ("model.backbone.size=3", "size"),
-        ("model.backbone.arch=nano", "model.head.in_channels is 64, but the backbone gives [384]"),
         ("optim_wrapper.optimizer.type=Adan2", "Adan2"),
         ("load_from=absent.pth", "no checkpoint file absent.pth"),
     ],

@@ -165,14 +165,33 @@ class ChangeDataset(BaseDataset):
         if hasattr(model, "bands") and hasattr(model.data_preprocessor, "band_mean"):
             self._check_fit(model)
 
-    def _check_fit(self, model: Any) -> None:
-        samples: dict[str, np.ndarray] = {}
+    def measure(self) -> dict[str, Any]:
+        """The ``bands``, their ``mean`` and ``std``, and the mean ``pixels`` of some pairs."""
+        pairs, samples = self._sampled()
+        first, pixels = pairs[0].after, np.mean([p.after.height * p.after.width for p in pairs])
+        return band_statistics(p for p in samples if p.shape[1] == first.bands) | {
+            "bands": first.bands,
+            "pixels": float(pixels),
+            "is_photo": first.bands == 3 and first.dtype == np.uint8,
+        }
+
+    def _sampled(self) -> tuple[list[Pair], list[np.ndarray]]:
+        """Evenly spaced pairs, closed, and (n, bands) pixels of each of their dates."""
+        pairs, samples = [], []
         for index in np.unique(np.linspace(0, len(self) - 1, _PAIRS_SAMPLED).astype(int)):
             info = self.get_data_info(index)
-            with open_pair(info["before_path"], info["img_path"]) as pair:
-                samples |= {date.name: sample_pixels(date) for date in (pair.before, pair.after)}
+            # A faulty pair is named with all the others, when every file is checked.
+            with suppress(UserError), open_pair(info["before_path"], info["img_path"]) as pair:
+                samples += [sample_pixels(date) for date in (pair.before, pair.after)]
+                pairs.append(pair)
+        if not pairs:
+            self.check_sample(info)
+        return pairs, samples
+
+    def _check_fit(self, model: Any) -> None:
+        (*_, pair), samples = self._sampled()
         bands, normaliser = pair.after.bands, model.data_preprocessor
-        measured = band_statistics(p for p in samples.values() if p.shape[1] == bands)
+        measured = band_statistics(p for p in samples if p.shape[1] == bands)
         fix = (
             f"For the {self.split} split, set model.backbone.in_channels={bands}, and give "
             f"model.data_preprocessor mean={measured['mean']}, std={measured['std']}."
@@ -182,9 +201,7 @@ class ChangeDataset(BaseDataset):
                 f"{pair} have {bands} bands, but the backbone takes {model.bands}, the mean has "
                 f"{len(normaliser.band_mean)} and the std {len(normaliser.band_std)}. {fix}"
             )
-        check_scale(
-            np.concatenate([p.ravel() for p in samples.values()]), str(pair), normaliser, fix
-        )
+        check_scale(np.concatenate([p.ravel() for p in samples]), str(pair), normaliser, fix)
 
 
 def _peak(image: Raster) -> float:

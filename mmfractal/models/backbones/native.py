@@ -14,7 +14,7 @@ from mmfractal.registry import MODELS
 InitCfg = dict[str, Any] | list[dict[str, Any]] | None
 
 
-class _Registered(BaseModule):
+class StrictlyPretrained(BaseModule):
     """Loads ``Pretrained`` rules strictly, with the subclass's ``_load_pretrained``."""
 
     def _take_init_cfg(self, init_cfg: InitCfg) -> None:
@@ -35,7 +35,7 @@ class _Registered(BaseModule):
 
 
 @MODELS.register_module()
-class FractalMamba(nn.FractalMamba, _Registered):
+class FractalMamba(nn.FractalMamba, StrictlyPretrained):
     """``mmfractal.nn.FractalMamba``, which documents the other arguments, for the toolboxes.
 
     Args:
@@ -86,7 +86,7 @@ class FractalMamba(nn.FractalMamba, _Registered):
 
 
 @MODELS.register_module()
-class Vim(nn.Vim, _Registered):
+class Vim(nn.Vim, StrictlyPretrained):
     """``mmfractal.nn.Vim``, which documents the other arguments, with ``init_cfg``."""
 
     def __init__(

@@ -1,5 +1,6 @@
 """What changed between two dates of one place."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
 from mmfractal.errors import UserError
 from mmfractal.evaluation.change_pictures import overlay
 from mmfractal.io.pictures import viewable
@@ -15,7 +17,8 @@ from mmfractal.registry import TASKS
 from mmfractal.tasks.dense_scorer import DenseScorer
 from mmfractal.tasks.predictor import Predictor
 from mmfractal.tasks.segmentation import Segmentation
-from mmfractal.tasks.task import picture_hook
+from mmfractal.tasks.task import bare_dataset, picture_hook
+from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.reporting import plot_text
 
 from .prediction import predict_pairs
@@ -28,6 +31,15 @@ class ChangeDetection(Segmentation):
     trusted_types = "SiameseSegmentor PairPreprocessor ChangeDecoder ChangeLoss LoadPair PackPair"
     dates, inputs_name = 2, "pairs"
     headline = "F1"
+
+    def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A sample is as much ground as one crop covers."""
+        parts = [bare_dataset(data) for data in split_datasets(config, "train")]
+        found = parts[0].measure()
+        pixels = found.pop("pixels") * sum(map(len, parts))
+        # Weights that were trained on photographs expect their statistics.
+        found |= NORMALISATION if found.pop("is_photo") else {}
+        return found | {"samples": math.ceil(pixels / values["size"] ** 2)}
 
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         name = Path(sample.img_path).name

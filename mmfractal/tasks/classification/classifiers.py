@@ -1,7 +1,5 @@
 """MMPreTrain's and timm's models as a ``Classifier``."""
 
-import copy
-import warnings
 from typing import Any
 
 import torch
@@ -37,13 +35,3 @@ class HubClassifier(Classifier):
 
     def logits(self, images: Tensor) -> Tensor:
         return self.model((images.to(self.device).flip(1) - self.mean) / self.std)
-
-    def at_size(self, side: int) -> Classifier:
-        """Transformers resample their positions, always from those that they were trained with."""
-        if not hasattr(self.model, "set_input_size"):
-            return self
-        resized: Any = copy.deepcopy(self)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            resized.model.set_input_size(img_size=(side, side))
-        return resized

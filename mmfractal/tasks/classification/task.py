@@ -57,6 +57,8 @@ class Classification(Task):
     scope = "mmpretrain"
     predictor_class = ClassPredictor
     headline = "top1"
+    is_pooled = True
+    class_layers = ("fc",)
 
     def adopt_data(self, config: Any) -> None:
         adopt_classes(config)
