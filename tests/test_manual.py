@@ -21,7 +21,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 # A command with one of these needs data, weights or time that a test lacks. It is only parsed.
 BEYOND_A_TEST = re.compile(
     r"\b([A-Z]{3,}|imagenet|in1k|vssm1_tiny|benchmark"
-    r"|MambaBCD\w+|(v|change)mamba-[a-z]+|https|hf-hub)\b"
+    r"|MambaBCD\w+|(v|change)mamba-[a-z]+|https|hf-hub|timm|boats)\b"
 )
 
 
@@ -87,7 +87,9 @@ def test_each_page_works_as_written(page, workspace, tmp_path):
         if language != "python":
             for words in commands(text):
                 arguments = build_parser().parse_args(split_redirect(words)[0])
-                if not BEYOND_A_TEST.search(" ".join(words)):
+                if words[:2] == ["train", "classify"]:  # later lines use its run
+                    run_command([word for word in words if not re.match("--backbone|timm:", word)])
+                elif not BEYOND_A_TEST.search(" ".join(words)):
                     run_command(words)
                 elif not (getattr(arguments, "config", None) or "X").isupper():
                     find_config(arguments.config)
