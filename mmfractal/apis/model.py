@@ -1,6 +1,11 @@
 """Rebuilding a model from its checkpoint."""
 
 import copy
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -47,14 +52,17 @@ def build_stored_model(
 ) -> Any:
     """``load_model``, of what ``read_checkpoint`` gave."""
     dataset_meta = dict(stored.get("meta", {}).get("dataset_meta") or {})
-    if config is None and "config" not in stored:
-        raise UserError(f"{checkpoint} stores no config. Pass its config file with --config.")
     with building("model", AttributeError, RuntimeError):
         if config is None:
-            check_stored_curve(stored, checkpoint)
-            parts = vetted(_inference_parts(stored["config"]), checkpoint)
+            with _naming_the_runs_config(checkpoint):
+                if "config" not in stored:
+                    raise UserError(
+                        f"{checkpoint} stores no config. Pass its config file with --config."
+                    )
+                check_stored_curve(stored, checkpoint)
+                parts = vetted(_inference_parts(stored["config"]), checkpoint)
         else:
-            parts = _inference_parts(_completed(config, stored))
+            parts = _trusted_parts(_completed(config, stored))
         scope = parts.pop("_scope_")
         settings = Config({**parts, "default_scope": scope})
         if dataset_meta.get("classes"):
@@ -72,6 +80,36 @@ def _completed(given: str | Path | Config, stored: dict[str, Any]) -> Config:
     follow_checkpoint(config, stored, is_same_model=True)
     TASKS.of_config(config).complete(config, with_data=False)
     return config
+
+
+@contextmanager
+def _naming_the_runs_config(checkpoint: str | Path) -> Iterator[None]:
+    """That file is code, so it is named and never opened unasked."""
+    try:
+        yield
+    except UserError as error:
+        path = Path(checkpoint).expanduser()
+        is_local = os.path.exists(path)  # noqa: PTH110 (an address may be too long for a path)
+        beside = sorted((path if path.is_dir() else path.parent).glob("*.py")) if is_local else []
+        if not (files := [shlex.quote(str(file)) for file in beside if _is_resolved_config(file)]):
+            raise
+        raise UserError(
+            f"{error} The run's folder holds it. If you trust that folder, add --config "
+            f"{' or --config '.join(files)} (for robustness, put that file before the checkpoint)."
+        ) from error
+
+
+def _is_resolved_config(file: Path) -> bool:
+    text = file.read_bytes() if file.is_file() else b""
+    return {b"model", b"work_dir"} <= set(re.findall(rb"^(\w+) ?=", text, re.MULTILINE))
+
+
+def _trusted_parts(config: Config) -> dict[str, Any]:
+    parts = _inference_parts(config)
+    for dataset in split_datasets(config, "test", "val")[:1]:
+        implied = TASKS.of_config(config).dataset_defaults(dataset, parts["_scope_"])
+        parts["test_data"] = implied | parts["test_data"]
+    return parts
 
 
 def _inference_parts(config: Any) -> dict[str, Any]:

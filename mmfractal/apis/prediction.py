@@ -1,11 +1,13 @@
-"""Running a model over files and folders of images."""
+"""Running a model over files, folders and images in memory."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mmfractal.registry import TASKS
-from mmfractal.tasks.image_files import predict_images
+from mmfractal.tasks.image_files import Input, predict_images
 from mmfractal.utils.moved import moved_names
 
 __getattr__ = moved_names(__name__)
@@ -13,16 +15,26 @@ __getattr__ = moved_names(__name__)
 
 def predict(
     model: Any,
-    inputs: str | Path | Iterable[str | Path],
-    out: str | Path,
+    inputs: Input | Iterable[Input],
+    out: str | Path | None = None,
     *,
     score_threshold: float = 0.3,
     pictures: bool = True,
 ) -> list[dict[str, Any]]:
-    """Predict each image of ``inputs``, files or folders, with a model from ``load_model``.
+    """A record for each image of ``inputs``, with a model from ``load_model``.
 
-    Writes ``predictions.json`` and the pictures into ``out``, and returns the former's records.
     An image that cannot be read does not stop the rest: its record has an ``error``.
+
+    Args:
+        inputs: one or several files, folders, PIL images and arrays. An array is uint8 (H, W, 3)
+            in **RGB** order, (H, W, 4) with alpha, (H, W) for grey, or a batch (N, H, W, bands).
+            A record's ``image`` is the file, or else the position in ``inputs``.
+        out: a folder for ``predictions.json``, the maps and the pictures. Without one, nothing is
+            written or drawn, and ``class_map`` and ``saliency_map`` are (H, W) arrays.
     """
-    predictor = TASKS.of(model).predictor(model, Path(out).expanduser(), score_threshold, pictures)
-    return predict_images(predictor, [inputs] if isinstance(inputs, str | Path) else inputs)
+    folder = None if out is None else Path(out).expanduser()
+    predictor = TASKS.of(model).predictor(model, folder, score_threshold, pictures)
+    is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
+    is_several = is_batch or (isinstance(inputs, Iterable) and not isinstance(inputs, Input))
+    given: Any = inputs if is_several else [inputs]
+    return predict_images(predictor, given)

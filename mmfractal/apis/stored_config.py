@@ -1,7 +1,8 @@
 """What of a checkpoint's own config may be built, given that opening one must run no code.
 
 MMEngine imports and calls any dotted ``type``, imports any ``_scope_``, and mmcv's NMS passes
-its ``type`` to ``eval``. So each of them must be among some task's ``trusted_types``.
+its ``type`` to ``eval``. So each of them must be among some task's ``trusted_types``. Two more
+options become a ``type`` inside a layer: a patch embedding's ``conv_type``, and ``padding_mode``.
 """
 
 import copy
@@ -13,7 +14,8 @@ from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
 
 _SCOPES = ("mmpretrain", "mmdet", "mmseg", "mmfractal", "mmengine")
-_SELECTORS = ("type", "_scope_")
+_PADDINGS = ("zeros", "zero", "circular", "reflect", "replicate", "constant", "edge", "symmetric")
+_SELECTORS = ("type", "conv_type", "padding_mode", "_scope_")
 # These open other files or hosts, and a trained model needs none of them.
 _DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args")
 
@@ -21,34 +23,34 @@ _DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args")
 def vetted(node: Any, source: object) -> Any:
     """A copy of ``node`` that is safe to build. Raises ``UserError`` if there is none."""
     node = copy.deepcopy(node)
+    trusted = {name for task in TASKS.every() for name in task.trusted_types.split()}
     refused = []
     for part in dictionaries(node):
         for key in _DROPPED:
             part.pop(key, None)
         if isinstance(part.get("class_weight"), str):  # the name of a pickle
             del part["class_weight"]
-        if "type" in part and not _is_allowed(part["type"]):
-            refused.append(repr(part["type"]))
+        types = [part[key] for key in ("type", "conv_type") if key in part]
+        refused += [repr(name) for name in types if not _is_among(name, trusted)]
+        if part.get("padding_mode", _PADDINGS[0]) not in _PADDINGS:
+            refused.append(f"the padding {part['padding_mode']!r}")
         if part.get("_scope_", _SCOPES[0]) not in _SCOPES:
             refused.append(f"the scope {part['_scope_']!r}")
         refused += [key for key, value in part.items() if _spells_a_selector(value)]
     if refused:
         raise UserError(
             f"The config stored in {source} uses {listing(dict.fromkeys(refused))}, which is not "
-            f"built from a checkpoint, since that could run code. Pass the config file that it "
-            f"was trained with: --config FILE, or load_model(..., config=FILE)."
+            f"built from a checkpoint, since that could run code or fetch files. Pass the config "
+            f"file that it was trained with: --config FILE, or load_model(..., config=FILE)."
         )
     return node
 
 
-def _is_allowed(name: Any) -> bool:
+def _is_among(name: Any, trusted: set[str]) -> bool:
     if not isinstance(name, str):
         return False
     scope, _, bare = name.rpartition(".")
-    return any(bare in task.trusted_types.split() for task in TASKS.every()) and scope in (
-        "",
-        *_SCOPES,
-    )
+    return bare in trusted and scope in ("", *_SCOPES)
 
 
 def _spells_a_selector(value: Any) -> bool:

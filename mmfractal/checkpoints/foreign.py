@@ -78,15 +78,32 @@ def select_weights(content: Any, key: str, source: object) -> dict[str, torch.Te
 
 def stored_dataset_meta(content: Any, source: object) -> dict[str, Any]:
     """What MMEngine's ``meta`` says of the classes, as far as it is plain data."""
-    for key in ("meta", "dataset_meta"):
-        content = dict.get(content, key) if isinstance(content, dict) else None
-    stored = rebuilt(content, source) if isinstance(content, dict) else {}
+    meta = _entry(content, "meta")
+    # Files from before MMEngine have these two, beside or inside dataset_meta.
+    holders = (meta, _entry(meta, "dataset_meta"))
+    former = {
+        key.lower(): dict.get(holder, key)
+        for holder in holders
+        for key in ("CLASSES", "PALETTE")
+        if dict.__contains__(holder, key)
+    }
+    stored = rebuilt(former, source) | rebuilt(holders[1], source)
     is_usable = {
         "classes": _is_list(stored.get("classes")),
         "palette": _is_list(stored.get("palette")) and all(map(_is_colour, stored["palette"])),
         "reduce_zero_label": isinstance(stored.get("reduce_zero_label"), bool),
+        "label_map": _is_label_map(stored.get("label_map")),
     }
     return {key: stored[key] for key, usable in is_usable.items() if usable}
+
+
+def _entry(holder: Any, key: str) -> dict[Any, Any]:
+    entry = dict.get(holder, key) if isinstance(holder, dict) else None
+    return entry if isinstance(entry, dict) else {}
+
+
+def _is_label_map(value: Any) -> bool:
+    return isinstance(value, dict) and all(type(n) is int for pair in value.items() for n in pair)
 
 
 def _is_list(value: Any) -> bool:

@@ -109,7 +109,7 @@ def _read_file(file: Path, path: object) -> dict[str, Any]:
         content, is_plain = read_tensors_only(file, path), False
     if imported := import_if_foreign(content, path):
         return to_plain(imported)
-    checkpoint = content if is_plain else _weights_and_classes(content, path)
+    checkpoint = content if is_plain else _weights_only(content)
     if is_state_dict(checkpoint):
         checkpoint = {"state_dict": checkpoint}
     if not isinstance(checkpoint, dict) or not is_state_dict(dict.get(checkpoint, "state_dict")):
@@ -124,6 +124,9 @@ def _read_file(file: Path, path: object) -> dict[str, Any]:
             f"{FORMAT_VERSION}. Upgrade mmfractal."
         )
     _tidy_descriptions(checkpoint, path)
+    if described := stored_dataset_meta(content, path):
+        meta = checkpoint.setdefault("meta", {})
+        meta["dataset_meta"] = meta.get("dataset_meta", {}) | described
     return checkpoint
 
 
@@ -143,10 +146,6 @@ def holds_ema(checkpoint: Mapping[str, Any]) -> bool:
     return "ema_state_dict" in checkpoint or bool(checkpoint.get("meta", {}).get("ema"))
 
 
-def _weights_and_classes(content: Any, source: object) -> dict[str, Any]:
+def _weights_only(content: Any) -> dict[str, Any]:
     """Of a checkpoint that also pickles objects, as MMEngine's do."""
-    classes = stored_dataset_meta(content, source).get("classes")
-    return {
-        "state_dict": dict.get(content, "state_dict") if isinstance(content, dict) else None,
-        "meta": {"dataset_meta": {"classes": classes}} if classes else {},
-    }
+    return {"state_dict": dict.get(content, "state_dict") if isinstance(content, dict) else None}

@@ -52,7 +52,7 @@ def add_commands(commands: Any) -> None:
 def _predict(args: argparse.Namespace) -> int:
     from mmfractal.apis import load_model
     from mmfractal.registry import TASKS
-    from mmfractal.tasks.image_files import RESULTS
+    from mmfractal.tasks.outputs import RESULTS
 
     model = load_model(args.checkpoint, chosen_device(args), config=args.config)
     given = {"tile": args.tile, "overlap": args.overlap, "geojson": args.geojson or None}

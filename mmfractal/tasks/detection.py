@@ -21,6 +21,7 @@ from .dense_scorer import DenseScorer, Info, quietly
 from .drawing import COLOURS, paint
 from .predictor import Predictor
 from .task import Task, picture_hook
+from .toolbox_types import DETECTION
 
 _COCO_ANNOTATIONS = "annotations/instances_val2017.json"
 _SCORES = {"AP": "mAP", "AP50": "mAP_50", "APs": "mAP_s", "APm": "mAP_m", "APl": "mAP_l"}
@@ -28,8 +29,18 @@ _SCORES = {"AP": "mAP", "AP50": "mAP_50", "APs": "mAP_s", "APm": "mAP_m", "APl":
 
 class ObjectPredictor(Predictor):
     def run(self, batch: dict[str, Any]) -> Any:
-        found = super().run(batch).pred_instances
-        return found[found.scores >= self.score_threshold]
+        from mmdet.structures.mask import mask2bbox
+
+        found = super().run(batch).get("pred_instances")
+        if found is None:
+            raise UserError(
+                f"This {type(self.model).__name__} gives only a panoptic map, and predict reports "
+                f"objects. `mmfractal test --show-dir` draws such maps."
+            )
+        found = found[found.scores >= self.score_threshold]
+        if "masks" in found and not found.bboxes.any():  # SOLO leaves them at zero
+            found.bboxes = mask2bbox(found.masks)
+        return found
 
     def describe(self, result: Any, name: str) -> dict[str, Any]:
         from mmdet.structures.mask import encode_mask_results
@@ -60,7 +71,7 @@ class BoxScorer(DenseScorer):
 
     def __init__(self, name: str, model: Any) -> None:
         super().__init__(name, model)
-        self.predictor = ObjectPredictor(model, Path(), 0.0, False)
+        self.predictor = ObjectPredictor(model, None, 0.0, False)
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
         from mmfractal.compat.coco_files import COCO
@@ -108,10 +119,7 @@ class BoxScorer(DenseScorer):
 @TASKS.register_module()
 class Detection(Task):
     models = ("BaseDetector",)
-    trusted_types = """MaskRCNN FasterRCNN DetDataPreprocessor FPN RPNHead AnchorGenerator
-        DeltaXYWHBBoxCoder StandardRoIHead SingleRoIExtractor RoIAlign Shared2FCBBoxHead
-        Shared4Conv1FCBBoxHead FCNMaskHead MaxIoUAssigner RandomSampler nms RetinaNet RetinaHead
-        PseudoSampler PackDetInputs"""
+    trusted_types = DETECTION
     scope = "mmdet"
     loading = MappingProxyType({"CocoDataset": "mmfractal.CocoDataset"})
     predictor_class = ObjectPredictor

@@ -1,7 +1,9 @@
-"""Predicting files and folders of images, one image at a time."""
+"""Predicting files, folders and images in memory, one image at a time."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -9,58 +11,92 @@ from tqdm import tqdm
 
 from mmfractal.errors import UserError
 from mmfractal.io.folders import find_images
+from mmfractal.io.pixels import Pixels
 from mmfractal.registry import TASKS
-from mmfractal.utils.reporting import save_json
 
+from .outputs import Outputs, Record
 from .predictor import Predictor
 
-RESULTS = "predictions.json"
+Input = str | os.PathLike | Pixels
+#: An image's file, or the position among the inputs of one in memory.
+Source = Path | int
 
 
-def predict_images(predictor: Predictor, inputs: Iterable[str | Path]) -> list[dict[str, Any]]:
+def predict_images(predictor: Predictor, inputs: Iterable[Input]) -> list[Record]:
     """An image that cannot be read does not stop the rest: its record has an ``error``."""
-    images = output_names(inputs, predictor.out)
-    predictor.out.mkdir(parents=True, exist_ok=True)
-    records: list[dict[str, Any]] = []
-    try:
-        for path, name in tqdm(images.items(), "Predicting", unit="image"):
+    given: list[Any] = list(inputs)
+    outputs = predictor.outputs
+    names = _named(given, outputs)
+    for source in names:
+        if isinstance(source, int):
+            predictor.check_pixels(given[source], f"Input {source}")
+    if outputs:
+        outputs.folder.mkdir(parents=True, exist_ok=True)
+    with outputs.recording() if outputs else nullcontext(list[Record]()) as records:
+        is_quiet = not outputs and len(names) == 1  # such a call is often one of a loop's
+        for source, name in tqdm(names.items(), "Predicting", unit="image", disable=is_quiet):
+            image, key = (
+                (given[source], source) if isinstance(source, int) else (source, str(source))
+            )
             try:
-                records.append({"image": str(path), **predictor(path, name)})
+                records.append({"image": key, **predictor(image, name)})
             except UserError as error:
-                records.append({"image": str(path), "error": str(error)})
-    finally:
-        if records:  # also when interrupted
-            save_json(records, predictor.out / RESULTS)
+                records.append({"image": key, "error": str(error)})
     return records
 
 
-def output_names(inputs: Iterable[str | Path], out: Path) -> dict[Path, str]:
+def output_names(inputs: Iterable[Input], out: Path) -> dict[Source, str]:
     """Each image, and a distinct name for its outputs: its path under its input, less suffix."""
-    folders = {folder for task in TASKS.every() for folder in task.output_folders}
-    own_outputs = [(out / folder).resolve() for folder in folders]
+    return _named(inputs, Outputs(out))
 
-    def among_outputs(path: Path) -> bool:
-        return any(path.resolve().is_relative_to(folder) for folder in own_outputs)
 
-    relative: dict[Path, Path] = {}
-    for given in (Path(path).expanduser() for path in inputs):
-        if not given.exists():
-            raise UserError(f"There is no file or folder {given}.")
-        found = find_images(given) if given.is_dir() else [given]
-        earlier = set(filter(among_outputs, found))
-        if among_outputs(given) or (earlier and not (out / RESULTS).exists()):
-            raise UserError(f"The results could overwrite images in {given}. Choose another --out.")
-        if len(found) == len(earlier):
-            raise UserError(f"{given} holds no images.")
-        base = given if given.is_dir() else given.parent
-        relative |= {path: path.relative_to(base) for path in found if path not in earlier}
+def _named(inputs: Iterable[Input], outputs: Outputs | None) -> dict[Source, str]:
+    relative: dict[Source, Path] = {}
+    for position, given in enumerate(inputs):
+        if isinstance(given, Pixels):
+            relative[position] = Path(f"image_{position}")
+        elif isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser()
+            found, base = _images_in(path, outputs), path if path.is_dir() else path.parent
+            relative.update((image, image.relative_to(base)) for image in found)
+        else:
+            raise UserError(
+                f"Input {position} is a {type(given).__name__}. Give a file, a folder, a PIL image "
+                f"or a uint8 NumPy array (H, W, 3) in RGB order."
+            )
     return _distinct(relative)
 
 
-def _distinct(relative: dict[Path, Path]) -> dict[Path, str]:
+def _images_in(given: Path, outputs: Outputs | None) -> list[Path]:
+    """Without the results of earlier runs."""
+    if not given.exists():
+        raise UserError(f"There is no file or folder {given}.")
+    found = find_images(given) if given.is_dir() else [given]
+    if outputs:
+        names = {name for task in TASKS.every() for name in task.output_folders}
+        folders = {name: (outputs.folder / name).resolve() for name in names}
+
+        def as_output(path: Path) -> str | None:
+            place = path.resolve()
+            inside = (name for name, folder in folders.items() if place.is_relative_to(folder))
+            name = next(inside, None)
+            return name and (name / place.relative_to(folders[name])).as_posix()
+
+        if as_output(given):
+            raise UserError(f"The results could overwrite images in {given}. Choose another --out.")
+        earlier = {path: relative for path in found if (relative := as_output(path))}
+        for relative in earlier.values():
+            outputs.claim(relative)
+        found = [path for path in found if path not in earlier]
+    if not found:
+        raise UserError(f"{given} holds no images.")
+    return found
+
+
+def _distinct(relative: dict[Source, Path]) -> dict[Source, str]:
     """Also on a disk that ignores case."""
     stems = Counter(path.with_suffix("").as_posix().lower() for path in relative.values())
-    names: dict[Path, str] = {}
+    names: dict[Source, str] = {}
     taken: set[str] = set()
     for image, path in relative.items():
         stem = path.with_suffix("").as_posix()

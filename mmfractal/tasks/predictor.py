@@ -1,6 +1,7 @@
 """What a task reports and draws for one image."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,40 +14,74 @@ from PIL import Image
 
 from mmfractal.errors import UserError, building
 from mmfractal.io.images import image_size, load_image
-from mmfractal.utils.files import replacing
+from mmfractal.io.pixels import Pixels, checked_size, to_bgr
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
+from .outputs import Outputs
+
 PICTURES = "pictures"
+_LABEL_STEPS = ("LoadAnnotations", "LoadPanopticAnnotations", "LoadClassMap", "LoadSaliencyMask")
 
 
 class Predictor(ABC):
-    """Called with an image's path and the name for its outputs; returns its JSON record."""
+    """Called with an image and the name for its outputs; returns its record.
+
+    Without a folder ``out`` nothing is drawn or written, and a record holds its maps as arrays.
+    """
 
     max_pixels: int | None = MAX_DENSE_PIXELS
 
-    def __init__(self, model: Any, out: Path, score_threshold: float, pictures: bool) -> None:
+    def __init__(
+        self, model: Any, out: Path | None, score_threshold: float, pictures: bool
+    ) -> None:
         self.model, self.out = model, out
-        self.score_threshold, self.pictures = score_threshold, pictures
+        self.score_threshold, self.pictures = score_threshold, pictures and out is not None
         self.classes = model.dataset_meta.get("classes")
         self.pipeline = unlabelled_pipeline(model.cfg)
 
-    def __call__(self, path: Path, name: str) -> dict[str, Any]:
-        if self.max_pixels and np.prod(size := image_size(path)) > self.max_pixels:
-            raise UserError(
-                f"{path} is {size[1]}x{size[0]} pixels, above the limit of {self.max_pixels:,}. "
-                f"Shrink it, or cut it into tiles."
-            )
-        batch = pseudo_collate([self.pipeline({"img_path": str(path), "img_id": 0})])
-        with torch.inference_mode():
-            result = self.run(batch)
+    @cached_property
+    def outputs(self) -> Outputs | None:
+        return None if self.out is None else Outputs(self.out)
+
+    def __call__(self, path: Path | Pixels, name: str) -> dict[str, Any]:
+        """``path`` is the image's file, or the image itself."""
+        if isinstance(path, Pixels):
+            self._check_size(checked_size(path, name), name)
+            image = to_bgr(path, name)
+            result = self.run_on(image)
+        else:
+            if self.max_pixels:
+                self._check_size(image_size(path), path)
+            batch = pseudo_collate([self.pipeline({"img_path": str(path), "img_id": 0})])
+            with torch.inference_mode():
+                result = self.run(batch)
         record = self.describe(result, name)
         if self.pictures:
-            picture = self.draw(mmcv.bgr2rgb(load_image(path)), result)
+            image = image if isinstance(path, Pixels) else load_image(path)
+            picture = self.draw(mmcv.bgr2rgb(image), result)
             record["picture"] = self.save(Image.fromarray(picture), f"{PICTURES}/{name}.jpg")
         return record
 
+    def _check_size(self, size: tuple[int, int], source: object) -> None:
+        if self.max_pixels and np.prod(size) > self.max_pixels:
+            raise UserError(
+                f"{source} is {size[1]}x{size[0]} pixels, above the limit of {self.max_pixels:,}. "
+                f"Shrink it, or cut it into tiles."
+            )
+
+    def check_pixels(self, image: Pixels, name: str) -> None:
+        """Raise ``UserError`` unless ``image`` can stand in for a file."""
+        checked_size(image, name)
+        if getattr(self.pipeline.transforms[0], "color_type", "unchanged") == "unchanged":
+            raise UserError(f"This model's pipeline reads files its own way. Save {name} as one.")
+
     def run_on(self, image: np.ndarray) -> Any:
         """The result for uint8 BGR (H, W, 3) pixels, in place of a file."""
+        loader = self.pipeline.transforms[0]
+        if getattr(loader, "color_type", "").startswith("grayscale"):
+            image = mmcv.bgr2gray(image)
+        if getattr(loader, "to_float32", False):
+            image = image.astype(np.float32)
         shapes = dict.fromkeys(("img_shape", "ori_shape"), image.shape[:2])
         sample = {"img": image, "img_path": None, "img_id": 0, **shapes}
         for step in self.pipeline.transforms[1:]:
@@ -74,8 +109,11 @@ class Predictor(ABC):
             return np.array(own[:count], np.uint8)
         return np.random.default_rng(0).integers(0, 256, (count, 3)).astype(np.uint8)
 
-    def save(self, image: Image.Image, relative: str) -> str:
-        with replacing(self.out / relative) as scratch:
+    def save(self, image: Image.Image, relative: str) -> str | np.ndarray:
+        """Returns the record's entry: the file's name, or without a folder, the values."""
+        if self.outputs is None:
+            return np.array(image)
+        with self.outputs.writing(relative := self.outputs.claim(relative)) as scratch:
             image.save(scratch, "PNG" if relative.endswith(".png") else "JPEG", quality=92)
         return relative
 
@@ -89,7 +127,7 @@ def unlabelled_pipeline(config: Any) -> Compose:
         name = str(step["type"]).rpartition(".")[2]
         if name == "LoadImageFromFile":
             steps.append({**step, "type": "mmfractal.LoadImageFromFile"})
-        elif name not in ("LoadAnnotations", "LoadClassMap", "LoadSaliencyMask"):
+        elif name not in _LABEL_STEPS:
             steps.append(step)
     with building("test pipeline"), DefaultScope.overwrite_default_scope(config.default_scope):
         return Compose(steps)

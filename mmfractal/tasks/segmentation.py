@@ -1,5 +1,6 @@
 """A class for each pixel."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -9,6 +10,7 @@ import mmcv
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mmengine.registry import DATASETS
 from PIL import Image
 from torch import Tensor
 
@@ -23,6 +25,7 @@ from .dense_scorer import DenseScorer, Info, class_map_result
 from .drawing import paint
 from .predictor import PICTURES, Predictor
 from .task import Task, kinds_of, picture_hook
+from .toolbox_types import SEGMENTATION
 
 CLASS_MAPS = "class_maps"
 
@@ -72,16 +75,21 @@ class ClassMapScorer(DenseScorer):
 
     def __init__(self, name: str, model: Any) -> None:
         super().__init__(name, model)
-        self.predictor = ClassMapPredictor(model, Path(), 0.0, False)
+        self.predictor = ClassMapPredictor(model, None, 0.0, False)
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
-        return self.infos(
+        stated = {**self.model.dataset_meta, **self.layout}
+        infos = self.infos(
             "mmfractal.SegmentationFolder",
             root,
             ("data_prefix", "ann_file", "mask_values"),
             metainfo={"classes": self.classes},
-            reduce_zero_label=bool(self.model.dataset_meta.get("reduce_zero_label")),
+            reduce_zero_label=bool(stated.get("reduce_zero_label")),
         )
+        # A model of some of a data set's classes, or of all in another order, has a label_map.
+        return [
+            info | {"label_map": info["label_map"] or stated.get("label_map")} for info in infos
+        ]
 
     @staticmethod
     def load(info: Info) -> tuple[list[np.ndarray], Any]:
@@ -94,8 +102,7 @@ class ClassMapScorer(DenseScorer):
 @TASKS.register_module()
 class Segmentation(Task):
     models: Sequence[str] = ("BaseSegmentor",)
-    trusted_types = """EncoderDecoder SegDataPreProcessor UPerHead FCNHead OHEMPixelSampler
-        PackSegInputs"""
+    trusted_types = SEGMENTATION
     scope = "mmseg"
     loading = MappingProxyType(
         {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"}
@@ -111,6 +118,16 @@ class Segmentation(Task):
         data = split_datasets(config, "train")[0]
         found = describe_masks(data["data_root"], data["data_prefix"]["seg_map_path"])
         return found | {"class_count": len(values["classes"] or found["classes"])}
+
+    def dataset_defaults(self, dataset: Mapping[str, Any], scope: str) -> dict[str, Any]:
+        kind = dataset.get("type")
+        with DATASETS.switch_scope_and_registry(dataset.get("_scope_") or scope) as datasets:
+            kind = datasets.get(kind) if isinstance(kind, str) else kind
+        for base in getattr(kind, "__mro__", ()):
+            if option := inspect.signature(base.__init__).parameters.get("reduce_zero_label"):
+                # False is the base class's default too, and a subclass may pass it True.
+                return {option.name: True} if option.default is True else {}
+        return {}
 
     def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
         super().check_split(dataset, split, labels, model)

@@ -26,6 +26,7 @@ from .classifier import Classifier
 from .dense_scorer import DenseScorer
 from .image_files import predict_images
 from .predictor import PICTURES, Predictor
+from .toolbox_types import BACKBONES, LAYERS, LOSSES
 
 
 def kinds_of(model: object) -> list[str]:
@@ -45,10 +46,8 @@ class Task:
     #: a task imports no other task's toolbox.
     models: Sequence[str] = ("object",)
     #: The types that a checkpoint's own config may name. Building one must run no code of the file.
-    trusted_types = """BN SyncBN GN LN ReLU GELU Conv Conv2d Linear deconv nearest bilinear
-        CrossEntropyLoss LabelSmoothLoss FocalLoss DiceLoss LovaszLoss L1Loss SmoothL1Loss GIoULoss
-        IoULoss FractalMamba Vim ResNet ResNetV1c ConvNeXt SwinTransformer LoadImageFromFile
-        TimmBackbone LoadAnnotations Resize Pad"""
+    trusted_types = f"""{LAYERS} {LOSSES} {BACKBONES} LoadImageFromFile LoadAnnotations Resize Pad
+        FractalMamba Vim TimmBackbone"""
     #: The toolbox of its configs, and the data sets and steps that replace that toolbox's own.
     scope = ""
     loading: Mapping[str, str] = MappingProxyType({})
@@ -94,6 +93,10 @@ class Task:
     def adopt_classes(self, config: Any, classes: Sequence[str]) -> None:
         """Make ``config.model`` one for the classes that a checkpoint names."""
 
+    def dataset_defaults(self, dataset: Mapping[str, Any], scope: str) -> dict[str, Any]:
+        """The options that the type of a trusted config's data set implies, and a scorer needs."""
+        return {}
+
     def check_sample(self, dataset: Any, sample: Mapping[str, Any]) -> set[int]:
         """Raise ``UserError`` for a missing or mismatched file. Returns the labels in its mask."""
         return check_sample_of(dataset, sample)
@@ -137,7 +140,9 @@ class Task:
 
     # Results
 
-    def predictor(self, model: Any, out: Path, score_threshold: float, pictures: bool) -> Predictor:
+    def predictor(
+        self, model: Any, out: Path | None, score_threshold: float, pictures: bool
+    ) -> Predictor:
         if self.predictor_class is None:
             raise UserError(f"predict does not know the task of a {type(model).__name__}.")
         return self.predictor_class(model, out, score_threshold, pictures)

@@ -10,7 +10,8 @@ from pathlib import Path
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path, which takes the place of ``path`` once the block has succeeded."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.partial")
+    start = os.fsencode(path.name)[:240].decode(errors="ignore")  # a name has at most 255 bytes
+    scratch = path.with_name(f".{start}.partial")
     try:
         yield scratch
         with scratch.open("rb+") as file:

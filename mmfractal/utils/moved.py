@@ -13,7 +13,7 @@ _HOMES = {
     "apis.change_regions": "tasks.change.regions",
     "apis.change_scenes": "tasks.change.scenes",
     "apis.classifiers": "tasks.classifier tasks.classification.classifiers",
-    "apis.prediction": "tasks.image_files",
+    "apis.prediction": "tasks.image_files tasks.outputs",
     "apis.predictors": "tasks.predictor tasks.task tasks.classification.task tasks.detection "
     "tasks.saliency tasks.segmentation",
     "config_tree": "utils.config_tree",

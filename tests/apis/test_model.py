@@ -1,3 +1,5 @@
+import shlex
+import shutil
 from collections import OrderedDict
 
 import pytest
@@ -6,7 +8,7 @@ import torch
 from mmfractal.apis import load_model
 from mmfractal.errors import UserError
 
-from ..commands import open_checkpoint
+from ..commands import open_checkpoint, refusal, run
 
 
 def hiding(entries):
@@ -51,6 +53,11 @@ def test_the_model_has_the_checkpoints_weights_and_classes(task, given):
         ("model.test_cfg.rpn.nms", [("type", "__import__('os').mkdir('ran')")]),
         ("model.test_cfg.rpn.nms", [{"type": "nms", "__import__('os').mkdir('ran')": 0}]),
         ("model.neck", hiding({"inner": {"type": "os.mkdir", "path": "ran"}})),
+        ("model.backbone.patch_cfg", {"conv_type": "os.mkdir"}),
+        ("model.backbone.patch_cfg", [("conv_type", "os.mkdir")]),
+        ("model.neck", {"type": "ConvModule", "padding_mode": "os.mkdir"}),
+        ("model.backbone", {"type": "mmpretrain.TIMMBackbone", "model_name": "resnet18"}),
+        ("model.type", "KnowledgeDistillationSingleStageDetector"),
         ("test_dataloader.dataset.pipeline.1.type", "torchvision/Resize"),
     ],
 )
@@ -75,6 +82,24 @@ def test_a_stored_config_that_could_run_code_is_refused(
 def test_stored_references_to_other_files_are_dropped(segmentor, tmp_path, path, value):
     model = load_model(edited(segmentor, tmp_path, path, value))
     assert "absent" not in str(model.cfg.to_dict())
+
+
+@pytest.mark.parametrize("fault", ["type", "curve", "no config"])
+def test_a_refusal_names_the_runs_config_which_then_works(classifier, tmp_path, capsys, fault):
+    folder = tmp_path / "my run"
+    folder.mkdir()
+    resolved = shutil.copy(classifier.work_dir / "tiny.py", folder)
+    (folder / "plot.py").write_text("model = 3")
+    entry = ("model.backbone.curve", "mine") if fault == "curve" else ("model.neck.type", "Mine")
+    checkpoint = edited(classifier, folder, *entry)
+    if fault == "no config":
+        torch.save({"state_dict": open_checkpoint(checkpoint)["state_dict"]}, checkpoint)
+    (folder / "last_checkpoint").write_text(str(checkpoint))
+    command = ("predict", folder, classifier.data / "val/ant/0.png", "--out", tmp_path / "out")
+    advice = refusal(capsys, *command).partition("that folder, add ")[2].partition(" (for")[0]
+    assert shlex.split(advice) == ["--config", resolved]
+    if fault == "type":
+        run(*command, *shlex.split(advice), "--no-pictures")
 
 
 ENDLESS = []

@@ -16,8 +16,9 @@ from mmfractal.tasks.image_files import output_names
 from mmfractal.tasks.predictor import unlabelled_pipeline
 from mmfractal.tasks.segmentation import ClassMapPredictor
 
-from ..commands import run
+from ..commands import ROOT, run
 from ..synthetic import noise, save
+from ..test_manual import blocks
 
 
 def toolbox_result(model, path):
@@ -90,6 +91,65 @@ def test_an_image_above_the_limit_is_refused(segmentor, tmp_path, monkeypatch):
     image = save(noise(30, 40), tmp_path / "a.png")
     [record] = predict(load_model(segmentor.checkpoint), image, tmp_path / "out")
     assert "40x30 pixels, above the limit of 1,000" in record["error"]
+
+
+def test_images_in_memory_give_what_their_files_give(task, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, pixels = load_model(task.checkpoint), noise(40, 56) // np.uint8([1, 2, 8])
+    exif = Image.Exif()
+    exif[274] = 6  # a quarter turn
+    colour = Image.fromarray(pixels)
+    for mode in ("RGB", "L", "P", "RGBA"):
+        colour.convert(mode).save(f"{mode}.png", exif=exif if mode == "P" else None)
+    files = sorted(tmp_path.iterdir())
+    grey, turned, rgb, rgba = map(Image.open, files)
+    seen = []
+    model.data_preprocessor.register_forward_hook(lambda _, __, out: seen.append(out["inputs"]))
+    expected = predict(model, files, score_threshold=0)
+    found = predict(model, [np.array(grey), turned, pixels, np.array(rgba)], score_threshold=0)
+    torch.testing.assert_close(seen[4:], seen[:4], rtol=0, atol=0)
+    np.testing.assert_equal(found, [record | {"image": n} for n, record in enumerate(expected)])
+    assert not any("error" in record or "picture" in record for record in found)
+    assert sorted(tmp_path.iterdir()) == files
+    rgb.close()
+
+
+def test_without_a_folder_a_record_holds_the_map_that_would_be_saved(segmentor, tmp_path):
+    model, image = load_model(segmentor.checkpoint), noise(30, 40)
+    [kept] = predict(model, image)
+    _, saved = predict(model, np.stack([image[::-1], image]), tmp_path)
+    assert (saved["image"], saved["picture"]) == (1, "pictures/image_1.jpg")
+    assert kept["class_map"].shape == (30, 40)
+    np.testing.assert_array_equal(kept["class_map"], load_class_map(tmp_path / saved["class_map"]))
+    assert json.loads((tmp_path / "predictions.json").read_text())[1] == saved
+
+
+def test_an_image_that_would_be_misread_is_refused(classifier):
+    model, image = load_model(classifier.checkpoint), noise(30, 40)
+    for wrong, cause in [
+        (image / 255, "float64 values"),
+        (image.transpose(2, 0, 1), r"shape \(3, 30, 40\)"),
+        (image[:0], "empty"),
+        (Image.fromarray(image[..., 0].astype(np.uint16)), "mode I"),
+        (torch.from_numpy(image), "is a Tensor"),
+        (None, "is a NoneType"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            predict(model, wrong)
+
+
+def test_the_manuals_grad_cam_is_the_class_activation_map(classifier, tmp_path, monkeypatch):
+    """They are equal where only pooling and a linear layer follow."""
+    monkeypatch.chdir(tmp_path)
+    save(noise(80, 80), tmp_path / "photo.jpg")
+    model = load_model(classifier.checkpoint)
+    model.cfg.test_pipeline[1].scale = model.cfg.test_pipeline[2].crop_size = 96
+    [snippet] = [t for _, t in blocks(ROOT / "docs/checkpoints.md", "python") if "heat =" in t]
+    exec(snippet, names := {"model": model, "torch": torch})
+    weights = model.head.fc.weight[names["logits"].argmax()]
+    expected = torch.einsum("c,bchw->bhw", weights, model.backbone(names["images"])[0]).relu() / 9
+    assert expected.any()
+    torch.testing.assert_close(names["heat"], expected)
 
 
 def test_no_two_images_share_an_output(tmp_path):

@@ -1,15 +1,18 @@
+import argparse
 import json
 import shutil
 
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 from mmfractal.apis import evaluate, load_config, predict_change
 from mmfractal.tasks.change import scorer
 from mmfractal.tasks.detection import ObjectPredictor
 
 from ..change.synthetic import make_pair
-from ..commands import refusal, run
+from ..commands import derive_config, open_checkpoint, refusal, run
 from .studies import results
 
 FOG = ("--workers", 0, "--cfg-options", "corruptions=fog", "severities=1,5")
@@ -38,6 +41,28 @@ def test_segmentation_scores_as_mmsegmentation_does(segmentor, tmp_path):
     options = ("--data", segmentor.data, "--corrupted", tmp_path / "released")
     released = study(segmentor.config, segmentor.checkpoint, *options, out=tmp_path / "other")
     assert released["corruptions", setting, "rPC"] == 100
+
+
+@pytest.mark.parametrize("kind", ["MMEngine", "2022", "2022 with objects", "label_map"])
+def test_a_stock_segmentor_is_scored_against_its_own_labels(segmentor, tmp_path, kind):
+    """The model says class 0 everywhere. Masks store that class as 1, or with the map, as 3."""
+    stored = open_checkpoint(segmentor.checkpoint)
+    weights, classes = stored["state_dict"], stored["meta"]["dataset_meta"]["classes"]
+    weights["decode_head.conv_seg.bias"][0] = 1e4
+    label_map = {0: 2, 2: 0} if kind == "label_map" else None
+    described = {"classes": classes, "reduce_zero_label": True, "label_map": label_map}
+    meta = {"CLASSES": classes} if "2022" in kind else {"dataset_meta": described}
+    objects = {} if kind == "2022" else {"message_hub": argparse.Namespace()}
+    torch.save({"state_dict": weights, "meta": meta, **objects}, tmp_path / "stock.pth")
+    # Only the data set's type, or else only the file, tells that 0 means no label.
+    dataset = "ADE20KDataset" if "2022" in kind else "BaseSegDataset"
+    text = f"test_dataloader = dict(dataset=dict(type={dataset!r}))"
+    config = derive_config(tmp_path / "stock.py", segmentor.config, text)
+    options = ("--data", segmentor.data, "--only", "clean", "--limit", 1)
+    found = study(config, tmp_path / "stock.pth", *options, out=tmp_path / "out")
+    mask = np.array(Image.open(segmentor.data / "annotations/validation/0.png"))
+    expected = 100 * np.mean(mask[mask > 0] == (3 if label_map else 1))
+    assert found["clean", "", "aAcc"] == pytest.approx(expected, abs=0.006)
 
 
 def test_detection_scores_boxes_in_every_released_layout(detector, tmp_path, monkeypatch):

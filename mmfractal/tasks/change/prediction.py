@@ -16,9 +16,7 @@ from mmfractal.evaluation.change_pictures import overlay
 from mmfractal.io.pictures import PICTURE_SIDE, viewable
 from mmfractal.io.rasters import ArrayRaster, GdalRaster, Raster, gdal_dataset, import_rasterio
 from mmfractal.models.tiling import Tiling
-from mmfractal.tasks.image_files import RESULTS
-from mmfractal.utils.files import replacing
-from mmfractal.utils.reporting import save_json
+from mmfractal.tasks.outputs import RESULTS, Outputs
 
 from .regions import write_regions
 from .scenes import check_pair, checked_tiling, log_odds
@@ -41,27 +39,28 @@ def predict_pairs(
 ) -> list[dict[str, Any]]:
     """Predict two files, or the files of two folders matched by stem, into ``out``.
 
-    Returns the records of ``predictions.json``, which is written last. In folders, a pair that
-    cannot be read does not stop the rest: its record has an ``error``.
+    Returns the records of ``predictions.json``, which is written last, also if the run is cut
+    short. In folders, a pair that cannot be read does not stop the rest: its record has an
+    ``error``.
     """
     before, after, out = (Path(path).expanduser() for path in (before, after, out))
     tiling = checked_tiling(model, tile, overlap)
     pairs = _find_pairs(before, after, out)
     if geojson:
         import_rasterio("Writing GeoJSON")
-    records = []
-    for name, files in tqdm(pairs.items(), "Predicting", unit="pair", disable=len(pairs) == 1):
-        record: dict[str, Any] = {"before": str(files[0]), "after": str(files[1])}
-        try:
-            with open_pair(*files) as pair:
-                check_pair(model, pair)
-                record |= _write_pair(model, pair, tiling, out, name, pictures, geojson)
-        except UserError as error:
-            if before.is_file():
-                raise
-            record["error"] = str(error)
-        records.append(record)
-    save_json(records, out / RESULTS)
+    outputs = Outputs(out)
+    with outputs.recording() as records:
+        for name, files in tqdm(pairs.items(), "Predicting", unit="pair", disable=len(pairs) == 1):
+            record: dict[str, Any] = {"before": str(files[0]), "after": str(files[1])}
+            try:
+                with open_pair(*files) as pair:
+                    check_pair(model, pair)
+                    record |= _write_pair(model, pair, tiling, outputs, name, pictures, geojson)
+            except UserError as error:
+                if before.is_file():
+                    raise
+                record["error"] = str(error)
+            records.append(record)
     return records
 
 
@@ -79,11 +78,16 @@ def _find_pairs(before: Path, after: Path, out: Path) -> dict[str, tuple[Path, .
 
 
 def _write_pair(
-    model: Any, pair: Pair, tiling: Tiling, out: Path, name: str, pictures: bool, geojson: bool
+    model: Any, pair: Pair, tiling: Tiling, out: Outputs, name: str, pictures: bool, geojson: bool
 ) -> dict[str, Any]:
     """No file gets its name until all are complete."""
     image, is_geotiff = pair.after, isinstance(pair.after, GdalRaster)
     record: dict[str, Any] = {"changed_pixels": 0, "no_data_pixels": 0}
+    record["mask"] = out.claim(f"{MASKS}/{name}.{'tif' if is_geotiff else 'png'}")
+    if pictures:
+        record["picture"] = out.claim(f"{OVERLAYS}/{name}.jpg")
+    if geojson:
+        record["geojson"] = out.claim(f"{REGIONS}/{name}.geojson")
 
     def strips() -> Iterator[tuple[slice, np.ndarray]]:
         for rows, odds in log_odds(model, pair, tiling):
@@ -94,20 +98,19 @@ def _write_pair(
 
     with ExitStack() as renames:
 
-        def scratch(key: str, relative: str) -> Path:
-            record[key] = relative
-            return renames.enter_context(replacing(out / relative))
+        def scratch(key: str) -> Path:
+            return renames.enter_context(out.writing(record[key]))
 
-        write, suffix = (_write_geotiff, "tif") if is_geotiff else (_write_png, "png")
-        with write(strips(), image, scratch("mask", f"{MASKS}/{name}.{suffix}")) as (mask, band):
+        write = _write_geotiff if is_geotiff else _write_png
+        with write(strips(), image, scratch("mask")) as (mask, band):
             if pictures:
                 picture = overlay(viewable(image), mask.overview(PICTURE_SIDE)[..., 0] == CHANGED)
-                path = scratch("picture", f"{OVERLAYS}/{name}.jpg")
-                Image.fromarray(picture).save(path, "JPEG", quality=92)
+                Image.fromarray(picture).save(scratch("picture"), "JPEG", quality=92)
             if geojson:
-                path = scratch("geojson", f"{REGIONS}/{name}.geojson")
+                path = scratch("geojson")
                 record["regions"] = write_regions(band, CHANGED, image.georeference, path)
-        (out / RESULTS).unlink(missing_ok=True)  # an earlier run's would describe other files
+        # An earlier run's would describe other files.
+        (out.folder / RESULTS).unlink(missing_ok=True)
     return record
 
 

@@ -54,8 +54,10 @@ class ChangeDetection(Segmentation):
     def logits(self, model: Any, images: Tensor) -> Tensor:
         return model.encode_decode(images)
 
-    def predictor(self, model: Any, out: Path, score_threshold: float, pictures: bool) -> Predictor:
-        raise UserError("A change detector takes two dates: call predict_pairs.")
+    def predictor(
+        self, model: Any, out: Path | None, score_threshold: float, pictures: bool
+    ) -> Predictor:
+        raise UserError("A change detector takes two dates: call predict_change or predict_pairs.")
 
     def predict(
         self,

@@ -15,6 +15,7 @@ from mmfractal.tasks.classifier import Classifier
 from mmfractal.tasks.dense_scorer import DenseScorer
 from mmfractal.tasks.predictor import Predictor
 from mmfractal.tasks.task import Task, kinds_of, picture_hook
+from mmfractal.tasks.toolbox_types import CLASSIFICATION
 from mmfractal.utils.reporting import plot_text
 
 from .classes import adopt_classes, fit_classifier
@@ -52,8 +53,7 @@ class ClassPredictor(Predictor):
 @TASKS.register_module()
 class Classification(Task):
     models = ("BaseClassifier",)
-    trusted_types = """ImageClassifier ClsDataPreprocessor GlobalAveragePooling LinearClsHead Mixup
-        CutMix MultiScalePreprocessor TradesClassifier ResizeEdge CenterCrop PackInputs"""
+    trusted_types = f"{CLASSIFICATION} MultiScalePreprocessor TradesClassifier"
     scope = "mmpretrain"
     predictor_class = ClassPredictor
     headline = "top1"
