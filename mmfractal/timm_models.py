@@ -11,10 +11,11 @@ from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from .checkpoints import read_checkpoint
-from .checkpoints.catalogue import CATALOGUE
+from .checkpoints.catalogue import CATALOGUE, CLASS_HEAD
 from .checkpoints.pretrained import load_pretrained
 from .errors import UserError
 from .nn import ARCHITECTURES, FractalBlock, FractalMamba
+from .nn.decay import never_decayed
 
 _PROTOCOL = {
     "input_size": (3, 224, 224),
@@ -29,9 +30,7 @@ _PROTOCOL = {
     "license": "apache-2.0",
 }
 _RELEASED = {
-    name.replace("-", "_"): entry
-    for name, entry in CATALOGUE.items()
-    if entry.task == "classification"
+    name.replace("-", "_"): entry for name, entry in CATALOGUE.items() if entry.head == CLASS_HEAD
 }
 _BACKBONES = {f"fractalmamba_{arch}": {"arch": arch} for arch in ARCHITECTURES} | {
     name: entry.backbone for name, entry in _RELEASED.items()
@@ -62,8 +61,9 @@ class _Model(nn.Module):
                 module.with_cp = enable
 
     def no_weight_decay(self) -> set[str]:
-        ends = (".gamma", ".A_log", ".D", ".step_bias")
-        return {name for name, _ in self.named_parameters() if name.endswith(ends)}
+        ends = (".A_log", ".D", ".step_bias")
+        own = {name for name, _ in self.named_parameters() if name.endswith(ends)}
+        return own | set(never_decayed(self))
 
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
         """For layer-wise learning rates. A downsampling belongs with the stage before it."""

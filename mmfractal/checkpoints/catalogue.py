@@ -15,6 +15,10 @@ _SIZES = ARCHITECTURES | {
     "tiny-r2": {"embed_dims": 96, "depths": (2, 2, 5, 2), "ssm_ratio": 2.0},
     "changemamba-tiny": {"embed_dims": 96, "depths": (2, 2, 4, 2), "ssm_ratio": 2.0},
 }
+CLASS_HEAD = "head.fc."
+_CLASSIFIER, _DETECTOR = ("classification", CLASS_HEAD), ("detection", "roi_head.")
+_SEGMENTOR = "segmentation", "decode_head.psp_modules."
+_CHANGE_DETECTOR = "change", "decode_head.arrangements."
 # Size, file and top-1.
 _CLASSIFIERS = [
     ("tiny", "vssm1_tiny_0230s_ckpt_epoch_264", 82.6),
@@ -57,6 +61,8 @@ class Entry:
     name: str
     #: ``classification``, ``detection``, ``segmentation`` or ``change``.
     task: str
+    #: How the names of the tensors begin that only a model of this task has.
+    head: str
     arch: dict[str, Any]
     url: str
     #: As its authors report it.
@@ -72,28 +78,28 @@ class Entry:
         return {"arch": dict(self.arch), **VARIANT}
 
 
-def _vmamba(name: str, task: str, size: str, file: str, score: str) -> Entry:
+def _vmamba(name: str, kind: tuple[str, str], size: str, file: str, score: str) -> Entry:
     url = _VMAMBA + quote(f"{file}.pth")
-    return Entry(name, task, _SIZES[size], url, score, "VMamba", "MIT", _DIGESTS.get(name))
+    return Entry(name, *kind, _SIZES[size], url, score, "VMamba", "MIT", _DIGESTS.get(name))
 
 
 def _entries() -> Iterator[Entry]:
     for size, file, top1 in _CLASSIFIERS:
-        yield _vmamba(f"vmamba-{size}", "classification", size, f"#v2cls/{file}", f"top-1 {top1}")
+        yield _vmamba(f"vmamba-{size}", _CLASSIFIER, size, f"#v2cls/{file}", f"top-1 {top1}")
     for size, schedule, ending, box, mask in _DETECTORS:
         name = f"mask-rcnn-vmamba-{size}-coco{schedule}"
         file = f"#v2det/mask_rcnn_vssm_fpn_coco_{size}_{ending}"
-        yield _vmamba(name, "detection", size, file, f"box AP {box}, mask AP {mask}")
+        yield _vmamba(name, _DETECTOR, size, file, f"box AP {box}, mask AP {mask}")
     for size, ending, miou in _SEGMENTORS:
         file = f"#v2seg/upernet_vssm_4xb4-160k_ade20k-512x512_{size}_{ending}"
-        yield _vmamba(f"upernet-vmamba-{size}-ade20k", "segmentation", size, file, f"mIoU {miou}")
+        yield _vmamba(f"upernet-vmamba-{size}-ade20k", _SEGMENTOR, size, file, f"mIoU {miou}")
     for data, spelling, scores in _CHANGE_DETECTORS:
         for size, f1 in zip(("tiny", "small", "base"), scores, strict=True):
             name = f"changemamba-{size}-{data}"
             arch = _SIZES.get(f"changemamba-{size}", _SIZES[size])
             url = _CHANGEMAMBA + quote(f"MambaBCD_{size.title()}_{spelling}_F1_{f1}.pth")
             facts = f"F1 {100 * f1:.2f}", "ChangeMamba", "Apache-2.0", _DIGESTS.get(name)
-            yield Entry(name, "change", arch, url, *facts)
+            yield Entry(name, *_CHANGE_DETECTOR, arch, url, *facts)
 
 
 CATALOGUE: dict[str, Entry] = {entry.name: entry for entry in _entries()}

@@ -25,13 +25,6 @@ from .weights import stored_backbone
 HUB_PREFIX = "hf-hub:"
 _HUB_NAME = re.compile(r"([^/@]+/[^/@]+)(?:/([^@]+))?(?:@(.+))?")
 _HUB_FILE = "model.pth"
-# The part of a model that shows its task.
-_TELLING_PART = {
-    "classification": "head.fc.",
-    "detection": "roi_head.",
-    "segmentation": "decode_head.psp_modules.",
-    "change": "decode_head.arrangements.",
-}
 
 #: Opens a file as a checkpoint, and calls it by the second argument in its errors.
 Reader = Callable[[Path, object], dict[str, Any]]
@@ -115,7 +108,7 @@ def _check(url: str, file: Path, subject: object, read: Reader) -> None:
     checkpoint, entry = read(file, subject), _entry_at(url)
     if entry is None:
         return
-    has_task = any(name.startswith(_TELLING_PART[entry.task]) for name in checkpoint["state_dict"])
+    has_task = any(name.startswith(entry.head) for name in checkpoint["state_dict"])
     if not has_task or stored_backbone(checkpoint).get("arch") != entry.arch:
         raise UserError(f"{subject} holds another model than {entry.name}.")
     if entry.digest:

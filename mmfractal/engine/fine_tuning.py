@@ -19,7 +19,7 @@ def load_fitting_heads(model: nn.Module, path: str, classes: Sequence[str]) -> s
     checkpoint = read_checkpoint(path)
     stored, known = checkpoint["state_dict"], checkpoint.get("meta", {}).get("dataset_meta", {})
     has_same_classes = list(known.get("classes") or ()) == list(classes)
-    own, parts, renewed = model.state_dict(), defaultdict(list), {}
+    own, parts, renewed = model.state_dict(), defaultdict(list), dict[str, None]()
     for name in own:
         layer = name.rpartition(".")[0]
         if name.startswith("backbone."):
