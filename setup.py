@@ -33,6 +33,8 @@ REQUIREMENTS = [
     "pillow>=10.1",
     "matplotlib",
     "prettytable",
+    "pycocotools",
+    "pyyaml",
     "scipy",
     "timm>=1.0.20",
     "tqdm",

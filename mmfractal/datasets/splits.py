@@ -1,5 +1,8 @@
 """Choosing some of a data set's samples."""
 
+import hashlib
+import os
+from collections.abc import Callable
 from typing import TypeVar
 
 from mmfractal.utils.moved import moved_names
@@ -20,3 +23,16 @@ def held_out(names: list[Sample], split: str) -> list[Sample]:
     """Splits data that has no splits: every fifth, from the last, is not for ``train``."""
     held = range(len(names) - 1, 0, -_HELD_OUT_EVERY)
     return [name for index, name in enumerate(names) if (index in held) != (split == "train")]
+
+
+def seeded_fifth(
+    samples: list[Sample], split: str, name: Callable[[Sample], str] = str
+) -> list[Sample]:
+    """Splits data that has no splits: a fifth, drawn by ``name``, is not for ``train``.
+
+    The draw does not depend on the samples' order, and those of one name stay together.
+    """
+    names = list(map(name, samples))
+    drawn = sorted(set(names), key=lambda each: hashlib.sha256(os.fsencode(each)).digest())
+    held = set(drawn[: len(held_out(drawn, "val"))])
+    return [s for s, n in zip(samples, names, strict=True) if (n in held) != (split == "train")]

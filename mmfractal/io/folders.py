@@ -1,6 +1,7 @@
 """Finding folders, and the images in them."""
 
 import os
+import re
 from pathlib import Path
 
 from mmfractal.errors import UserError, listing
@@ -11,6 +12,16 @@ IMAGE_SUFFIXES = (
     # OpenCV cannot decode these. Listing them gets them named rather than silently left out.
     *(".heic", ".heif"),
 )
+_SPLIT_NAME = re.compile(
+    r"(?:obj_)?(?:(train)(?:ing)?|(val)(?:id|idation)?|(test)(?:ing)?)"
+    r"[-_ ]?(?:\d*|data|set|images|labels|annotations)"
+)
+
+
+def split_named(name: str) -> str | None:
+    """train, val or test, for names such as ``Training``, ``valid`` or ``val2017``."""
+    match = _SPLIT_NAME.fullmatch(name.lower())
+    return match[match.lastindex or 0] if match else None
 
 
 def is_stray(name: str) -> bool:

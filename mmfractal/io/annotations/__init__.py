@@ -1,0 +1,15 @@
+"""Boxes and outlines as labelling tools export them, read into one plain form."""
+
+from .layouts import FORMATS, Layout, find_layout, fitting_layouts
+from .objects import Annotations, LabelledImage, LabelledObject, rasterise
+
+__all__ = [
+    "FORMATS",
+    "Annotations",
+    "LabelledImage",
+    "LabelledObject",
+    "Layout",
+    "find_layout",
+    "fitting_layouts",
+    "rasterise",
+]

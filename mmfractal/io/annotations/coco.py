@@ -1,0 +1,202 @@
+"""COCO's JSON: its own layout, Roboflow's, CVAT's, and one file beside its images."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from mmfractal.errors import UserError
+
+from ..failures import naming
+from ..folders import split_named, subfolders
+from .objects import Annotations, LabelledImage, Malformed, class_name
+from .tree import UNSPLIT, Readers, Tree, holds
+
+_USUAL_NAME = re.compile(r"instances_.*|.*\.coco\.json", re.IGNORECASE)
+_OF_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info", "labels_")
+_OWN_NAMES = ("instances_train2017.json", "instances_val2017.json")
+_PROBED_IMAGES = 50
+
+
+def find(tree: Tree) -> Readers:
+    splits = defaultdict(list)
+    for folder, names in tree.by_folder(".json").items():
+        usual = [name for name in names if _USUAL_NAME.fullmatch(name)]
+        for name in usual or [name for name in names if _is_coco(folder / name, tree)]:
+            splits[tree.split_of(folder) or _split_in(name)].append(folder / name)
+    # COCO's own folder often holds other years and subsets too.
+    chosen = {s: [f for f in fs if f.name in _OWN_NAMES] or fs for s, fs in splits.items()}
+    return {split: partial(_read_files, files, tree.root) for split, files in chosen.items()}
+
+
+def _is_coco(file: Path, tree: Tree) -> bool:
+    if file.name.startswith(_OF_OTHER_TASKS) or tree.has_image(file.name):
+        return False
+    return holds(file, rb'"images"\s*:\s*\[') and holds(file, rb'"(annotations|categories)"\s*:')
+
+
+def _split_in(name: str) -> str:
+    words = reversed(re.findall("[a-z]+", name.lower()))
+    return next(filter(None, map(split_named, words)), UNSPLIT)
+
+
+def _read_files(files: Sequence[Path], root: Path) -> Annotations:
+    whole, source_of = Annotations(), dict[str, Path]()
+    for file in files:
+        with whole.reading(file):
+            part = read(file, _image_folders(file, root))
+            if len(files) == 1:
+                return part
+            whole.classes += [name for name in part.classes if name not in whole.classes]
+            whole.images += part.images
+            whole.faults += part.faults
+            for what, places in part.notes.items():
+                whole.notes.setdefault(what, []).extend(places)
+            for image in part.images:
+                if (first := source_of.setdefault(image.path, file)) != file:
+                    raise UserError(f"{first} and {file} both annotate {image.path}. Keep one.")
+    return whole
+
+
+def _image_folders(file: Path, root: Path) -> list[Path]:
+    """Where its images may be, the likeliest first."""
+    is_apart = file.parent != root and file.parent.name.lower().startswith("annotation")
+    base = file.parent.parent if is_apart else file.parent
+    subset, split = file.stem.removeprefix("instances_"), _split_in(file.name)
+    tops = [base, *(base / name for name in subfolders(base) if name.lower() in ("images", "data"))]
+    own = [top / subset for top in tops]
+    own += [top / name for top in tops for name in subfolders(top) if split_named(name) == split]
+    inner = [folder / "images" for folder in own]
+    return [folder for folder in (*own, *inner, *tops, file.parent, root) if folder.is_dir()]
+
+
+def read(file: str | Path, image_folders: Sequence[str | Path]) -> Annotations:
+    """Its images are in that one of ``image_folders`` which has most of them."""
+    with naming(file, "COCO annotation file"):
+        content = json.loads(Path(file).read_bytes())
+        if not isinstance(content, dict):
+            raise ValueError("it is a list, such as one of results, and names no images")
+        entries, found = content.get("annotations") or [], Annotations()
+        name_of = _add_classes(found, content["categories"], entries, file)
+        image_of = _add_images(found, content["images"], image_folders, file)
+    for number, entry in enumerate(entries, 1):
+        image, title = image_of.get(_key(entry.get("image_id")), (None, ""))
+        place = f"annotation {entry.get('id', number)}"
+        if image is None:
+            found.note("Annotations of images that are not listed are left out", f"{file}, {place}")
+            continue
+        with found.reading(place := f"In {file}, {place} of {title}"):
+            _add_object(found, image, place.removeprefix("In "), entry, name_of)
+    return found
+
+
+def _key(identifier: object) -> str:
+    """1, 1.0 and "1" are one id."""
+    return str(identifier).removesuffix(".0")
+
+
+def _add_classes(
+    found: Annotations, categories: list[Any], entries: list[Any], file: str | Path
+) -> dict[str, str]:
+    """Returns the name of each id."""
+    used = {_key(entry.get("category_id")) for entry in entries}
+    name_of: dict[str, str] = {}
+    for category in categories:
+        key, name = _key(category["id"]), class_name(category["name"])
+        if name_of.setdefault(key, name) != name:
+            raise UserError(f"In {file}, {name_of[key]} and {name} both have the id {key}.")
+        # Roboflow lists the project itself, as the parent of its classes.
+        is_parent = category.get("supercategory") == "none" and any(
+            other.get("supercategory") == category["name"] for other in categories
+        )
+        if name not in found.classes and (key in used or not is_parent):
+            found.classes.append(name)
+            if isinstance(category["id"], int):
+                found.class_ids[name] = category["id"]
+    return name_of
+
+
+def _add_images(
+    found: Annotations, entries: list[Any], folders: Sequence[str | Path], file: str | Path
+) -> dict[str, tuple[LabelledImage, str]]:
+    """Returns the image of each id, and its name in the file."""
+    names = [entry["file_name"].replace("\\", "/") for entry in entries]
+    image_of: dict[str, tuple[LabelledImage, str]] = {}
+    for entry, name, path in zip(entries, names, _located(names, folders), strict=True):
+        with found.reading(f"In {file}, the image {name}"):
+            if (key := _key(entry["id"])) in image_of:
+                raise Malformed(f"has the id {key}, which {image_of[key][1]} has too")
+            image = found.add_image(path, entry.get("height"), entry.get("width"))
+            image.id = entry["id"] if isinstance(entry["id"], int) else None
+            image_of[key] = image, name
+    return image_of
+
+
+def _located(names: list[str], folders: Sequence[str | Path]) -> Iterable[str]:
+    """One rule for all, so that a missing image is never replaced by a namesake."""
+
+    def paths(folder: str | Path, listed: list[str]) -> Iterable[str]:
+        return (os.path.join(folder, name) for name in listed)  # noqa: PTH118
+
+    def present(choice: tuple[str | Path, list[str]]) -> int:
+        probed = choice[1][:: len(names) // _PROBED_IMAGES + 1]
+        return sum(map(os.path.isfile, paths(choice[0], probed)))
+
+    # Some tools write the paths of the machine that they ran on.
+    bare = [name.rpartition("/")[2] for name in names]
+    spellings = [names, bare] if len(set(bare)) == len(set(names)) else [names]
+    return paths(*max(((f, listed) for listed in spellings for f in folders), key=present))
+
+
+def _add_object(
+    found: Annotations, image: LabelledImage, place: str, entry: Any, name_of: dict[str, str]
+) -> None:
+    if (key := _key(entry["category_id"])) not in name_of:
+        raise Malformed(f"has category_id {key}, which is not among the categories")
+    box, mask = entry.get("bbox"), entry.get("segmentation")
+    if not (box or mask):
+        raise Malformed("has neither a bbox nor a segmentation")
+    if box:
+        if len(box) != 4:
+            raise Malformed(f"has the bbox {box}, which is not [x, y, width, height]")
+        x, y, width, height = map(float, box)
+        box = (x, y, x + width, y + height) if width or height or not mask else None
+    is_crowd = any(int(entry.get(flag) or 0) for flag in ("iscrowd", "ignore"))
+    found.add_object(image, place, name_of[key], box, mask, float(entry.get("area") or 0), is_crowd)
+
+
+def content_of(annotations: Annotations) -> dict[str, Any]:
+    """What a COCO file of them holds. Each image needs an ``id``."""
+    numbers = annotations.class_ids
+    if len(numbers) < len(annotations.classes):
+        numbers = {name: number for number, name in enumerate(annotations.classes, 1)}
+    entries: list[dict[str, Any]] = []
+    for image in annotations.images:
+        for found in image.objects:
+            x1, y1, x2, y2 = found.box
+            entries.append(
+                {
+                    "id": len(entries) + 1,  # to pycocotools, a match with id 0 is no match
+                    "image_id": image.id,
+                    "category_id": numbers[found.name],
+                    "bbox": [x1, y1, x2 - x1, y2 - y1],
+                    "area": found.area,
+                    "segmentation": found.mask or [],
+                    "iscrowd": int(found.is_crowd),
+                    **({} if found.score is None else {"score": found.score}),
+                }
+            )
+    return {
+        "info": {},
+        "licenses": [],
+        "categories": [{"id": numbers[name], "name": name} for name in annotations.classes],
+        "images": [
+            {"id": image.id, "file_name": image.path, "height": image.height, "width": image.width}
+            for image in annotations.images
+        ],
+        "annotations": entries,
+    }

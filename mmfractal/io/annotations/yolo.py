@@ -1,0 +1,239 @@
+"""YOLO's text files of boxes or polygons, one for each image, and the file of their classes."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import yaml
+
+from mmfractal.errors import UserError, listing
+
+from ..failures import naming
+from ..folders import IMAGE_SUFFIXES, find_images, is_stray, split_named, subfolders
+from ..lists import read_lines
+from .objects import Annotations, LabelledImage, Malformed, class_name
+from .tree import UNSPLIT, Readers, Tree, holds, no_image, stem_of
+
+_CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_NOT_LABELS = re.compile(r"classes|labels|readme.*|licen[cs]e|default", re.IGNORECASE)
+_LINE = "A line is `class x y width height` or `class x1 y1 x2 y2 x3 y3 ...`"
+_LOWEST, _HIGHEST = -1, 2  # of coordinates, which may leave the image
+
+
+@dataclass
+class _Legend:
+    file: Path
+    names: dict[int, str]
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def find(tree: Tree) -> Readers:
+    """Nothing is opened in earnest until a split is read: another format may be chosen."""
+    if not any(map(tree.has_image, _label_names(tree))) and not _descriptions(tree):
+        return {}
+    try:
+        legend = _read_legend(tree)
+        splits = _stated_splits(legend, tree.root)
+    except UserError as error:
+        return {UNSPLIT: partial(Annotations, faults=[str(error)])}
+    if splits:
+        return {split: partial(_read_stated, legend, paths) for split, paths in splits.items()}
+    # Without a word on where the images are, they are those that have a folder of labels.
+    images = [
+        folder / name
+        for folder, names in tree.by_folder(*IMAGE_SUFFIXES).items()
+        if _label_files(_label_folder(folder))
+        for name in names
+    ]
+    return {split: partial(_read, legend, paths) for split, paths in tree.by_split(images).items()}
+
+
+def _label_names(tree: Tree) -> Iterator[str]:
+    """Text files beside images may be captions, so those need a list of classes too."""
+    has_list = any(name in _CLASS_LISTS for names in tree.names.values() for name in names)
+    for folder, names in tree.by_folder(".txt").items():
+        if has_list or "labels" in map(str.lower, folder.relative_to(tree.root).parts):
+            yield from names
+
+
+def _descriptions(tree: Tree) -> list[Path]:
+    files = tree.files(".yaml", ".yml")
+    return [f for f in files if f.name == "data.yaml" or holds(f, rb"(?m)^\W*names\W?\s*:")]
+
+
+def _read_legend(tree: Tree) -> _Legend:
+    if files := _descriptions(tree):
+        depth = min(len(file.parts) for file in files)
+        files = [file for file in files if len(file.parts) == depth]
+        if len(files := [file for file in files if file.stem == "data"] or files) > 1:
+            raise UserError(
+                f"{listing(files)} each describe a YOLO data set. Point --data-root at the folder "
+                f"of one, and name it data.yaml."
+            )
+        return _read_description(files[0])
+    files = [
+        at / name for at, names in tree.names.items() for name in names if name in _CLASS_LISTS
+    ]
+    if not files:
+        raise UserError(
+            f"{tree.root} has YOLO labels, but nothing names their classes. Add a data.yaml such "
+            f"as `names: [cat, dog]`."
+        )
+    first, *others = (list(map(class_name, read_lines(file))) for file in files)
+    if any(names != first for names in others):
+        raise UserError(f"{listing(files)} list different classes. Make them the same.")
+    return _Legend(files[0], dict(enumerate(first)))
+
+
+def _read_description(file: Path) -> _Legend:
+    with naming(file, "YOLO description"):
+        # This loader leaves all as text: `no` and `007` are class names.
+        settings = yaml.load(file.read_text(encoding="utf-8-sig"), yaml.BaseLoader)
+        names = settings.get("names") if isinstance(settings, dict) else None
+        if not names or isinstance(names, str):
+            raise ValueError("it needs a list of classes, such as `names: [cat, dog]`")
+        if int(settings.get("nc") or len(names)) != len(names):
+            raise ValueError(f"its nc is {settings['nc']}, but it has {len(names)} names")
+        pairs = names.items() if isinstance(names, dict) else enumerate(names)
+        return _Legend(
+            file, dict(sorted((int(n), class_name(name)) for n, name in pairs)), settings
+        )
+
+
+def _stated_splits(legend: _Legend, root: Path) -> dict[str, list[Path]]:
+    """The folders and lists of images. Roboflow also states splits that it did not export."""
+    base, splits = legend.file.parent, dict[str, list[Path]]()
+    top = base / str(legend.settings.get("path") or "")
+    for key, value in legend.settings.items():
+        if not (split := split_named(key)) or value in ("", "null", "~"):
+            continue
+        entries = list(map(str, value if isinstance(value, list) else [value]))
+        paths = [_existing(entry, [base, root], top) for entry in entries]
+        if all(path.exists() for path in paths):
+            splits[split] = paths
+        elif split == "train" or any(path.exists() for path in paths):
+            absent = next(e for e, path in zip(entries, paths, strict=True) if not path.exists())
+            raise UserError(f"{legend.file} gives {absent} for {key}, which does not exist.")
+    # A split that repeats the training images would score what was learnt by heart.
+    return {s: paths for s, paths in splits.items() if s == "train" or paths != splits.get("train")}
+
+
+def _existing(entry: str, bases: Sequence[Path], top: Path) -> Path:
+    """Paths are often those of another machine, so the longest end that exists counts."""
+    written = PureWindowsPath(entry)  # which splits at either slash
+    parts = [part for part in written.parts if part not in ("..", written.anchor)]
+    named = [index for index, part in enumerate(parts) if split_named(part)]
+    for start in range(named[-1] + 1 if named else len(parts)):
+        for base in bases:
+            if (path := base.joinpath(*parts[start:])).exists():
+                return path
+    return Path(os.path.normpath(top / written.as_posix()))
+
+
+def _read_stated(legend: _Legend, paths: Sequence[Path]) -> Annotations:
+    images, folders = [], []
+    for path in paths:
+        if path.is_dir():
+            images += find_images(path)
+            folders += _with_subfolders(path)
+        else:
+            bases, lines = [path.parent, legend.file.parent], read_lines(path)
+            listed = [line.replace("\\", "/").rpartition("/") for line in lines]
+            real = {at: _existing(at, bases, path.parent) for at in {at for at, _, _ in listed}}
+            images += [real[at] / name for at, _, name in listed]
+    return _read(legend, list(dict.fromkeys(images)), folders)
+
+
+def _with_subfolders(folder: Path) -> list[Path]:
+    """Those that its labels have, whether or not the images do."""
+    labels = _label_folder(folder)
+    return [folder / Path(inner).relative_to(labels) for inner, _, _ in os.walk(labels)]
+
+
+def _label_folder(images: Path) -> Path:
+    """``labels`` in place of the innermost ``images``, or else the images' own folder."""
+    for folder in (images, *images.parents):
+        if folder.name.lower() in ("images", "jpegimages") and folder.parent.is_dir():
+            for name in subfolders(folder.parent):
+                if name.lower() == "labels":
+                    mirror = folder.with_name(name) / images.relative_to(folder)
+                    return mirror if mirror.is_dir() else images
+    return images / "labels" if (images / "labels").is_dir() else images
+
+
+def _names_in(folder: Path, *suffixes: str) -> list[str]:
+    names = sorted(os.listdir(folder)) if folder.is_dir() else []  # noqa: PTH208
+    return [name for name in names if name.lower().endswith(suffixes) and not is_stray(name)]
+
+
+def _label_files(folder: Path) -> dict[str, str]:
+    return {stem_of(name): name for name in _names_in(folder, ".txt")}
+
+
+def _read(legend: _Legend, images: Sequence[Path], folders: Sequence[Path] = ()) -> Annotations:
+    found = Annotations(list(dict.fromkeys(legend.names.values())))
+    by_folder: dict[Path, list[Path]] = defaultdict(list, {folder: [] for folder in folders})
+    for path in images:
+        by_folder[path.parent].append(path)
+    for folder, paths in by_folder.items():
+        labels = _label_files(label_folder := _label_folder(folder))
+        stems = set(map(stem_of, _names_in(folder, *IMAGE_SUFFIXES)))
+        stems |= {stem_of(path.name) for path in paths}  # a missing one is named below
+        for stem in sorted(labels.keys() - stems):
+            if not (_NOT_LABELS.fullmatch(stem) or split_named(stem)):
+                found.faults.append(no_image(label_folder / labels[stem]))
+        owners: dict[str, Path] = {}
+        for path in paths:
+            with found.reading(path):
+                image, stem = found.add_image(str(path)), stem_of(path.name)
+                if stem not in labels:
+                    found.note("Images without a label file count as having no objects", path)
+                elif owners.setdefault(stem, path) != path:
+                    raise UserError(f"{owners[stem]} and {path} share a label file. Rename one.")
+                else:
+                    _read_labels(found, image, label_folder / labels[stem], legend)
+    return found
+
+
+def _read_labels(found: Annotations, image: LabelledImage, file: Path, legend: _Legend) -> None:
+    with naming(file, "label file"):
+        lines = file.read_text(encoding="utf-8-sig").split("\n")
+    for number, line in enumerate(lines, 1):
+        if words := line.partition("#")[0].split():
+            place = f"{file}, line {number}"
+            try:
+                found.add_object(image, place, *_parsed(words, image, legend))
+            except Malformed as error:
+                found.faults.append(f"{place}, {error}.")
+
+
+def _parsed(words: list[str], image: LabelledImage, legend: _Legend) -> tuple[str, Any, Any]:
+    """The class, and a box or polygons in pixels."""
+    try:
+        label, *values = map(float, words)
+    except ValueError:
+        raise Malformed(
+            f"is {' '.join(words)[:60]!r}, not numbers with decimal points and spaces between "
+            f"them. {_LINE}"
+        ) from None
+    if len(values) == 5 or "kpt_shape" in legend.settings:  # a score, a track or key points follow
+        values = values[:4]
+    if len(values) < 4 or len(values) % 2:
+        raise Malformed(f"has {len(words)} numbers. {_LINE}")
+    if not label.is_integer() or int(label) not in legend.names:
+        known = f"{min(legend.names, default=0)} to {max(legend.names, default=0)}"
+        raise Malformed(f"has the class {words[0]}, but {legend.file} names {known}")
+    if min(values) < _LOWEST or max(values) > _HIGHEST:
+        raise Malformed("has coordinates far outside 0 to 1. Divide pixels by the image's size")
+    values[::2] = [x * image.width for x in values[::2]]
+    values[1::2] = [y * image.height for y in values[1::2]]
+    if len(values) > 4:
+        return legend.names[int(label)], None, [[round(value, 2) for value in values]]
+    x, y, width, height = values
+    box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    return legend.names[int(label)], box, None
