@@ -9,6 +9,7 @@ from functools import cache
 from weakref import WeakSet
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 Tensors = tuple[torch.Tensor, ...]
 _Key = tuple[Hashable, ...]
@@ -84,8 +85,8 @@ class GridCache:
         return tensors
 
     def _create(self, device: torch.device, key: _Key) -> Tensors:
-        # Tensors made under inference_mode could not serve a later training step.
-        with torch.inference_mode(False):
+        # Tensors made under inference_mode or torch.func could not serve a later training step.
+        with torch.inference_mode(False), temporarily_clear_interpreter_stack():
             tensors = self._build(*key)
             if device.type != "cuda":
                 return tuple(tensor.to(device) for tensor in tensors)

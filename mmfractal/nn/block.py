@@ -3,9 +3,9 @@
 from collections import OrderedDict
 from typing import Any
 
-import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
+
+from mmfractal.ops.recomputation import run_checkpointed
 
 from . import fusion
 from .layers import DropPathResidual, linear
@@ -37,9 +37,7 @@ class FractalBlock(nn.Module):
         self.residual = DropPathResidual(drop_path_rate)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.with_cp and torch.is_grad_enabled():
-            return checkpoint(self._forward, x, use_reentrant=False)
-        return self._forward(x)
+        return run_checkpointed(self._forward, x) if self.with_cp else self._forward(x)
 
     @fusion.fused_as(fusion.infer_fused)
     def _forward(self, x: Tensor) -> Tensor:

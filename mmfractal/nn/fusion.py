@@ -21,6 +21,7 @@ from mmfractal.ops.half_block import FirstHalf, SecondHalf, after_scan, before_s
 from mmfractal.ops.mixer import has_mixer_kernel
 from mmfractal.ops.mixer_kernel import mixer_scan_op
 from mmfractal.ops.mlp import LeanMlp
+from mmfractal.ops.transforms import is_transformed
 
 from .layers import ChannelsLastConv2d, DropPathResidual
 from .scan import MixerScan
@@ -128,7 +129,7 @@ def scan_and_normalise(
 
 def add_mlp(block: Any, x: Tensor) -> Tensor | None:
     """The second half of a block in less memory, on a CPU. Inference overwrites ``x``."""
-    if not x.is_cpu or is_traced():
+    if not x.is_cpu or is_traced() or is_transformed():
         return None
     norm, mlp, residual = block.norm2, block.mlp, block.residual
     if torch.is_grad_enabled():

@@ -5,12 +5,12 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, rotary_angles
 from mmfractal.geometry.cache import GridCache, Tensors
 from mmfractal.ops.dispatch import is_traced
+from mmfractal.ops.recomputation import run_checkpointed
 from mmfractal.ops.rotation import rotate_pairs
 from mmfractal.utils.limits import check_input_size
 
@@ -173,12 +173,7 @@ class Vim(nn.Module):
         if self.rope is not None:
             rotations = _rotations.get(x.device, self.rope, self.curve, *grid, self.d_state)
         for block in self.blocks:
-            recompute = self.with_cp and torch.is_grad_enabled()
-            x = (
-                checkpoint(block, x, rotations, use_reentrant=False)
-                if recompute
-                else block(x, rotations)
-            )
+            x = run_checkpointed(block, x, rotations) if self.with_cp else block(x, rotations)
         return (self.norm(x[:, len(order) // 2]),)
 
 

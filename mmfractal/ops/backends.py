@@ -16,6 +16,7 @@ from .abi import KernelUnavailableError
 from .cpu import CpuKernel
 from .cuda import CudaKernel
 from .kernel import Kernel
+from .transforms import TRANSFORMS_UNSUPPORTED, is_transformed, refuse_transforms
 
 BACKENDS = ("reference", "portable", "cpu", "cuda")
 
@@ -71,15 +72,29 @@ def _warn_of_fallback(reason: str) -> None:
     )
 
 
+def backend_setting() -> str:
+    """What ``auto`` means now."""
+    return os.environ.get("MMFRACTAL_BACKEND") or "auto"
+
+
 @contextmanager
-def using_backend(name: str) -> Iterator[None]:
-    """Within this context, ``auto`` means ``name``."""
+def using_setting(setting: str) -> Iterator[None]:
+    if setting == backend_setting():
+        yield
+        return
     before = os.environ.get("MMFRACTAL_BACKEND", "")
-    os.environ["MMFRACTAL_BACKEND"] = before if name == "auto" else name
+    os.environ["MMFRACTAL_BACKEND"] = setting
     try:
         yield
     finally:
         os.environ["MMFRACTAL_BACKEND"] = before
+
+
+@contextmanager
+def using_backend(name: str) -> Iterator[None]:
+    """Within this context, ``auto`` means ``name``."""
+    with using_setting(backend_setting() if name == "auto" else name):
+        yield
 
 
 @torch.compiler.assume_constant_result
@@ -96,7 +111,7 @@ def select_backend(
     neither does training on a CUDA device.
     """
     if backend == "auto":
-        backend = os.environ.get("MMFRACTAL_BACKEND") or "auto"
+        backend = backend_setting()
     if backend in BACKENDS and backend not in _KERNELS:
         return backend
     if backend not in ("auto", *BACKENDS):
@@ -108,6 +123,10 @@ def select_backend(
         raise UserError(f"The {backend} scan back end cannot run on tensors on {device}.")
 
     kernel = "the kernels compute in float32" if dtype == torch.float64 else find_kernel(device)
+    if is_transformed():
+        if backend != "auto":
+            refuse_transforms()
+        kernel = TRANSFORMS_UNSUPPORTED
     if not isinstance(kernel, str):
         _announce(device.type, device)
         return device.type

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import register_flop_formula
 from .abi import ConvolutionProblem
 from .backends import cpu_kernel, select_backend
 from .dispatch import is_unobserved
+from .transforms import refuse_second_derivative, refuse_transformed_gradient, refuse_transforms
 
 
 def convolve_silu(x: Tensor, weight: Tensor) -> Tensor:
@@ -54,6 +55,7 @@ def _run(x: Tensor, weight: Tensor, **gradients: Tensor) -> Tensor:
 # A program that was exported on a CPU may be moved to another device, so both run anywhere.
 @torch.library.custom_op("mmfractal::convolve_silu", mutates_args=())
 def _forward_op(x: Tensor, weight: Tensor) -> Tensor:
+    refuse_transforms()
     return _run(x, weight) if _is_native(x, weight) else F.silu(_convolve(x, weight)).contiguous()
 
 
@@ -70,10 +72,15 @@ def _backward_op(grad_y: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Ten
     return grad_x.contiguous(), grad_weight.contiguous()
 
 
+def _differentiate(ctx: Any, grad_y: Tensor) -> tuple[Tensor, Tensor]:
+    refuse_transformed_gradient(grad_y)
+    return _backward_op(grad_y, *ctx.saved_tensors)
+
+
 _forward_op.register_fake(lambda x, weight: x.new_empty(x.shape))
 _backward_op.register_fake(lambda _, *inputs: tuple(x.new_empty(x.shape) for x in inputs))
 _forward_op.register_autograd(
-    lambda ctx, grad_y: _backward_op(grad_y, *ctx.saved_tensors),
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    _differentiate, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs)
 )
+_backward_op.register_autograd(refuse_second_derivative)
 register_flop_formula(torch.ops.mmfractal.convolve_silu)(lambda x, *_, **__: 2 * 9 * x.numel())

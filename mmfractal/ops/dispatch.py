@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .backends import select_backend
+from .transforms import is_transformed
 
 
 def is_traced() -> bool:
@@ -14,7 +15,7 @@ def is_eager(*tensors: Tensor) -> bool:
     """Whether no tracer, transform or tensor subclass needs to see each operator."""
     return (
         not (is_traced() or torch._C._len_torch_dispatch_stack())
-        and not torch._C._are_functorch_transforms_active()
+        and not is_transformed()
         and all(type(x) in (Tensor, nn.Parameter) for x in tensors)
     )
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem, load_library
 from .operands import Operands, output_dtype
 from .routes import Routes
+from .transforms import refuse_transforms
 
 
 def empty_gradients(operands: Operands) -> Operands:
@@ -128,6 +129,7 @@ class Kernel(ABC):
         outputs: int | ScanGradients,
     ) -> None:
         """The forward pass into the address ``outputs``, or else the backward pass."""
+        refuse_transforms()  # an exported program calls its operators without choosing a back end
         library, backward = self.library, isinstance(outputs, ScanGradients)
         function = library.mmfractal_scan_backward if backward else library.mmfractal_scan_forward
         with self.on_device(device):

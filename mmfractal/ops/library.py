@@ -15,6 +15,7 @@ from .backends import require_kernel
 from .kernel import empty_gradients
 from .operands import Operands, output_dtype
 from .routes import ExplicitRoutes, GridRoutes, Routes, SequenceRoutes
+from .transforms import refuse_second_derivative, refuse_transformed_gradient
 
 _COUNT = len(Operands._fields)
 _OPERANDS = ", ".join(f"Tensor {name}" for name in Operands._fields)
@@ -54,10 +55,12 @@ def _define(name: str, route_schema: str, make_routes: Callable[..., Routes]) ->
         ctx.constants = inputs[len(tensors) :]
 
     def differentiate(ctx: Any, grad_y: Tensor) -> tuple[Tensor | None, ...]:
+        refuse_transformed_gradient(grad_y)
         inputs = (*ctx.saved_tensors, *ctx.constants)
         return (*backward_op(grad_y, *inputs), *[None] * (len(inputs) - _COUNT))
 
     forward_op.register_autograd(differentiate, setup_context=save_inputs)
+    backward_op.register_autograd(refuse_second_derivative)
     return forward_op
 
 

@@ -11,6 +11,7 @@ from .kernel import Kernel
 from .operands import output_dtype
 from .rotation import cached_phases
 from .routes import ROUTES, GridRoutes
+from .transforms import refuse_second_derivative, refuse_transformed_gradient
 
 
 class MixerOperands(NamedTuple):
@@ -156,9 +157,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 
 def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    (sums, moments, *operands), (*layout, eps, keep) = ctx.saved_tensors, ctx.constants
     if grad is None:
         return (None,) * (_COUNT + len(ctx.constants))
+    refuse_transformed_gradient(grad)
+    (sums, moments, *operands), (*layout, eps, keep) = ctx.saved_tensors, ctx.constants
     if not keep:  # in a program that was exported without gradients
         _, sums, moments = mixer_scan_op(*operands, *layout, eps, True)
     return (*_backward_op(grad, sums, moments, *operands, *layout), *[None] * len(ctx.constants))
@@ -167,3 +169,4 @@ def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | Non
 mixer_scan_op.register_fake(lambda u, *rest: (u.new_empty(u.shape), *_kept(u, rest[-1])))
 _backward_op.register_fake(lambda *given: [x.new_empty(x.shape) for x in given[3 : 3 + _COUNT]])
 mixer_scan_op.register_autograd(_differentiate, setup_context=_save)
+_backward_op.register_autograd(refuse_second_derivative)

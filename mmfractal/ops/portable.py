@@ -9,16 +9,22 @@ from torch.utils.checkpoint import checkpoint
 
 from .operands import Operands
 from .routes import Edges
+from .transforms import is_transformed
 
 
 def portable_scan(operands: Operands, order: Tensor, edges: Edges) -> Tensor:
     """Returns (b, L, E), in the operands' dtype."""
-    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+    if torch.is_grad_enabled() and not (torch.compiler.is_compiling() or _is_forward_transformed()):
         # Autograd would otherwise keep several (b, L, K, E, N) tensors for every block.
         return checkpoint(
             _scan, order, edges, *operands, use_reentrant=False, preserve_rng_state=False
         )
     return _scan(order, edges, *operands)
+
+
+def _is_forward_transformed() -> bool:
+    """A block that is recomputed in a transformed backward pass must run as it first did."""
+    return is_transformed() and torch._C._current_graph_task_id() == -1
 
 
 def _scan(order: Tensor, edges: Edges, *operands: Tensor) -> Tensor:
