@@ -1,6 +1,7 @@
 """The changed regions of a mask, as GeoJSON."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -11,12 +12,13 @@ import numpy as np
 _LONGITUDE_LATITUDE = "EPSG:4326"
 _GEOCENTRIC = "EPSG:4978"  # metres from the Earth's centre, which no projection distorts
 _BATCH = 2000  # setting up a transformation costs more than running it
+_DECIMALS = 9  # of a degree: a tenth of a millimetre
 
 Rings = list[np.ndarray]  # closed (n, 2) outlines: the outer one, then the holes
 
 
 def write_regions(mask: Any, changed: int, georeference: dict[str, Any], path: Path) -> int:
-    """One polygon for each 4-connected region. Returns their number.
+    """One feature for each 4-connected region. Returns their number.
 
     Args:
         mask: a uint8 (H, W) array, or the rasterio band of a file with that ``georeference``.
@@ -44,18 +46,75 @@ def _features(polygons: list[Rings], georeference: dict[str, Any]) -> Iterator[d
     crs, grid = georeference.get("crs"), georeference.get("transform")
     cell = abs(grid.determinant) if grid else 1
     properties: list[dict[str, float]] = [{"pixels": round(_area(p) / cell)} for p in polygons]
+    regions: Iterable[list[Rings]] = ([polygon] for polygon in polygons)
     if grid and crs and (crs.is_projected or crs.is_geographic):
         for entry, area in zip(properties, _ground_areas(polygons, crs, grid), strict=True):
             entry["area_m2"] = float(f"{entry['pixels'] * area:.7g}")
-        rings = [ring for polygon in polygons for ring in polygon]
-        points = _transform(np.concatenate(rings), crs, _LONGITUDE_LATITUDE)[:, :2].round(9)
-        moved = iter(np.split(points, np.cumsum([len(ring) for ring in rings])[:-1]))
-        polygons = [[next(moved) for _ in polygon] for polygon in polygons]
-    for polygon, entry in zip(polygons, properties, strict=True):
-        # GeoJSON wants the outline anticlockwise, and holes clockwise.
-        wound = [r if (_signed_area(r) > 0) == (i == 0) else r[::-1] for i, r in enumerate(polygon)]
-        geometry = {"type": "Polygon", "coordinates": [ring.tolist() for ring in wound]}
+        regions = _on_the_globe(polygons, crs, math.sqrt(cell))
+    for parts, entry in zip(regions, properties, strict=True):
+        wound = [_wound(part) for part in parts]
+        kind, coordinates = ("Polygon", wound[0]) if len(wound) == 1 else ("MultiPolygon", wound)
+        geometry = {"type": kind, "coordinates": coordinates}
         yield {"type": "Feature", "properties": entry, "geometry": geometry}
+
+
+def _wound(polygon: Rings) -> list[Any]:
+    """GeoJSON wants the outline anticlockwise, and holes clockwise."""
+    rings = (r if (_signed_area(r) > 0) == (i == 0) else r[::-1] for i, r in enumerate(polygon))
+    return [ring.tolist() for ring in rings]
+
+
+def _on_the_globe(polygons: list[Rings], crs: Any, pixel: float) -> Iterator[list[Rings]]:
+    """The parts of each polygon, at longitudes from -180 to 180."""
+    moved = iter(_in_degrees([ring for polygon in polygons for ring in polygon], crs))
+    # An edge of a larger polygon might go round the globe, which its ends do not show.
+    largest = 10 if crs.is_geographic else 1e6
+    for polygon in polygons:
+        rings = [next(moved) for _ in polygon]
+        west, east = rings[0][:, 0].min(), rings[0][:, 0].max()
+        is_whole = west >= -180 and east <= 180 and east - west < 180
+        is_small = np.ptp(polygon[0], axis=0).max() < largest
+        yield [rings] if is_whole and is_small else _cut_at_antimeridian(polygon, crs, pixel)
+
+
+def _cut_at_antimeridian(polygon: Rings, crs: Any, pixel: float) -> list[Rings]:
+    """rasterio's ``transform_geom`` misses geographic, Web Mercator and polar grids."""
+    import shapely
+
+    dense = [np.array(shapely.LinearRing(ring).segmentize(pixel).coords) for ring in polygon]
+    area, *holes = map(_enclosed_by, _in_degrees(dense, crs))
+    if holes:
+        area = area.difference(shapely.union_all(holes), grid_size=10**-_DECIMALS)
+    return [
+        [np.array(ring.coords).round(_DECIMALS) for ring in (part.exterior, *part.interiors)]
+        for part in shapely.get_parts(area.simplify(0))
+        if part.area
+    ]
+
+
+def _enclosed_by(ring: np.ndarray) -> Any:
+    """The shapely area inside a ring of short steps, in degrees, which may go round a pole."""
+    import shapely
+    from shapely.affinity import translate
+
+    # From the point nearest a pole, the way to that pole crosses no edge.
+    start = np.abs(ring[:-1, 1]).argmax()
+    points = np.concatenate([ring[start:-1], ring[: start + 1]])
+    points[:, 0] = np.unwrap(points[:, 0], period=360)
+    (first, latitude), (last, _) = points[[0, -1]]
+    if abs(last - first) > 180:
+        pole = math.copysign(90, latitude)
+        points = np.concatenate([points, [(last, pole), (first, pole)]])
+    area, world = shapely.make_valid(shapely.Polygon(points)), shapely.box(-180, -90, 180, 90)
+    west, _, east, _ = area.bounds
+    turns = range(math.floor((west + 180) / 360), math.ceil((east + 180) / 360))
+    pieces = shapely.get_parts([translate(area, -360 * turn) & world for turn in turns])
+    return shapely.union_all(pieces[shapely.area(pieces) > 0], grid_size=10**-_DECIMALS)
+
+
+def _in_degrees(rings: Rings, crs: Any) -> Rings:
+    points = _transform(np.concatenate(rings), crs, _LONGITUDE_LATITUDE)[:, :2].round(_DECIMALS)
+    return np.split(points, np.cumsum([len(ring) for ring in rings])[:-1])
 
 
 def _ground_areas(polygons: list[Rings], crs: Any, grid: Any) -> Iterable[float]:
