@@ -22,6 +22,7 @@ from . import (
     training,
     weights,
 )
+from .launch import is_left_to_first_rank
 
 _INTERRUPTED = 130
 
@@ -56,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. ``MMFRACTAL_TRACEBACK=1`` shows where a user's error arose."""
     args = build_parser().parse_args(arguments)
     try:
-        return args.run(args) or 0
+        return 0 if is_left_to_first_rank(args) else args.run(args) or 0
     except (UserError, OSError) as error:
         if os.environ.get("MMFRACTAL_TRACEBACK") == "1":
             raise

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .launch import add_launcher, leave_process_group, process_group  # noqa: F401
+
 
 def positive_integer(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -58,6 +60,7 @@ def add_command(commands: Any, name: str, summary: str, *examples: str) -> argpa
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.epilog = "\n  ".join(["examples:", *(f"{parser.prog} {line}" for line in examples)])
+    add_launcher(parser)
     return parser
 
 
@@ -124,24 +127,8 @@ def chosen_device(args: argparse.Namespace) -> str:
 
 @contextmanager
 def joined_processes(args: argparse.Namespace) -> Iterator[str]:
-    """Yields this process's device, inside a process group if torchrun started several."""
-    import torch.distributed
-
+    """Yields this process's device, inside a process group if a launcher started several."""
     device = chosen_device(args)
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
-        yield device
-        return
-    if on_gpu := device.startswith("cuda"):
-        device = f"cuda:{os.environ['LOCAL_RANK']}"
-        torch.cuda.set_device(device)
-    torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
-    yield device
-    leave_process_group()
-
-
-def leave_process_group() -> None:
-    """Together: in PyTorch 2.5, a rank that leaves straight after a collective can hang."""
-    import torch.distributed
-
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
+    on_gpu = device.startswith("cuda")
+    with process_group(args, on_gpu) as launcher:
+        yield f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu and launcher != "none" else device

@@ -8,7 +8,7 @@ from .arguments import add_command
 
 def add_commands(commands: Any) -> None:
     parser = add_command(commands, "doctor", "check the installation, and say how to fix it", "")
-    parser.set_defaults(run=_doctor)
+    parser.set_defaults(run=_doctor, on_every_rank=True)
 
 
 def _doctor(args: argparse.Namespace) -> int:

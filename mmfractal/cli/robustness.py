@@ -57,7 +57,7 @@ def add_commands(commands: Any) -> None:
     add("--seed", type=seed, default=0)
     add("--batch-size", type=positive_integer, default=32)
     add_device(parser)
-    parser.set_defaults(run=_study)
+    parser.set_defaults(run=_study, on_every_rank=True)
 
 
 def _paired(arguments: list[str]) -> list[Any]:

@@ -33,7 +33,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
     add_trusted_config(parser)
     add_device(parser)
-    parser.set_defaults(run=_sweep)
+    parser.set_defaults(run=_sweep, on_every_rank=True)
 
 
 def _sweep(args: argparse.Namespace) -> None:

@@ -14,10 +14,10 @@ from .arguments import (
     add_command,
     add_config,
     given_config,
-    leave_process_group,
     positive_integer,
     seed,
 )
+from .launch import process_group
 
 
 def add_commands(commands: Any) -> None:
@@ -73,24 +73,22 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
-    parser.add_argument(
-        "--launcher", choices=("none", "pytorch", "slurm", "mpi"), default="none", help="of a job"
-    )
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=argparse.SUPPRESS)
+    parser.set_defaults(on_every_rank=True)
 
 
 @contextmanager
 def _launched(args: argparse.Namespace) -> Iterator[Any]:
     """Yields the config."""
-    import torch.distributed
+    import torch
 
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     config = given_config(args)
-    config.launcher = args.launcher
     config.work_dir = os.fspath(Path(args.work_dir or config.work_dir).expanduser())
-    yield config
-    if args.launcher != "none" and torch.distributed.is_initialized():
-        leave_process_group()
+    dist_cfg = (config.get("env_cfg") or {}).get("dist_cfg") or {}
+    with process_group(args, torch.cuda.is_available(), **dist_cfg) as launcher:
+        config.launcher = launcher
+        yield config
 
 
 def _train(args: argparse.Namespace) -> None:

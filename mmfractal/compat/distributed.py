@@ -1,41 +1,47 @@
 """MMEngine's distributed set-up assumes a GPU and a shared disk. This covers the rest."""
 
 import os
-import subprocess
 from datetime import timedelta
 from typing import Any
 
 import torch.distributed
+from mmengine.dist import init_dist
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from torch import nn
 
-from mmfractal.errors import UserError
+from mmfractal.utils.launchers import check_launcher, export_torchrun_variables  # noqa: F401
 
 #: NCCL's own 10 minutes can pass while the first rank scores a large data set.
 TIMEOUT_SECONDS = 1800
-_LAUNCH_VARIABLES = {"pytorch": "RANK", "slurm": "SLURM_PROCID", "mpi": "OMPI_COMM_WORLD_RANK"}
 
 
-def check_launcher(launcher: str) -> None:
-    variable = _LAUNCH_VARIABLES.get(launcher)
-    if variable and variable not in os.environ:
-        raise UserError(
-            f"--launcher {launcher} was given, but {variable} is not set. Start the run with "
-            f"tools/dist_train.sh or tools/slurm_train.sh, or leave --launcher out."
-        )
+def join_group(
+    launcher: str,
+    on_gpu: bool,
+    *,
+    backend: str = "nccl",
+    timeout: int = TIMEOUT_SECONDS,
+    port: int | None = None,
+    **options: Any,
+) -> None:
+    """Takes the keys of ``env_cfg.dist_cfg``. MMEngine's runner keeps a group that exists.
+
+    Its own ``init_dist`` needs a GPU, and under mpi sets no ``LOCAL_RANK`` for its model wrapper.
+    """
+    if port is not None and launcher == "slurm":
+        os.environ["MASTER_PORT"] = str(port)
+    export_torchrun_variables(launcher, torch.cuda.device_count() if on_gpu else 0)
+    if not on_gpu:
+        torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=timeout))
+    elif "init_backend" in options:  # another library makes the group
+        init_dist("pytorch", backend, timeout=timeout, **options)
+    else:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.distributed.init_process_group(backend, timeout=timedelta(seconds=timeout), **options)
 
 
 def init_gloo(launcher: str, timeout: int = TIMEOUT_SECONDS) -> None:
-    """``init_dist`` calls ``torch.cuda.set_device``; the runner skips it once a group exists."""
-    if launcher == "slurm":
-        if "MASTER_ADDR" not in os.environ:
-            command = ["scontrol", "show", "hostname", os.environ["SLURM_NODELIST"]]
-            os.environ["MASTER_ADDR"] = subprocess.check_output(command, text=True).split()[0]
-        os.environ.setdefault("MASTER_PORT", "29500")
-        os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
-    elif launcher == "mpi":
-        raise UserError("The mpi launcher needs GPUs. On CPUs, use tools/dist_train.sh.")
-    torch.distributed.init_process_group("gloo", timeout=timedelta(seconds=timeout))
+    join_group(launcher, on_gpu=False, timeout=timeout)
 
 
 def wrap_for_gloo(model: nn.Module, find_unused_parameters: bool) -> nn.Module:

@@ -58,11 +58,8 @@ class Runner(runner.Runner):
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.distributed and not is_distributed():
-            distributed.check_launcher(self.launcher)
-            options = {"timeout": distributed.TIMEOUT_SECONDS, **env_cfg.get("dist_cfg", {})}
-            env_cfg = {**env_cfg, "dist_cfg": options}
-            if not torch.cuda.is_available():
-                distributed.init_gloo(self.launcher, options["timeout"])
+            options = env_cfg.get("dist_cfg", {})
+            distributed.join_group(self.launcher, torch.cuda.is_available(), **options)
         super().setup_env(env_cfg)
 
     def set_randomness(self, seed: int | None = None, **options: bool) -> None:
