@@ -177,15 +177,19 @@ def check_curve(name: str) -> None:
 
 def curve_order(name: str, height: int, width: int) -> torch.Tensor:
     """Row-major index of the token visited at each step: int64 (H*W,)."""
+    return torch.from_numpy(_order(name, height, width))
+
+
+def _order(name: str, height: int, width: int) -> Indices:
     check_curve(name)
     if height < 1 or width < 1:
         raise ValueError(f"A grid needs at least one token, got {height}x{width}.")
-    return torch.from_numpy(_BUILDERS[name](int(height), int(width)))
+    return _BUILDERS[name](int(height), int(width))
 
 
 def route_orders(name: str, height: int, width: int) -> torch.Tensor:
     """The curve, the curve of the transposed grid, and the reverse of each: int64 (4, H*W)."""
-    direct = curve_order(name, height, width).numpy()
+    direct = _order(name, height, width)
     token_of_transposed = _raster(height, width).reshape(height, width).T.ravel()
-    transposed = token_of_transposed[curve_order(name, width, height).numpy()]
+    transposed = token_of_transposed[_order(name, width, height)]
     return torch.from_numpy(np.stack([direct, transposed, direct[::-1], transposed[::-1]]))

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .transforms import as_lists
+
 
 class Operands(NamedTuple):
     """The eight differentiable arguments of the scan, or their gradients."""
@@ -70,7 +72,7 @@ def check_routes(order: Tensor, edges: Tensor, routes: int, length: int) -> None
         raise ValueError(
             f"edges must be int64 of shape (M, 2), got {edges.dtype} of shape {tuple(edges.shape)}."
         )
-    pairs = edges.tolist()
+    pairs = as_lists(edges)
     for source, target in pairs:
         if not 0 <= source < target < length:
             raise ValueError(

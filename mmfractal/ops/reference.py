@@ -5,6 +5,7 @@ from torch import Tensor
 
 from .operands import Operands
 from .routes import Edges
+from .transforms import as_lists
 
 
 def reference_scan(operands: Operands, order: Tensor, edges: Edges) -> Tensor:
@@ -12,7 +13,7 @@ def reference_scan(operands: Operands, order: Tensor, edges: Edges) -> Tensor:
     u, delta, A, B, C, D, delta_bias, gamma = operands
     source_of = {target: source for source, target in edges}
     y = 0 * gamma * torch.ones_like(u)  # gamma has a gradient even without edges
-    for k, route in enumerate(order.tolist()):
+    for k, route in enumerate(as_lists(order)):
         step = torch.logaddexp(delta[:, :, k] + delta_bias[k], u.new_zeros(()))
         tokens = list(zip(*(x.unbind(1) for x in (u, step, B[:, :, k], C[:, :, k])), strict=True))
         h = u.new_zeros(u.shape[0], u.shape[2], B.shape[3])

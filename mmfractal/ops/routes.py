@@ -15,6 +15,8 @@ from mmfractal.geometry import route_orders
 from mmfractal.geometry.cache import GridCache, Tensors
 from mmfractal.geometry.hierarchy import edge_pairs
 
+from .transforms import as_lists
+
 #: Of the backbone: the curve, that of the transposed grid, and the reverse of each.
 ROUTES = 4
 Edges = Sequence[Sequence[int]]
@@ -82,7 +84,7 @@ class ExplicitRoutes:
         return self.token_order.to(device, torch.int32).contiguous()
 
     def edges(self) -> Edges:
-        return self.edge_steps.tolist()
+        return as_lists(self.edge_steps)
 
     def chunks(self, device: torch.device, chunk_length: int) -> Tensors:
         tables = _plan(self.token_order.shape[1], self.edges(), chunk_length)

@@ -31,6 +31,11 @@ def is_transformed_gradient(grad: Tensor) -> bool:
     return is_transformed() or torch._C._functorch.is_legacy_batchedtensor(grad)
 
 
+def as_lists(table: Tensor) -> list[list[int]]:
+    """``tolist`` of int (rows, columns). In older PyTorch that fails under ``torch.func.grad``."""
+    return [[int(x) for x in row] for row in table] if is_transformed() else table.tolist()
+
+
 def refuse_transforms() -> None:
     if is_transformed():
         raise UserError(f"Cannot use a compiled back end here: {TRANSFORMS_UNSUPPORTED}. {_REMEDY}")

@@ -12,6 +12,7 @@ from torch import func, nn
 from torch.autograd import forward_ad
 
 from mmfractal.errors import UserError
+from mmfractal.geometry import route_orders
 from mmfractal.nn import FractalBlock, FractalMamba, Vim
 from mmfractal.nn.fusion import run_mlp
 from mmfractal.ops import convolve_silu, fractal_scan, using_backend
@@ -31,7 +32,7 @@ class Scan(nn.Module):
     def forward(self, u):
         log_rate, D, bias = self.weights
         delta = torch.stack([u, u.flip(2)], dim=2)
-        order = torch.tensor([[0, 1, 2, 3, 4], [3, 0, 4, 2, 1]])
+        order = route_orders("hilbert", 2, 3)[1:3]
         options = {"delta_bias": bias, "edges": torch.tensor([[0, 3]]), "gamma": D[0, 0]}
         A = -log_rate.exp()[..., None]
         return fractal_scan(u, delta, A, *delta.chunk(2, dim=3), D, order, **options)
@@ -62,7 +63,7 @@ MODELS = {
     "frozen": (lambda: FractalMamba(ARCH, out_indices=0, frozen_stages=0), (1, 3, 8, 12)),
     "vim": (vim, (1, 3, 8, 12)),
     "vim with_cp": (partial(vim, with_cp=True), (1, 3, 8, 12)),
-    "scan": (Scan, (2, 5, 4)),
+    "scan": (Scan, (2, 6, 4)),
     "convolution": (Convolution, (1, 2, 3, 4)),
     "mlp": (Mlp, (2, 3, 4)),
     "frozen mlp": (lambda: Mlp().requires_grad_(False), (2, 3, 4)),
