@@ -9,16 +9,18 @@ import torch
 from torch import Tensor
 
 from mmfractal.errors import UserError
-from mmfractal.io.images import load_image
+from mmfractal.io.images import ImageRange, load_image
 
 MAX_SIDE = 4096
 #: A short side, which keeps the image's shape, or (height, width).
 Size = int | tuple[int, int]
 
 
-def resized_image(path: str | Path, size: Size) -> np.ndarray:
+def resized_image(
+    path: str | Path, size: Size, image_range: ImageRange | None = None
+) -> np.ndarray:
     """uint8 (H, W, 3) in RGB order."""
-    image = mmcv.bgr2rgb(load_image(Path(path).expanduser()))
+    image = mmcv.bgr2rgb(load_image(Path(path).expanduser(), image_range))
     height, width = image.shape[:2]
     if isinstance(size, int):
         size = (round(height * size / min(height, width)), round(width * size / min(height, width)))

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from mmfractal.datasets.image_range import common_image_range
 from mmfractal.errors import UserError
 from mmfractal.utils.reporting import plot_text, save_analysis
 
@@ -48,7 +49,8 @@ def analyze_erf(
     field = torch.zeros(())
     for path in tqdm(images, "Receptive field", unit="image"):
         field = field + receptive_field(
-            model.backbone, normalised(model, resized_image(path, shape))
+            model.backbone,
+            normalised(model, resized_image(path, shape, common_image_range([model]))),
         )
     field = field / field.max()
     figure = Figure((6.5, 5), layout="constrained")
@@ -81,7 +83,7 @@ def analyze_cam(
     model: Any, image: str | Path, out: str | Path, size: Size = 224, label: str | int | None = None
 ) -> dict[str, Any]:
     """Writes ``cam.png`` and ``cam.json``, for ``label`` or else the predicted class."""
-    picture = resized_image(image, size)
+    picture = resized_image(image, size, common_image_range([model]))
     maps = class_activations(model, normalised(model, picture))
     names = list(model.dataset_meta.get("classes") or map(str, range(len(maps))))
     scores = maps.mean((1, 2)).softmax(0)

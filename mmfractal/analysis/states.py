@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
+from mmfractal.datasets.image_range import common_image_range
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, skip_edges
 from mmfractal.nn import FractalMamba, FractalMixer
@@ -76,7 +77,7 @@ def analyze_states(
         baseline: a model trained without FHSC. By default, ``model`` with every gamma at 0.
     """
     other = {"baseline": baseline} if baseline else {"gamma = 0": _without_fhsc(model)}
-    pictures = [resized_image(image, size) for size in sizes]
+    pictures = [resized_image(image, size, common_image_range([model])) for size in sizes]
     figure = Figure((3.6 * len(sizes) + 1, 6.4), layout="constrained")
     panels = figure.subplots(2, len(sizes), squeeze=False)
     maps = []

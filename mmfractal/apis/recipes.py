@@ -8,6 +8,7 @@ from typing import Any
 
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
+from mmfractal.datasets.image_range import image_range_of
 from mmfractal.errors import UserError
 from mmfractal.tasks import recipes
 from mmfractal.tasks.backbones import OURS, TIMM, is_of_type
@@ -23,12 +24,18 @@ def follow_checkpoint(
     """An open recipe takes the checkpoint's backbone, and its heads' sizes where it has such.
 
     Args:
-        is_same_model: for resuming and testing. All that the run chose is then kept.
+        is_same_model: for resuming and testing. All that the run chose is then kept, and
+            any config without an ``image_range`` takes the checkpoint's.
     """
-    if not recipes.is_open(config):
+    takes_range = is_same_model and not image_range_of(config)
+    if not (takes_range or recipes.is_open(config)):
         return
     checkpoint = checkpoint if isinstance(checkpoint, dict) else read_checkpoint(checkpoint)
     stored = checkpoint.get("config", {})
+    if takes_range and (image_range := image_range_of(stored)):
+        config.image_range = image_range
+    if not recipes.is_open(config):
+        return
     values: dict[str, Any] = {}
     if is_same_model:
         known = checkpoint.get("meta", {}).get("dataset_meta", {})

@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError
+from mmfractal.io.failures import naming
 from mmfractal.tasks.classifier import Classifier
 from mmfractal.utils.devices import warn_of_slow_autocast
 from mmfractal.utils.reporting import save_json
@@ -90,7 +91,8 @@ def _identity(classifier: Classifier, samples: list[tuple[str, int]], amp: bool)
 
 def _read_finished(out: Path) -> dict[str, list[int]]:
     file = out / _FINISHED
-    finished = [json.loads(file.read_text()) if is_main_process() and file.is_file() else {}]
+    with naming(file, "earlier sweep"):
+        finished = [json.loads(file.read_text()) if is_main_process() and file.is_file() else {}]
     broadcast_object_list(finished)
     return finished[0]
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from mmfractal import __version__, compat  # noqa: F401
 from mmfractal.errors import HEADLESS_OPENCV, UserError
+from mmfractal.utils.once import forget_warnings
 
 from . import (
     analyze,
@@ -56,6 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. ``MMFRACTAL_TRACEBACK=1`` shows where a user's error arose."""
     args = build_parser().parse_args(arguments)
+    forget_warnings()
     try:
         return 0 if is_left_to_first_rank(args) else args.run(args) or 0
     except (UserError, OSError) as error:

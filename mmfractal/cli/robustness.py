@@ -11,6 +11,7 @@ from .arguments import (
     add_config_options,
     add_device,
     add_labelled_images,
+    add_trusted_config,
     joined_processes,
     positive_integer,
     seed,
@@ -38,6 +39,7 @@ def add_commands(commands: Any) -> None:
         metavar="MODEL",
         help="CHECKPOINT, CONFIG.py CHECKPOINT, or timm:<name>",
     )
+    add_trusted_config(parser)
     add_labelled_images(parser)
     add("--out", type=Path, required=True, metavar="DIR")
     add("--only", nargs="+", default=(), metavar="TEST", help="see docs/robustness.md")
@@ -60,12 +62,12 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=_study, on_every_rank=True)
 
 
-def _paired(arguments: list[str]) -> list[Any]:
-    """A config file belongs to the checkpoint after it."""
+def _paired(arguments: list[str], config: str | None) -> list[Any]:
+    """A config file belongs to the checkpoint after it, and ``config`` to the others."""
     models, remaining = list[Any](), iter(arguments)
     for argument in remaining:
         if not argument.lower().endswith(".py"):
-            models.append(argument)
+            models.append((config, argument) if config else argument)
         elif checkpoint := next(remaining, None):
             models.append((argument, checkpoint))
         else:
@@ -86,6 +88,8 @@ def _study(args: argparse.Namespace) -> None:
     options = {name: getattr(args, name) for name in (*names, "batch_size", "workers")}
     options |= {"protocol": protocol, "shifts": dict(args.shift)}
     with joined_processes(args) as device:
-        rows = run_study(_paired(args.models), args.data, args.out, device=device, **options)
+        rows = run_study(
+            _paired(args.models, args.config), args.data, args.out, device=device, **options
+        )
         if is_main_process():
             print(f"{format_summary(rows)}\nWrote results.csv and report.html to {args.out}.")

@@ -10,6 +10,7 @@ _UNACTIONABLE_WARNINGS = (
     "pkg_resources is deprecated",
     "``build_loss`` would be deprecated",
     "Default ``avg_non_ignore`` is False",
+    "For binary segmentation, we suggest",  # which fails with the default loss
     "The draw is False",
     "Warning: The (bbox|polygon) is out of bounds",
     "The shape of value will convert",

@@ -48,6 +48,30 @@ def check_sample(sample: Mapping[str, Any], class_count: int) -> set[int]:
     return set(np.flatnonzero(np.bincount(labels.ravel())).tolist())
 
 
+def check_no_class_ignored(dataset: Any, split: str, labels: set[int]) -> None:
+    """Given all masks' labels. Masks of two values easily lose one of them as "ignored"."""
+    if labels not in ({0, IGNORED}, {IGNORED}):
+        return
+    shifts = any(getattr(part, "reduce_zero_label", False) for part in dataset_parts(dataset))
+    as_a_class = f"type='mmfractal.SegmentationFolder', two classes and mask_values=(0, {IGNORED})"
+    if shifts and 0 in labels:
+        raise UserError(
+            f"The {split} masks hold only class 0, since reduce_zero_label=True ignores a file's 0 "
+            f"and makes its 1 class 0. If 0 is a class, give each data set reduce_zero_label=False."
+        )
+    if shifts:
+        raise UserError(
+            f"Every pixel of the {split} masks is ignored: {IGNORED} always is, and 0 through "
+            f"reduce_zero_label=True. If they are the classes, give each data set "
+            f"reduce_zero_label=False, {as_a_class}."
+        )
+    if 0 in labels:
+        raise UserError(
+            f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
+            f"{IGNORED} is a class, give each data set {as_a_class}."
+        )
+
+
 def check_size(path: str, expected: tuple[int, ...], what: str) -> None:
     if (size := image_size(path)) != expected:
         turned = " Is the photo turned by an EXIF tag?" if size[::-1] == expected else ""

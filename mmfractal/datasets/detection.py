@@ -34,7 +34,7 @@ class CocoDataset(datasets.CocoDataset):
             raise UserError(
                 f"The config names {len(classes)} classes, and {self.ann_file} has "
                 f"{len(annotated)} categories. {cause}. Give each data set metainfo=dict(classes="
-                f"[{listing(map(repr, annotated), 20)}]), and each head that num_classes."
+                f"{annotated}), and each head that num_classes."
             )
         if left_out := [name for name in annotated if name not in classes]:
             message = f"The config leaves out categories of {self.ann_file}: {listing(left_out)}."

@@ -29,7 +29,8 @@ class SaliencyDataset(SegmentationFolder):
         return {int(mask.min()), int(mask.max())}
 
     def read_sample(self, sample: Mapping[str, Any]) -> tuple[list[np.ndarray], np.ndarray]:
-        return [load_image(sample["img_path"])[..., ::-1]], load_binary_mask(sample["seg_map_path"])
+        image = load_image(sample["img_path"], sample.get("image_range"))
+        return [image[..., ::-1]], load_binary_mask(sample["seg_map_path"])
 
 
 @TRANSFORMS.register_module()

@@ -62,7 +62,8 @@ def survey_sample(dataset: Any, index: int) -> Survey:
 
     A data set may bring its own ``read_sample(info)``, which gives its images and its mask.
     """
-    info = dataset.get_data_info(index)
+    loading = next(iter(getattr(getattr(dataset, "pipeline", None), "transforms", ())), None)
+    info = dataset.get_data_info(index) | {"image_range": getattr(loading, "image_range", None)}
     images, mask = getattr(dataset, "read_sample", _read_sample)(info)
     if mask is not None:
         unit, labels = "pixels", mask.ravel()
@@ -77,7 +78,8 @@ def survey_sample(dataset: Any, index: int) -> Survey:
 
 def _read_sample(info: dict[str, Any]) -> tuple[list[np.ndarray], np.ndarray | None]:
     """The bands in RGB order, as a config's mean and std have them."""
-    image = info["img"] if "img" in info else load_image(info["img_path"])[..., ::-1]
+    if (image := info.get("img")) is None:
+        image = load_image(info["img_path"], info["image_range"])[..., ::-1]
     has_mask = "reduce_zero_label" in info and info.get("seg_map_path")
     return [np.atleast_3d(image)], load_labels(info) if has_mask else None
 

@@ -1,5 +1,6 @@
 """The loading step that the runner puts in place of mmcv's."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -7,7 +8,7 @@ from mmcv import transforms
 
 from mmfractal.errors import UserError
 from mmfractal.io.failures import naming
-from mmfractal.io.images import load_image, open_header
+from mmfractal.io.images import checked_range, load_image, open_header
 from mmfractal.registry import TRANSFORMS
 from mmfractal.utils.limits import MAX_ELONGATION
 from mmfractal.utils.moved import moved_names
@@ -17,17 +18,41 @@ __getattr__ = moved_names(__name__)
 
 @TRANSFORMS.register_module()
 class LoadImageFromFile(transforms.LoadImageFromFile):
-    """mmcv's, with one message that names an unreadable file. Its defaults mean ``load_image``."""
+    """mmcv's, with one message that names an unreadable file. Its defaults mean ``load_image``.
+
+    Args:
+        image_range: as in ``load_image``. The config's entry of that name sets it in every step.
+    """
+
+    def __init__(
+        self,
+        to_float32: bool = False,
+        color_type: str = "color",
+        imdecode_backend: str = "cv2",
+        file_client_args: dict[str, Any] | None = None,
+        ignore_empty: bool = False,
+        *,
+        backend_args: dict[str, Any] | None = None,
+        image_range: Sequence[float] | None = None,
+    ) -> None:
+        options = to_float32, color_type, imdecode_backend, file_client_args, ignore_empty
+        super().__init__(*options, backend_args=backend_args)
+        self.image_range = checked_range(image_range)
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any] | None:
-        options = (self.color_type, self.imdecode_backend, self.to_float32, self.ignore_empty)
-        if options == ("color", "cv2", False, False) and "://" not in str(results["img_path"]):
-            image = load_image(results["img_path"])
+        options = (self.color_type, self.imdecode_backend, self.ignore_empty)
+        if options == ("color", "cv2", False) and "://" not in str(results["img_path"]):
+            image = load_image(results["img_path"], self.image_range)
             _check_elongation(results["img_path"], *image.shape[:2])
             return (
                 results
-                | {"img": image}
+                | {"img": image.astype("float32") if self.to_float32 else image}
                 | dict.fromkeys(("img_shape", "ori_shape"), image.shape[:2])
+            )
+        if self.image_range:
+            raise UserError(
+                "image_range needs local files, and LoadImageFromFile's default color_type, "
+                "imdecode_backend and ignore_empty."
             )
         with naming(results["img_path"], "image"):
             if "://" not in str(results["img_path"]):

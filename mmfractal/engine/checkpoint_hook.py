@@ -119,5 +119,5 @@ def _require_finite_weights(runner: Any) -> None:
         raise UserError(
             f"The weights are no longer finite, so training stopped without saving them. The "
             f"checkpoints in {runner.work_dir} are from before that. Go on with --cfg-options "
-            f"load_from=... and a lower learning rate, or clip gradients."
+            f"load_from=..., no --resume, and a lower learning rate, or clip gradients."
         )

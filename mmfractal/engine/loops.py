@@ -30,7 +30,9 @@ class _Steps(BaseLoop):
         super().__init__(*args, **options)
         self.max_steps = max_steps
         if self.val_interval < 1:
-            raise UserError("train_cfg.val_interval must be at least 1. Or give --no-validate.")
+            raise UserError(
+                "train_cfg.val_interval must be at least 1. --no-validate then skips validation."
+            )
 
     def run(self) -> torch.nn.Module:
         if self.max_steps is not None and self._iter >= self.max_steps:
@@ -75,7 +77,8 @@ class _Steps(BaseLoop):
             raise UserError(
                 f"The loss is {total.item()} at step {self._iter + 1}, so training stopped. The "
                 f"checkpoints in {self.runner.work_dir} are from before that. Check the data's "
-                f"values, or go on with --cfg-options load_from=... and a lower learning rate."
+                f"values, or go on with --cfg-options load_from=..., no --resume, and a lower "
+                f"learning rate."
             )
 
 

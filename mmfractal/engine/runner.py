@@ -163,9 +163,12 @@ class Runner(runner.Runner):
                 group["lr"] *= batch / intended
             self.logger.info(f"The learning rate is scaled by {batch}/{intended}.")
         elif intended not in (None, batch):
+            given = self.cfg.get("optim_wrapper", {}).get("accumulative_counts", 1)
+            batches, rest = divmod(intended * given, batch)
+            reach = "" if rest else f", or reach that batch with --accumulate {batches}"
             self.logger.warning(
-                f"The learning rate was set for {intended} samples per step. Reach that with "
-                f"--accumulate, or adapt the rate with --auto-scale-lr."
+                f"The learning rate was set for {intended} samples per step. Adapt it with "
+                f"--auto-scale-lr{reach}."
             )
 
     def _init_model_weights(self) -> None:

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from mmfractal.checkpoints import to_plain
 from mmfractal.errors import UserError, listing
 
+_ANEW = "--cfg-options load_from=... in place of --resume"  # which would override it
+
 
 def collect_state(
     runner: Any, meta: dict[str, Any], optimiser: bool, schedulers: bool
@@ -47,7 +49,7 @@ def check_resumable(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
     if stored is None or not {"optimizer", "param_schedulers"} <= checkpoint.keys():
         raise UserError(
             f"{path} holds weights but no training state. Resume from a periodic checkpoint, or "
-            f"start a new run from these weights with --cfg-options load_from=..."
+            f"start a new run from these weights with {_ANEW}."
         )
     changes = [
         f"{name} {stored.get(name)} -> {value}"
@@ -57,7 +59,7 @@ def check_resumable(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
     if changes:
         raise UserError(
             f"This run differs from the one that saved {path} ({listing(changes)}). With fewer "
-            f"GPUs, --accumulate keeps the batch; --cfg-options load_from=... starts a new run."
+            f"GPUs, --accumulate keeps the batch; {_ANEW} starts a new run."
         )
     before, now = (
         to_plain(config.get("optim_wrapper", {}).get("optimizer", {}))
@@ -66,7 +68,7 @@ def check_resumable(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
     if changed := [key for key in {**before, **now} if before.get(key) != now.get(key)]:
         raise UserError(
             f"A resumed run keeps the optimiser of {path}, but the config has another "
-            f"{listing(changed)}. --cfg-options load_from=... starts a new run from its weights."
+            f"{listing(changed)}. {_ANEW} starts a new run from its weights."
         )
 
 
@@ -89,7 +91,7 @@ def restore_state(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
             runner.logger.warning(
                 f"{type(scheduler).__name__} follows the checkpoint, where it ends at "
                 f"{state['end']}, not the config's {scheduler.end}. For a new schedule, start "
-                f"from these weights with --cfg-options load_from=..."
+                f"from these weights with {_ANEW}."
             )
         # Methods were saved as their repr, and the new scheduler has its own.
         scheduler.load_state_dict(

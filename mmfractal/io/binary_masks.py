@@ -12,7 +12,14 @@ from mmfractal.utils.limits import check_decodable
 
 from .class_maps import IGNORED
 from .failures import naming
-from .rasters import GDAL_DRIVERS, colour_table, decode, gdal_dataset, georeference_of
+from .rasters import (
+    GDAL_DRIVERS,
+    colour_table,
+    decode,
+    gdal_dataset,
+    georeference_of,
+    is_turned_picture,
+)
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps sharpest
 _NOISE = 32  # grey levels within which JPEG's ringing mostly stays
@@ -56,7 +63,8 @@ def read_mask(path: str | Path) -> MaskFile:
     path = Path(path).expanduser()
     if driver := GDAL_DRIVERS.get(path.suffix.lower()):
         with gdal_dataset(path, driver) as dataset, naming(path, "mask"):
-            return _read_dataset(path, dataset)
+            if not is_turned_picture(dataset, path):
+                return _read_dataset(path, dataset)
     values, header = decode(path, "mask")
     return MaskFile(path, values, header.mode == "P", header.format in ("JPEG", "MPO"))
 
@@ -137,7 +145,8 @@ def _classify(mask: MaskFile, grey: np.ndarray, ignore_255: bool) -> np.ndarray:
     if found <= {0, 1, 255} and not mask.is_lossy:
         raise UserError(
             f"The mask {mask.path} holds {listing(levels)}, so either 1 or 255 could mean changed. "
-            f"If 255 marks pixels to ignore, give the data set ignore_255=True."
+            f"Save it with two values. Or, if 255 marks pixels to ignore, give a ChangeDataset "
+            f"ignore_255=True."
         )
     white = 1 if grey.dtype.kind == "f" and levels[-1] < 1.5 else 255 if levels[-1] < 384 else 65535
     scaled = np.round(grey * np.float32(255 / white))

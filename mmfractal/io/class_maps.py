@@ -8,6 +8,7 @@ from mmfractal.errors import UserError
 
 from .failures import naming
 from .images import open_header
+from .orientation import orientation_of, upright
 
 IGNORED = 255
 
@@ -20,8 +21,13 @@ def load_class_map(path: str | Path) -> np.ndarray:
     """
     with naming(path, "mask"), open_header(path) as image:
         if image.format == "JPEG":
-            raise UserError(f"The mask {path} is a JPEG, which blurs class numbers. Use PNG.")
+            raise UserError(
+                f"The mask {path} is a JPEG, which blurs class numbers. Export the mask again, as "
+                f"a PNG."
+            )
         values, mode, palette = np.asarray(image), image.mode, image.getpalette()
+        if image.format != "TIFF":  # which Pillow turns by itself
+            values = upright(values, orientation_of(image))
     if values.ndim == 3:
         colours = values[..., :3] if mode.startswith("RGB") else values[..., :1]
         if not _is_grey(colours):

@@ -1,80 +1,176 @@
 """Decoding ordinary images."""
 
 import io
+import math
 import struct
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
+from PIL import Image, PngImagePlugin
 
 from mmfractal.errors import UserError
 from mmfractal.utils.limits import MAX_DECODED_PIXELS, check_decodable
+from mmfractal.utils.once import warn_once
 
+from . import tiff
 from .failures import naming
+from .orientation import QUARTER_TURNS, orientation_of, upright
 
-_TIFF_SIGNATURES = (b"II", b"MM")
-_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
+ImageRange = tuple[float, float]
+
+_PNG_METADATA = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
+_UNFILLED_BITS = (8, 12, 14)  # that cameras and scanners put into 16
+_WHERE = (
+    "Train with that in the config or in --cfg-options, and the checkpoint keeps it. For a model "
+    "trained without it, give --config a config that has it."
+)
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below the largest phone photos
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_DECODED_PIXELS)
 # Image editors write more metadata than its limit for one chunk.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
+class _Undecodable(ValueError):
+    """OpenCV gave no image."""
+
+
 @contextmanager
 def open_header(path: str | Path) -> Iterator[Image.Image]:
     """Pillow's image, not yet decoded, and small enough to be."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-        image = Image.open(path)
-    with image:
-        check_decodable(path, *image.size)
-        yield image
+    # Given a name, Pillow maps an uncompressed TIFF into memory, and scrambles one that is turned.
+    with Path(path).open("rb") as file:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+            image = Image.open(file)
+        with image:
+            check_decodable(path, *image.size)
+            yield image
 
 
-def load_image(path: str | Path) -> np.ndarray:
-    """uint8 (H, W, 3) in BGR order, turned as its EXIF orientation says."""
-    with naming(path, "image"):
+def decode_upright(content: bytes, header: Image.Image | None, flags: int) -> np.ndarray:
+    """What OpenCV decodes, turned as Pillow would: OpenCV misses the tags of some formats."""
+    is_tiff = content.startswith(tiff.SIGNATURES)  # which OpenCV always turns
+    values = cv2.imdecode(
+        np.frombuffer(content, np.uint8),
+        flags if header is None or is_tiff else flags | cv2.IMREAD_IGNORE_ORIENTATION,
+    )
+    if values is None:
+        if header is not None:
+            header.load()  # raises with the cause, which OpenCV does not give
+        raise _Undecodable("OpenCV cannot decode it. Save it as PNG, JPEG or TIFF")
+    if header is None or is_tiff:
+        return values
+    # To look for a PNG's metadata, Pillow would decode it all again.
+    is_bare = header.format == "PNG" and not any(mark in content for mark in _PNG_METADATA)
+    return values if is_bare else upright(values, orientation_of(header))
+
+
+def load_image(path: str | Path, image_range: Sequence[float] | None = None) -> np.ndarray:
+    """uint8 (H, W, 3) in BGR order, turned as its EXIF orientation says.
+
+    Args:
+        image_range: the values that become 0 and 255, if the file has more than 8 bits. By
+            default, 16-bit values keep their high byte.
+    """
+    image_range = checked_range(image_range)
+    with naming(path, "image"), ExitStack() as stack:
         content = Path(path).read_bytes()
         try:
-            with open_header(path) as header:
-                # OpenCV multiplies these by their alpha.
-                if header.format == "TIFF" and header.mode in ("RGBA", "LA"):
-                    return cv2.cvtColor(np.asarray(header.convert("RGB")), cv2.COLOR_RGB2BGR)
+            header = stack.enter_context(open_header(path))
         except UserError:
             raise
         except (OSError, ValueError):  # OpenCV reads more kinds of TIFF, and skips metadata
-            if content.startswith(b"\x89PNG"):
+            if content.startswith(b"\x89PNG") and len(content) >= 24:
                 check_decodable(path, *struct.unpack(">II", content[16:24]))
-            if content.startswith(_TIFF_SIGNATURES):
-                check_decodable(path, *_tiff_size(content))
-        encoded = np.frombuffer(content, np.uint8)
-        image = cv2.imdecode(encoded, cv2.IMREAD_COLOR)
-        if image is None:
-            if (stored := cv2.imdecode(encoded, cv2.IMREAD_UNCHANGED)) is None:
-                raise ValueError("not an image")
+            if content.startswith(tiff.SIGNATURES):
+                check_decodable(path, *tiff.upright_size(tiff.read_tags(io.BytesIO(content))))
+            with suppress(_Undecodable):
+                return _eight_bits(path, content, None, image_range)
+            raise
+        return _eight_bits(path, content, header, image_range)
+
+
+def _eight_bits(
+    path: str | Path, content: bytes, header: Image.Image | None, image_range: ImageRange | None
+) -> np.ndarray:
+    def stored() -> np.ndarray:
+        """(H, W, 1 or 3) at the file's depth."""
+        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+        return np.atleast_3d(decode_upright(content, header, flags))
+
+    # The values of these fill their depth, whichever it is.
+    may_be_deep = header is None or header.format not in ("JPEG", "MPO", "WEBP", "AVIF")
+    if image_range and content.startswith(tiff.SIGNATURES):
+        tags = tiff.read_tags(io.BytesIO(content))
+        if tiff.needs_gdal(tags):
+            return _stretched(path, tiff.read_with_gdal(content, tags, *image_range), *image_range)
+    if image_range and may_be_deep and (values := stored()).itemsize > 1:
+        return _stretched(path, values, *image_range)
+    if header is not None and header.format == "TIFF" and header.mode in ("RGBA", "LA"):
+        # OpenCV multiplies these by their alpha.
+        image = cv2.cvtColor(np.asarray(header.convert("RGB")), cv2.COLOR_RGB2BGR)
+    else:
+        try:
+            image = decode_upright(content, header, cv2.IMREAD_COLOR)
+        except _Undecodable:
+            kind = stored().dtype
             raise UserError(
-                f"The image {path} holds {stored.dtype} values. Save it with 8 or 16 bits."
-            )
+                f"The image {path} holds {kind} values, with neither 8 nor 16 bits a band. Save it "
+                f"with those, or name the values of black and white, as in "
+                f"image_range=0,{1 if kind.kind == 'f' else 4095}. {_WHERE}"
+            ) from None
+    if may_be_deep and image.max() < 2 ** (_UNFILLED_BITS[-1] - 8):
+        _warn_if_unfilled(path, stored())
     return image
 
 
-def _tiff_size(content: bytes) -> tuple[int, int]:
-    """(width, height)."""
-    tags = ImageFileDirectory_v2(content[: 16 if b"+" in content[2:4] else 8])  # + marks BigTIFF
-    (stream := io.BytesIO(content)).seek(tags.next)
-    tags.load(stream)
-    return tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+def checked_range(image_range: Any) -> ImageRange | None:
+    match image_range:
+        case None:
+            return None
+        case [int() | float() as low, int() | float() as high] if 0 < high - low < math.inf:
+            return low, high
+    raise UserError(
+        f"image_range is the value of black and the higher one of white, such as "
+        f"image_range=0,4095; got {image_range!r}."
+    )
+
+
+def _stretched(path: str | Path, values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """(H, W, 1 or 3) -> uint8 (H, W, 3). NaN is black."""
+    levels = (values.astype(np.float32, order="C") - low) * (255 / (high - low))
+    if (levels > 256).mean() > 0.5:
+        warn_once(
+            "clipped image",
+            f"Most of {path} is above image_range={low:g},{high:g} and is read as white. Its "
+            f"values reach {np.nanmax(values):g}. Other such images are not named.",
+        )
+    image = np.nan_to_num(levels, copy=False).clip(0, 255).round().astype(np.uint8)
+    return image if image.shape[2] == 3 else image.repeat(3, axis=2)
+
+
+def _warn_if_unfilled(path: str | Path, values: np.ndarray) -> None:
+    peak = int(values.max())
+    bits = next((bits for bits in _UNFILLED_BITS if peak < 2**bits), None)
+    if values.itemsize == 2 and peak > 0 and bits:
+        warn_once(
+            "dark image",
+            f"{path} is a 16-bit image whose values reach only {peak}, so it is read as nearly "
+            f"black. Other such images are not named. If they hold {bits}-bit values, set "
+            f"image_range=0,{2**bits - 1}. {_WHERE}",
+        )
 
 
 def image_size(path: str | Path) -> tuple[int, int]:
     """The (height, width) that ``load_image`` gives, from the file's header."""
-    with naming(path, "image"), open_header(path) as image:
-        turned = image.format != "TIFF" and (
-            image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-        )
-        return (image.width, image.height) if turned else (image.height, image.width)
+    with naming(path, "image"), Path(path).open("rb") as file:
+        if file.peek().startswith(tiff.SIGNATURES):
+            check_decodable(path, *(size := tiff.upright_size(tiff.read_tags(file))))
+            return size[::-1]
+        with open_header(path) as image:
+            return image.size if orientation_of(image) in QUARTER_TURNS else image.size[::-1]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .failures import naming
+from .failures import SAVE_AS_UTF8, naming
 from .folders import IMAGE_SUFFIXES
 
 
@@ -10,6 +10,8 @@ def read_lines(path: str | Path) -> list[str]:
     """The non-blank lines of a list file, stripped."""
     with naming(path, "list"):
         text = Path(path).read_text(encoding="utf-8-sig")
+        if "\0" in text:  # UTF-16 without a BOM passes for UTF-8
+            raise ValueError(f"it holds null characters. {SAVE_AS_UTF8}")
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 

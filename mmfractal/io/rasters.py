@@ -4,7 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,22 +17,16 @@ from mmfractal.utils.limits import MAX_DECODED_PIXELS as MAX_DECODED_PIXELS
 from mmfractal.utils.limits import MAX_SCENE_SIDE
 from mmfractal.utils.limits import check_decodable as check_decodable
 
+from .failures import import_rasterio as import_rasterio
 from .failures import naming
-from .images import open_header
+from .images import decode_upright, open_header
+from .orientation import orientation_of
 
 #: The files that rasterio reads. Naming the driver keeps one from posing as a link to others.
 GDAL_DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}
 WHOLE = slice(None)
 _GDAL_CACHE_BYTES = 384 * 2**20  # by default it grows to 5% of the machine's memory
 _ALPHA_SAMPLE_SIDE = 256
-
-
-def import_rasterio(purpose: str) -> Any:
-    try:
-        import rasterio
-    except ImportError as error:
-        raise UserError(f"{purpose} needs rasterio: pip install rasterio.") from error
-    return rasterio
 
 
 @contextmanager
@@ -54,13 +48,10 @@ def gdal_dataset(path: Path, driver: str, mode: str = "r", **profile: Any) -> It
 def decode(path: Path, kind: str) -> tuple[np.ndarray, Image.Image]:
     """(H, W, 1 to 4) grey or RGB, then perhaps alpha, at the file's depth; and its header."""
     with naming(path, kind), open_header(path) as header:
-        # Pillow would narrow 16-bit colour to 8 bits. Of OpenCV's flags, only the first keeps a
-        # fourth channel, and only the others follow the EXIF orientation.
-        upright = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-        flags = cv2.IMREAD_UNCHANGED if header.has_transparency_data else upright
-        decoded = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-        if decoded is None:
-            raise ValueError("not an image")
+        # Pillow would narrow 16-bit colour to 8 bits.
+        opaque = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+        flags = cv2.IMREAD_UNCHANGED if header.has_transparency_data else opaque
+        decoded = decode_upright(path.read_bytes(), header, flags)
     channels = np.atleast_3d(decoded)
     if channels.shape[2] == 4:
         return channels[..., [0, 3] if header.mode == "LA" else [2, 1, 0, 3]], header
@@ -148,6 +139,17 @@ def georeference_of(dataset: Any) -> dict[str, Any]:
     return {"rpcs": dataset.rpcs} if dataset.rpcs else {}
 
 
+def is_turned_picture(dataset: Any, path: Path) -> bool:
+    """GDAL ignores a TIFF's orientation tag, which is right only where a georeference places it."""
+    if dataset.count <= 4 and not georeference_of(dataset):
+        with (
+            suppress(OSError, ValueError, Image.DecompressionBombError),
+            open_header(path) as image,
+        ):
+            return orientation_of(image) != 1
+    return False
+
+
 def colour_table(dataset: Any) -> np.ndarray | None:
     """uint8 (entries, 3), if the file's one band holds indexes into it."""
     if dataset.count > 1 or dataset.colorinterp[0].name != "palette":
@@ -215,8 +217,9 @@ def open_raster(source: str | Path | np.ndarray, name: str = "The array") -> Ite
     path = Path(source).expanduser()
     if driver := GDAL_DRIVERS.get(path.suffix.lower()):
         with gdal_dataset(path, driver) as dataset:
-            with naming(path, "image"):
-                raster = GdalRaster(dataset, str(path))
-            yield raster
-    else:
-        yield _picture(path)
+            if not is_turned_picture(dataset, path):
+                with naming(path, "image"):
+                    raster = GdalRaster(dataset, str(path))
+                yield raster
+                return
+    yield _picture(path)

@@ -43,7 +43,7 @@ def corrupt(
 
 def released_folder(root: str | Path, name: str, severity: int) -> Path:
     """``<corruption>/<severity>``, also inside the folder of the archive that it came in."""
-    root, inner = existing_folder(root), f"{name}/{severity}"
+    root, inner = existing_folder(root, "Correct it in --corrupted."), f"{name}/{severity}"
     found = next((path for pattern in (inner, f"*/{inner}") for path in root.glob(pattern)), None)
     if found is None:
         raise UserError(f"{root} has no {inner}. Unpack it, or set the protocol's corruptions.")

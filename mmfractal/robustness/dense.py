@@ -12,6 +12,7 @@ import numpy as np
 from mmengine.dist import all_gather_object, get_dist_info
 from torch.utils.data import DataLoader, Dataset
 
+from mmfractal.datasets.image_range import common_image_range
 from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import existing_folder, subfolders
@@ -79,7 +80,8 @@ class DenseStudy:
             raise UserError(f"{root} has no samples.")
         for info in samples:
             self.tasks[0].check(info)
-        return samples
+        image_range = common_image_range(task.model for task in self.tasks)
+        return [{**info, "image_range": image_range} for info in samples]
 
     def plan(
         self,
@@ -114,7 +116,7 @@ class DenseStudy:
         if not shifts or shifts.keys() - known:
             raise UserError(f"Give --shift with {listing(f'{name}=DIR' for name in known)}.")
         for kind, folder in shifts.items():
-            root = existing_folder(folder)
+            root = existing_folder(folder, "Correct it in --shift.")
             parts = [name for name in subfolders(root) if (root / name / "annotations").is_dir()]
             if not parts:
                 raise UserError(

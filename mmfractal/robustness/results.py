@@ -56,9 +56,11 @@ class Store:
         found: list[Any] = [self._read() if is_main_process() else None]
         broadcast_object_list(found)
         self.state: dict[str, Any] = found[0] or fresh
+        if cause := self.state.get("unreadable"):
+            raise UserError(f"Cannot read {folder / _STATE}: {cause}. Give another --out.")
         if self.state.get("format_version") != FORMAT_VERSION:
             raise UserError(
-                f"{folder / _STATE} is damaged, or of a later release. Give another --out."
+                f"{folder / _STATE} is of a later release, or not a study's. Give another --out."
             )
         stored = self.state["settings"]
         if changed := [key for key, value in settings.items() if stored.get(key) != value]:
@@ -70,8 +72,8 @@ class Store:
             return json.loads((self.folder / _STATE).read_text(encoding="utf-8"))
         except FileNotFoundError:
             return None
-        except ValueError:
-            return {"format_version": None}
+        except ValueError as error:  # every rank is to raise it
+            return {"unreadable": str(error)}
 
     def _refuse(self, what: str) -> None:
         raise UserError(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmfractal.errors import UserError, listing
-from mmfractal.io.folders import existing_folder, find_images, subfolders
+from mmfractal.io.folders import existing_folder, find_images, images_by_class, subfolders
 from mmfractal.io.lists import read_lines
 from mmfractal.utils.imagenet import WORDNET_IDS
 
@@ -25,7 +25,7 @@ def shifted_sets(kind: str, folder: str | Path) -> list[ShiftedSet]:
         raise UserError(
             f"Unknown shifted set {kind!r} for classifiers; choose from {listing(SHIFTS, 9)}."
         )
-    root = existing_folder(folder)
+    root = existing_folder(folder, "Correct it in --shift.")
     if kind == "e":
         sets = list(_imagenet_e(root))
     elif kind == "b":
@@ -52,9 +52,8 @@ def _subset_classes(kind: str) -> tuple[str, ...]:
 def _by_folder(root: Path, class_of: dict[str, str]) -> list[tuple[str, str]]:
     folders = subfolders(root)
     unknown = [name for name in folders if name not in class_of]
-    samples = (
-        [] if unknown else [(str(p), class_of[n]) for n in folders for p in find_images(root / n)]
-    )
+    images = {} if unknown else images_by_class(root, folders)
+    samples = [(str(path), class_of[name]) for name in images for path in images[name]]
     if not samples:
         found = f"it has {listing(unknown)}" if unknown else "it has no images in any"
         raise UserError(

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from mmfractal import __version__
 from mmfractal.apis.classifiers import open_scorer
+from mmfractal.datasets.image_range import common_image_range
 from mmfractal.datasets.splits import evenly
 from mmfractal.errors import UserError, listing
 from mmfractal.tasks.classifier import Classifier, weights_digest
@@ -91,7 +92,14 @@ def run_study(
 
     inputs = {job.key: _inputs_digest(job, protocol) for job in passes}
     weights = {subject.name: weights_digest(subject.model)[:16] for subject in subjects}
-    settings = {"models": weights, "images": inputs["clean"], "size": size, "seed": seed}
+    image_range = common_image_range(subject.model for subject in subjects)
+    settings = {
+        "models": weights,
+        "images": inputs["clean"],
+        "size": size,
+        "seed": seed,
+        "image_range": image_range and list(image_range),
+    }
     store = Store(Path(out).expanduser(), settings, _versions())
     store.state["protocol"] = asdict(protocol)
     unique = {job.key: job for job in passes}.values()

@@ -15,8 +15,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import functional as pictures
 
+from mmfractal.datasets.image_range import common_image_range
 from mmfractal.errors import UserError
-from mmfractal.io.images import load_image
+from mmfractal.io.images import ImageRange, load_image
 from mmfractal.tasks.classifier import Classifier
 from mmfractal.utils.seeds import seed_for
 
@@ -66,18 +67,24 @@ def logits_of(classifier: Classifier, images: Tensor) -> Tensor:
     return classifier.logits(255 * images.flip(1))
 
 
-def load_crop(path: str, size: int, interpolation: str, is_cropped: bool = False) -> np.ndarray:
+def load_crop(
+    path: str,
+    size: int,
+    interpolation: str,
+    is_cropped: bool = False,
+    image_range: ImageRange | None = None,
+) -> np.ndarray:
     """uint8 RGB (size, size, 3): the centre, after resizing the short side to 256/224 of that."""
-    image = Image.fromarray(mmcv.bgr2rgb(load_image(path)))
+    image = Image.fromarray(mmcv.bgr2rgb(load_image(path, image_range)))
     short_side = size if is_cropped else size * 256 // 224
     resized = pictures.resize(image, short_side, pictures.InterpolationMode(interpolation))
     return np.array(pictures.center_crop(resized, size))
 
 
 class _Crops(Dataset):
-    def __init__(self, job: Pass, size: int, seed: int) -> None:
+    def __init__(self, job: Pass, size: int, seed: int, image_range: ImageRange | None) -> None:
         self.samples, self.prepare, self.seed, self.key = job.samples, job.prepare, seed, job.key
-        self.crop = size, job.interpolation, job.is_cropped
+        self.crop = size, job.interpolation, job.is_cropped, image_range
 
     def __getitem__(self, ticket: tuple[int, int]) -> tuple[Tensor, Tensor, int]:
         run, index = ticket
@@ -104,7 +111,9 @@ class Tally:
             [(run, index) for index in range(start, min(start + self.batch_size, count))]
             for run, start in list(product(range(job.runs), starts))[rank::world_size]
         ]
-        crops = _Crops(job, self.size, self.seed)
+        crops = _Crops(
+            job, self.size, self.seed, common_image_range(c.model for c in self.classifiers)
+        )
         sums, peaks = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
         examples: dict[tuple[str, str], np.ndarray] = {}
         loader = DataLoader(crops, batch_sampler=batches, num_workers=self.workers)

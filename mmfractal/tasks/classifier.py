@@ -92,7 +92,10 @@ class Classifier(ABC):
         chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
         with building("data set"):
             text_list = listed if chosen is None else ""
-            dataset = ImageFolder(str(folder.parent), folder.name, text_list, metainfo=self.meta)
+            # A list need not use the last label of a model that has no names.
+            numbers = {"classes": [str(n) for n in range(self.class_count)]} if text_list else {}
+            meta = self.meta or numbers
+            dataset = ImageFolder(str(folder.parent), folder.name, text_list, metainfo=meta)
         if len(dataset.CLASSES) != self.class_count:
             raise UserError(
                 f"{self.name} has {self.class_count} classes and does not name them, but {folder} "

@@ -46,7 +46,7 @@ class DenseScorer(ABC):
     @staticmethod
     def load(info: Info) -> tuple[list[np.ndarray], Any]:
         """uint8 RGB images, one for each date, and the truth."""
-        return [mmcv.bgr2rgb(load_image(info["img_path"]))], None
+        return [mmcv.bgr2rgb(load_image(info["img_path"], info.get("image_range")))], None
 
     @abstractmethod
     def result(self, images: list[np.ndarray], truth: Any, info: Info) -> dict[str, Any]:

@@ -77,7 +77,7 @@ def _images_in(given: Path, outputs: Outputs | None) -> list[Path]:
         folders = {name: (outputs.folder / name).resolve() for name in names}
 
         def as_output(path: Path) -> str | None:
-            place = path.resolve()
+            place = Path(os.path.realpath(path))  # `resolve` raises for a link to itself
             inside = (name for name, folder in folders.items() if place.is_relative_to(folder))
             name = next(inside, None)
             return name and (name / place.relative_to(folders[name])).as_posix()

@@ -12,6 +12,7 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 from PIL import Image
 
+from mmfractal.datasets.image_range import image_range_of
 from mmfractal.errors import UserError, building
 from mmfractal.io.images import image_size, load_image
 from mmfractal.io.pixels import Pixels, checked_size, to_bgr
@@ -38,6 +39,7 @@ class Predictor(ABC):
         self.score_threshold, self.pictures = score_threshold, pictures and out is not None
         self.classes = model.dataset_meta.get("classes")
         self.pipeline = unlabelled_pipeline(model.cfg)
+        self.image_range = image_range_of(model.cfg)
 
     @cached_property
     def outputs(self) -> Outputs | None:
@@ -57,7 +59,7 @@ class Predictor(ABC):
                 result = self.run(batch)
         record = self.describe(result, name)
         if self.pictures:
-            image = image if isinstance(path, Pixels) else load_image(path)
+            image = image if isinstance(path, Pixels) else load_image(path, self.image_range)
             picture = self.draw(mmcv.bgr2rgb(image), result)
             record["picture"] = self.save(Image.fromarray(picture), f"{PICTURES}/{name}.jpg")
         return record

@@ -14,6 +14,7 @@ from mmengine.registry import DATASETS
 from PIL import Image
 from torch import Tensor
 
+from mmfractal.datasets.checks import check_no_class_ignored
 from mmfractal.datasets.segmentation.labels import load_labels
 from mmfractal.errors import UserError
 from mmfractal.io.class_maps import IGNORED
@@ -131,12 +132,9 @@ class Segmentation(Task):
 
     def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
         super().check_split(dataset, split, labels, model)
-        if labels == {0, IGNORED}:
-            raise UserError(
-                f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
-                f"{IGNORED} is a class, give mmfractal.SegmentationFolder "
-                f"mask_values=(0, {IGNORED})."
-            )
+        check_no_class_ignored(dataset, split, labels)
+        if split == "train" and model is not None:
+            _check_single_outputs(model)
 
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         super().draw_sample(axes, image, sample, names)
@@ -160,6 +158,19 @@ class Segmentation(Task):
 
     def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
         return ClassMapScorer(name, model) if _has_decoder(model) else super().scorer(name, model)
+
+
+def _check_single_outputs(model: Any) -> None:
+    """MMSegmentation suggests one output for two classes, whose softmax is always 1."""
+    for name, head in model.named_modules():
+        losses = head.loss_decode.modules() if hasattr(head, "loss_decode") else ()
+        if getattr(head, "out_channels", None) == 1 and any(
+            "CrossEntropyLoss" in kinds_of(loss) and not loss.use_sigmoid for loss in losses
+        ):
+            raise UserError(
+                f"model.{name} has one output, which its softmax loss cannot train. Give its "
+                f"loss_decode use_sigmoid=True, or give it num_classes=2 and no out_channels."
+            )
 
 
 def _has_decoder(model: Any) -> bool:

@@ -12,6 +12,7 @@ from mmengine.registry import DATASETS
 from torch import Tensor
 
 from mmfractal.datasets.checks import check_sample_of, dataset_parts
+from mmfractal.datasets.image_range import spread_image_range
 from mmfractal.datasets.survey import Survey, survey_sample
 from mmfractal.errors import UserError, building
 from mmfractal.io.pictures import viewable
@@ -73,6 +74,7 @@ class Task:
                 with building("data set"):
                     values |= self.measure_data(config, values | dict(config.get("recipe") or {}))
             recipes.choose(config, values)
+        spread_image_range(config)
         if name := config.pop("backbone_name", None):
             swap_backbone(config, str(name), self.example_size(config) if self.is_pooled else None)
         elif isinstance(config.get("model"), dict):

@@ -31,5 +31,6 @@ def check_input_size(height: int, width: int) -> None:
         raise UserError(
             f"The input is {width}x{height} pixels, and the backbone takes at most "
             f"{MAX_INPUT_PIXELS:,} at once. Run it in tiles: MMSegmentation has "
-            f"test_cfg=dict(mode='slide'), and `mmfractal predict` tiles pairs by itself."
+            f"test_cfg=dict(mode='slide', crop_size=(512, 512), stride=(341, 341)), and "
+            f"`mmfractal predict` tiles pairs by itself."
         )

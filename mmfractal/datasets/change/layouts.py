@@ -8,7 +8,7 @@ from mmengine.logging import print_log
 
 from mmfractal.datasets.splits import held_out
 from mmfractal.errors import UserError, listing, refuse_samples
-from mmfractal.io.folders import existing_folder, images_by_stem, subfolders
+from mmfractal.io.folders import existing_folder, images_by_stem, matching_images, subfolders
 from mmfractal.io.lists import listed_stems
 
 #: Earlier date, later date, mask.
@@ -19,8 +19,7 @@ Files = tuple[Path, ...]
 
 def match_by_stem(folders: Sequence[Path], stems: Iterable[str] | None = None) -> dict[str, Files]:
     """One file from each folder, for ``stems`` or else for every stem in any of them."""
-    contents = [images_by_stem(folder) for folder in folders]
-    wanted = sorted(set().union(*contents)) if stems is None else list(stems)
+    wanted, contents = matching_images(folders, stems)
     for folder, files in zip(folders, contents, strict=True):
         missing = [stem for stem in wanted if stem not in files]
         partners = [next((c[stem] for c in contents if stem in c), stem) for stem in missing]
@@ -69,13 +68,14 @@ class Layout:
     def _share_of_unsplit(self, name: str) -> dict[str, Files]:
         """Of the pairs that have a mask."""
         folders = self._folders_in(self.root) or ()
-        labelled = sorted(images_by_stem(folders[2]))
+        _, (_, later, masks) = matching_images(folders)
+        labelled = sorted(masks)
         if not (stems := held_out(labelled, name)):
             raise UserError(
                 f"{folders[2]} has one mask, so no pair can be held out. Cut the scene into "
                 f"several, or train with --no-validate."
             )
-        bare = len(images_by_stem(folders[1]).keys() - set(labelled))
+        bare = len(later.keys() - masks.keys())
         print_log(
             f"{self.root} has no splits, so {len(stems)} of its {len(labelled)} labelled pairs are "
             f"for {name}: {listing(stems)}. Pairs without a mask, left out: {bare}.",

@@ -12,7 +12,13 @@ from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
 
 from mmfractal.datasets.splits import held_out
 from mmfractal.errors import UserError, listing
-from mmfractal.io.folders import IMAGE_SUFFIXES, existing_folder, find_images, is_stray, subfolders
+from mmfractal.io.folders import (
+    IMAGE_SUFFIXES,
+    existing_folder,
+    images_by_class,
+    is_stray,
+    subfolders,
+)
 from mmfractal.io.lists import read_lines
 from mmfractal.registry import DATASETS
 from mmfractal.utils.imagenet import WORDNET_IDS
@@ -72,7 +78,9 @@ class ImageFolder(BaseDataset):
         # A folder of class folders may have any neighbours.
         holds_out = holds_out and not ((root / split).is_dir() and subfolders(root / split))
         self._held_split = split if holds_out else None
-        self._folder = root if self._held_split else existing_folder(root / split)
+        fix = f"Point --data-root at the folder that holds {split}."
+        fix += " To train without validation, add --no-validate." if split == "val" else ""
+        self._folder = root if self._held_split else existing_folder(root / split, fix)
         self._synsets = root / "meta/synsets.txt"
         listed = root / (ann_file or f"meta/{split}.txt")
         self._list = listed if ann_file or listed.is_file() else None
@@ -150,13 +158,13 @@ class ImageFolder(BaseDataset):
         elif wrong := [p for p, label in samples if labels.get(_named_folder(p), label) != label]:
             raise UserError(
                 f"{self._list} gives {listing(wrong, 2)} another label than the model has for the "
-                f"folder. Name the list's classes in {self._synsets}, or remove the list."
+                f"folder. Name the list's classes in {self._synsets}, or do without the list."
             )
         return [(f"{self._folder}/{name}", label) for name, label in samples]
 
     def _folder_samples(self) -> list[tuple[str, int]]:
         labels = {folder: label for label, folder in enumerate(self._metainfo["folders"])}
-        images = {name: find_images(self._folder / name) for name in self._class_folders()}
+        images = images_by_class(self._folder, self._class_folders())
         if unknown := [name for name in images if images[name] and name not in labels]:
             raise UserError(
                 f"{self._folder} has classes that the model does not: {listing(unknown)}. "
@@ -172,7 +180,7 @@ class ImageFolder(BaseDataset):
         ):
             raise UserError(
                 f"These class folders of {self._folder} hold no images: {listing(empty)}. "
-                f"Fill or remove them."
+                f"Add images, such as JPEG or PNG files, or move those folders elsewhere."
             )
         if self._held_split:
             images = {name: held_out(paths, self._held_split) for name, paths in images.items()}

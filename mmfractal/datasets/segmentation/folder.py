@@ -6,7 +6,7 @@ from typing import Any
 from mmseg.datasets import ADE20KDataset, BaseSegDataset
 
 from mmfractal.errors import UserError, listing, refuse_samples
-from mmfractal.io.folders import images_by_stem
+from mmfractal.io.folders import matching_images
 from mmfractal.io.lists import listed_stems
 from mmfractal.registry import DATASETS
 
@@ -27,9 +27,9 @@ class SegmentationFolder(BaseSegDataset):
         super().__init__(**options)
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        images = images_by_stem(self.data_prefix["img_path"])
-        masks = images_by_stem(self.data_prefix["seg_map_path"])
-        stems = listed_stems(self.ann_file) if self.ann_file else sorted(images | masks)
+        folders = [self.data_prefix[key] for key in ("img_path", "seg_map_path")]
+        listed = listed_stems(self.ann_file) if self.ann_file else None
+        stems, (images, masks) = matching_images(folders, listed)
         for files, kind, key in ((images, "image", "img_path"), (masks, "mask", "seg_map_path")):
             missing = [stem for stem in stems if stem not in files]
             lack = f"{self.data_prefix[key]} has no {kind} for"

@@ -18,16 +18,19 @@ def load_labels(sample: Mapping[str, Any], class_count: int = IGNORED) -> np.nda
     labels = stored
     if sample.get("reduce_zero_label"):
         labels = np.where((stored == 0) | (stored == IGNORED), IGNORED, stored - 1)
-    renamed = labels.copy()
-    for old, new in (sample.get("label_map") or {}).items():
+    renamed, renaming = labels.copy(), sample.get("label_map") or {}
+    for old, new in renaming.items():
         renamed[labels == old] = new
     unknown = (renamed < 0) | ((renamed >= class_count) & (renamed != IGNORED))
     if unknown.any():
         first = int(bool(sample.get("reduce_zero_label")))
+        known = [old + first for old, new in renaming.items() if 0 <= new < class_count]
+        classes = listing(known, 20) or f"{first} to {class_count - 1 + first}"
+        ignored = "" if IGNORED in known else f" ({IGNORED} is ignored)"
         raise UserError(
             f"The mask {path} holds {listing(np.unique(stored[unknown]))}, outside the classes "
-            f"{first} to {class_count - 1 + first} ({IGNORED} is ignored). Correct the mask, or "
-            f"the data set's classes, mask_values or reduce_zero_label."
+            f"{classes}{ignored}. Correct the mask, or the data set's classes, mask_values or "
+            f"reduce_zero_label."
         )
     return renamed.astype(np.uint8)
 
