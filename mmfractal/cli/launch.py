@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mmfractal.errors import UserError, listing
+from mmfractal.errors import listing
 from mmfractal.utils.launchers import detect_launcher, launcher_rank
 
 
@@ -33,7 +33,10 @@ def chosen_launcher(args: argparse.Namespace) -> str:
 
 def is_left_to_first_rank(args: argparse.Namespace) -> bool:
     """A command that does not set ``on_every_rank`` would write its files once for each rank."""
-    if getattr(args, "on_every_rank", False) or not (rank := launcher_rank(chosen_launcher(args))):
+    launcher = chosen_launcher(args)
+    if getattr(args, "on_every_rank", False) or _may_be_unrelated(args, launcher):
+        return False
+    if not (rank := launcher_rank(launcher)):
         return False
     print(
         f"Rank {rank} does nothing: this command cannot share its work, so only rank 0 runs it. "
@@ -51,24 +54,31 @@ def process_group(args: argparse.Namespace, on_gpu: bool, **dist_cfg: Any) -> It
     launcher = chosen_launcher(args)
     if launcher != "none":
         join_group(launcher, on_gpu, **dist_cfg)
-        if launcher != "pytorch" and not hasattr(args, "named_launcher"):
-            _check_same_command(args, launcher)
+        if _may_be_unrelated(args, launcher) and not _is_one_command(args, launcher):
+            leave_process_group()
+            launcher = "none"
     yield launcher
     if launcher != "none":
         leave_process_group()
 
 
-def _check_same_command(args: argparse.Namespace, launcher: str) -> None:
-    """srun and mpirun also serve to start unrelated runs, whose gradients must not be averaged."""
+def _may_be_unrelated(args: argparse.Namespace, launcher: str) -> bool:
+    """Scripts also use srun and mpirun to start tasks that each have their own inputs."""
+    return launcher in ("slurm", "mpi") and not hasattr(args, "named_launcher")
+
+
+def _is_one_command(args: argparse.Namespace, launcher: str) -> bool:
     from mmengine.dist import all_gather_object
 
     mine = {name: repr(value) for name, value in vars(args).items() if not callable(value)}
     ranks = all_gather_object(mine)
     if differing := [name for name in mine if any(r.get(name) != mine[name] for r in ranks)]:
-        raise UserError(
-            f"The processes of this job were given different arguments ({listing(differing)}). "
-            f"Pass --launcher none to run each on its own, or --launcher {launcher} to join them."
+        print(
+            f"The tasks of this job were given different arguments ({listing(differing)}), so each "
+            f"runs on its own. --launcher {launcher} joins them.",
+            file=sys.stderr,
         )
+    return not differing
 
 
 def leave_process_group() -> None:

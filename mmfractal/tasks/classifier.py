@@ -57,7 +57,10 @@ class Classifier(ABC):
 
         timm's transformers resample their positions, always from those they were trained with.
         """
-        names = (n for n, module in self.model.named_modules() if hasattr(module, "set_input_size"))
+        modules = self.model.named_modules()
+        names = (
+            n for n, m in modules if hasattr(m, "set_input_size") and hasattr(m, "num_classes")
+        )
         if (name := next(names, None)) is None:
             return self
         resized: Any = copy.deepcopy(self)

@@ -59,9 +59,9 @@ def test_the_processes_of_a_job_train_one_run(classifier, tmp_path, launcher):
 
 
 def test_tasks_with_different_arguments_are_not_joined_unasked(classifier, tmp_path):
-    output = run_on_two_ranks(*train(classifier, tmp_path / "<rank>"), launcher="srun", status=1)
-    assert output.count("different arguments (work_dir). Pass --launcher none") == 2
-    assert not list(tmp_path.iterdir())
+    output = run_on_two_ranks(*train(classifier, tmp_path / "<rank>"), launcher="srun")
+    assert output.count("different arguments (work_dir)") == output.count("1 x cpu") == 2
+    assert len(list(tmp_path.glob("*/iter_1.pth"))) == 2
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
@@ -114,8 +114,15 @@ def test_a_process_on_its_own_is_a_plain_run(classifier, tmp_path, monkeypatch, 
     assert (tmp_path / "iter_1.pth").is_file()
 
 
-@pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_work_that_cannot_be_shared_is_left_to_rank_0(classifier, tmp_path, capsys, launcher):
+@pytest.mark.parametrize("launcher", ["srun", "mpirun"])
+def test_a_script_may_give_each_task_its_own_images(classifier, tmp_path, launcher):
+    os.environ.update(variables_of(launcher, 1))
+    run("predict", classifier.checkpoint, next(classifier.data.rglob("*.png")), "--out", tmp_path)
+    assert (tmp_path / "predictions.json").is_file()
+
+
+def test_work_that_cannot_be_shared_is_left_to_rank_0(classifier, tmp_path, capsys):
+    launcher = "torchrun"
     image = next(classifier.data.rglob("*.png"))
     predict = ("predict", classifier.checkpoint, image, "--no-pictures", "--out")
     os.environ.update(variables_of(launcher, 1))
