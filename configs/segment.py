@@ -1,4 +1,4 @@
-# A UPerNet for your own images and masks. See docs/recipes.md.
+# A UPerNet for your own images and masks. See docs/segmentation_data.md.
 _base_ = [
     "_base_/models/upernet.py",
     "_base_/schedules/auto.py",
@@ -17,9 +17,13 @@ recipe_choices = dict(
     effort=200,
     validations=3,
     workers=0,
+    layout=None,
+    legend=True,
     classes=None,
     class_count=2,
     mask_values=None,
+    ignore_values=None,
+    palette=None,
     reduce_zero_label=False,
     on_gpu=dict(
         arch="nano",
@@ -60,34 +64,28 @@ test_pipeline = [
     dict(type="PackSegInputs"),
 ]
 masks = dict(
-    type="mmfractal.SegmentationFolder",
+    type="mmfractal.SegmentationExport",
     data_root="data/masks",
-    metainfo=dict(classes="auto:classes"),
+    layout="auto:layout",
+    legend="auto:legend",
+    metainfo=dict(classes="auto:classes", palette="auto:palette"),
     mask_values="auto:mask_values",
+    ignore_values="auto:ignore_values",
     reduce_zero_label="auto:reduce_zero_label",
 )
 train_dataloader = dict(
     batch_size="auto:batch_size",
     num_workers="auto:workers",
     sampler=dict(type="InfiniteSampler", shuffle=True),
-    dataset=dict(
-        **masks,
-        data_prefix=dict(img_path="images/training", seg_map_path="annotations/training"),
-        pipeline=train_pipeline,
-    ),
+    dataset=dict(**masks, split="train", pipeline=train_pipeline),
 )
-val_dataloader = test_dataloader = dict(
-    batch_size=1,
-    num_workers="auto:workers",
-    sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(
-        **masks,
-        data_prefix=dict(img_path="images/validation", seg_map_path="annotations/validation"),
-        pipeline=test_pipeline,
-    ),
+unshuffled = dict(
+    batch_size=1, num_workers="auto:workers", sampler=dict(type="DefaultSampler", shuffle=False)
 )
+val_dataloader = dict(**unshuffled, dataset=dict(**masks, split="val", pipeline=test_pipeline))
+test_dataloader = dict(**unshuffled, dataset=dict(**masks, split="test", pipeline=test_pipeline))
 val_evaluator = test_evaluator = dict(type="IoUMetric", iou_metrics=["mIoU"])
-del size, scale, masks
+del size, scale, masks, unshuffled
 
 default_hooks = dict(
     logger=dict(type="LoggerHook", interval=20, log_metric_by_epoch=False),

@@ -75,6 +75,7 @@ DATASETS = _Registry(
         "classification.folder": "ImageFolder",
         "detection": "CocoDataset",
         "saliency": "SaliencyDataset",
+        "segmentation.export": "SegmentationExport",
         "segmentation.folder": "SegmentationFolder ADE20K",
     },
 )

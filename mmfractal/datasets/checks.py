@@ -10,7 +10,7 @@ from mmfractal.errors import UserError
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.io.images import image_size
 
-from .segmentation.labels import load_labels
+from .segmentation.labels import has_labels, load_labels
 
 
 def dataset_parts(dataset: Any) -> Iterator[Any]:
@@ -41,16 +41,16 @@ def check_sample(sample: Mapping[str, Any], class_count: int) -> set[int]:
         raise UserError(f"The image {path} is missing.")
     if "height" in sample and "width" in sample:
         check_size(path, (sample["height"], sample["width"]), "its annotation")
-    if "reduce_zero_label" not in sample or not sample.get("seg_map_path"):
+    if not has_labels(sample):
         return set()
     labels = load_labels(sample, class_count)
-    check_size(path, labels.shape, f"its mask {sample['seg_map_path']}")
+    check_size(path, labels.shape, f"its mask {sample.get('seg_map_path')}")
     return set(np.flatnonzero(np.bincount(labels.ravel())).tolist())
 
 
 def check_no_class_ignored(dataset: Any, split: str, labels: set[int]) -> None:
     """Given all masks' labels. Masks of two values easily lose one of them as "ignored"."""
-    if labels not in ({0, IGNORED}, {IGNORED}):
+    if labels not in ({0, IGNORED}, {IGNORED}) or getattr(dataset, "settles_255", False):
         return
     shifts = any(getattr(part, "reduce_zero_label", False) for part in dataset_parts(dataset))
     as_a_class = f"type='mmfractal.SegmentationFolder', two classes and mask_values=(0, {IGNORED})"

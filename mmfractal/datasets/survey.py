@@ -10,7 +10,7 @@ import numpy as np
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.io.images import load_image
 
-from .segmentation.labels import load_labels
+from .segmentation.labels import has_labels, load_labels
 
 
 @dataclass
@@ -80,8 +80,7 @@ def _read_sample(info: dict[str, Any]) -> tuple[list[np.ndarray], np.ndarray | N
     """The bands in RGB order, as a config's mean and std have them."""
     if (image := info.get("img")) is None:
         image = load_image(info["img_path"], info["image_range"])[..., ::-1]
-    has_mask = "reduce_zero_label" in info and info.get("seg_map_path")
-    return [np.atleast_3d(image)], load_labels(info) if has_mask else None
+    return [np.atleast_3d(image)], load_labels(info) if has_labels(info) else None
 
 
 def _moments(image: np.ndarray) -> np.ndarray:

@@ -174,3 +174,12 @@ def image_size(path: str | Path) -> tuple[int, int]:
             return size[::-1]
         with open_header(path) as image:
             return image.size if orientation_of(image) in QUARTER_TURNS else image.size[::-1]
+
+
+def is_turned(path: str | Path) -> bool:
+    """Whether its EXIF tag turns or mirrors it. An unreadable file is not."""
+    with suppress(OSError, ValueError), open_header(path) as image:
+        # To look for a tag after a PNG's pixels, Pillow would decode them.
+        if image.format != "PNG" or "exif" in image.info:
+            return orientation_of(image) != 1
+    return False

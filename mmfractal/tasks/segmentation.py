@@ -16,8 +16,11 @@ from torch import Tensor
 
 from mmfractal.datasets.checks import check_no_class_ignored
 from mmfractal.datasets.segmentation.labels import load_labels
+from mmfractal.datasets.segmentation.spelling import checked_values
 from mmfractal.errors import UserError
 from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.legends import legend_name, write_legend
+from mmfractal.io.mask_layouts import PREDICTED_MASKS
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import split_datasets
 
@@ -29,9 +32,12 @@ from .task import Task, kinds_of, picture_hook
 from .toolbox_types import SEGMENTATION
 
 CLASS_MAPS = "class_maps"
+_VALUE_KEYS = ("mask_values", "ignore_values")
 
 
 class ClassMapPredictor(Predictor):
+    _has_legend = False
+
     def run(self, batch: dict[str, Any]) -> np.ndarray:
         """(H, W) class numbers."""
         if self.model.out_channels == 1:
@@ -45,19 +51,44 @@ class ClassMapPredictor(Predictor):
 
     def describe(self, result: np.ndarray, name: str) -> dict[str, Any]:
         count = max(self.model.num_classes, 2)
-        image = Image.fromarray(result.astype(np.uint8 if count <= 256 else np.uint16))
-        colours = self.palette(count)
-        # A grey palette would make the file read as its grey levels, not its class numbers.
-        if count <= 256 and (colours != colours[:, :1]).any():
-            image.putpalette(colours.tobytes())
+        image = _indexed(result, range(count), self.palette(count))
         pixels = np.bincount(result.ravel()).tolist()
-        return {
-            "class_map": self.save(image, f"{CLASS_MAPS}/{name}.png"),
-            "areas": [{**self.labelled(k), "pixels": n} for k, n in enumerate(pixels) if n],
+        record = {"class_map": self.save(image, f"{CLASS_MAPS}/{name}.png")}
+        if self.outputs and (values := self.model.dataset_meta.get("mask_values")):
+            record["mask"] = self._save_as_trained_on(result, checked_values(values), name)
+        return record | {
+            "areas": [{**self.labelled(k), "pixels": n} for k, n in enumerate(pixels) if n]
         }
+
+    def _save_as_trained_on(self, result: np.ndarray, values: list[Any], name: str) -> Any:
+        """In the numbers or colours of the training masks, with a legend beside it."""
+        assert self.outputs
+        if not self._has_legend:
+            claimed = self.outputs.claim(f"{PREDICTED_MASKS}/{legend_name(values)}")
+            with self.outputs.writing(claimed) as scratch:
+                write_legend(scratch, self.classes, values)
+            self._has_legend = True
+        if isinstance(values[0], int):
+            has_palette = self.model.dataset_meta.get("has_own_palette")
+            image = _indexed(result, values, self.palette(len(values)) if has_palette else None)
+        else:
+            image = Image.fromarray(np.array(values, np.uint8)[result])
+        return self.save(image, f"{PREDICTED_MASKS}/{name}.png")
 
     def draw(self, image: np.ndarray, result: np.ndarray) -> np.ndarray:
         return image // 2 + self.palette(max(self.model.num_classes, 2))[result] // 2
+
+
+def _indexed(labels: np.ndarray, numbers: Sequence[int], colours: np.ndarray | None) -> Image.Image:
+    """(H, W) labels as their ``numbers``, in a palette of their (n, 3) ``colours`` if it can be."""
+    is_8_bit = max(numbers) < 256
+    image = Image.fromarray(np.array(numbers, np.uint8 if is_8_bit else np.uint16)[labels])
+    # A grey palette would make the file read as its grey levels, not its class numbers.
+    if is_8_bit and colours is not None and (colours != colours[:, :1]).any():
+        palette = np.zeros((max(numbers) + 1, 3), np.uint8)
+        palette[list(numbers)] = colours
+        image.putpalette(palette.tobytes())
+    return image
 
 
 def _resized_argmax(logits: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
@@ -80,11 +111,16 @@ class ClassMapScorer(DenseScorer):
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
         stated = {**self.model.dataset_meta, **self.layout}
+        if "legend" in self.layout:  # the recipe's
+            keys = ("split", "layout", "legend", "metainfo", "reduce_zero_label", *_VALUE_KEYS)
+            return self.infos("mmfractal.SegmentationExport", root, keys)
+        palette = stated.get("palette") or ()
+        palette = palette if len(palette) == len(self.classes) else None
         infos = self.infos(
             "mmfractal.SegmentationFolder",
             root,
-            ("data_prefix", "ann_file", "mask_values"),
-            metainfo={"classes": self.classes},
+            ("data_prefix", "ann_file", *_VALUE_KEYS),
+            metainfo={"classes": self.classes, "palette": palette},
             reduce_zero_label=bool(stated.get("reduce_zero_label")),
         )
         # A model of some of a data set's classes, or of all in another order, has a label_map.
@@ -109,16 +145,14 @@ class Segmentation(Task):
         {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"}
     )
     predictor_class: type[Predictor] = ClassMapPredictor
-    output_folders: Sequence[str] = (PICTURES, CLASS_MAPS)
+    output_folders: Sequence[str] = (PICTURES, CLASS_MAPS, PREDICTED_MASKS)
     headline = "mIoU"
     class_layers = ("conv_seg",)
 
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-        from mmfractal.datasets.segmentation.classes import describe_masks
+        from mmfractal.datasets.segmentation.export import measure_export
 
-        data = split_datasets(config, "train")[0]
-        found = describe_masks(data["data_root"], data["data_prefix"]["seg_map_path"])
-        return found | {"class_count": len(values["classes"] or found["classes"])}
+        return measure_export(split_datasets(config, "train")[0]["data_root"], values)
 
     def dataset_defaults(self, dataset: Mapping[str, Any], scope: str) -> dict[str, Any]:
         kind = dataset.get("type")
