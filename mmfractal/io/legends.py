@@ -17,6 +17,7 @@ from .lists import numbered_lines
 LABEL_MAP, CLASS_TABLE = "labelmap.txt", "_classes.csv"
 IGNORED_NAMES = ("ignore", "ignored", "__ignore__")
 _LABEL_LINE = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:[^:]*){0,2}")
+_NAME_TITLE = re.compile("class|name|label", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -71,12 +72,15 @@ def _read_class_table(path: Path) -> Iterator[Entry]:
     """Roboflow's ``value, name``. What stands above its header is a title."""
     lines = [(place, line) for place, line in numbered_lines(path) if line.strip(',;\t" ')]
     header = next((n for n, (_, line) in enumerate(lines) if _is_header(line)), -1)
+    titles = re.findall(r"[^,;\t]*\w[^,;\t]*", lines[header][1])[1:] if header >= 0 else []
+    column = next((n for n, title in enumerate(titles) if _NAME_TITLE.search(title)), 0)
     for place, line in lines[header + 1 :]:
         # The value comes first, so what follows it is the separator.
         if not (start := re.match(r'"?\s*(\d+)(?:\.0+)?\s*"?\s*([,;\t])', line)):
             _refuse_line(path, place, line, "a value and a name, as in '1, road'")
             continue
         cells = next(csv.reader([line[start.end() :]], delimiter=start[2], skipinitialspace=True))
+        cells = cells[column : column + 1] if len(titles) > 1 else cells
         # Roboflow does not quote a name that holds a comma.
         name = f"{start[2]} ".join(filter(None, map(str.strip, cells)))
         if not name:

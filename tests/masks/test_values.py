@@ -171,6 +171,7 @@ def test_own_classes_choose_from_a_legend_or_rename_it(tmp_path):
     [
         ("_classes.csv", "\ufeffPixel Value, Class\r\n\r\n0, sky\r\n1, café, open\r\n"),
         ("_classes.csv", "My classes;\n;\nPixel Value;Class\n0;sky;\n1;café, open;\n;\n"),
+        ("_classes.csv", 'Pixel Value,Note,Class,By\n0,,sky,me\n1,new,"café, open",you'),
         ("_classes.csv", '"0","sky"\n"1","café, open"'),
         ("_classes.csv", "Pixel Value\tClass\n0.0\tsky\n1.0\tcafe\u0301, open\n"),
         ("labelmap.txt", "\ufeff# label\r\n\r\nsky : 0, 0, 0 : :\r\ncafé, open:1,2,3\r\n"),

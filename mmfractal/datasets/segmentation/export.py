@@ -211,7 +211,7 @@ def _legend_classes(
     if own and is_renamed and len(own) != len(values):
         raise UserError(
             f"recipe.classes has {listing(name for name in own if name not in values)}, which "
-            f"{legend.source} lacks. Choose among its {len(values)} classes, or rename them all."
+            f"the legend lacks. Choose among its {len(values)} classes, or rename them all."
         )
     names = list(own if own and not is_renamed else values)
     chosen = [values[name] for name in names]
