@@ -105,10 +105,15 @@ def _eight_bits(
 
     # The values of these fill their depth, whichever it is.
     may_be_deep = header is None or header.format not in ("JPEG", "MPO", "WEBP", "AVIF")
-    if image_range and content.startswith(tiff.SIGNATURES):
-        tags = tiff.read_tags(io.BytesIO(content))
-        if tiff.needs_gdal(tags):
+    if content.startswith(tiff.SIGNATURES) and tiff.needs_gdal(
+        tags := tiff.read_tags(io.BytesIO(content))
+    ):
+        if image_range:
             return _stretched(path, tiff.read_with_gdal(content, tags, *image_range), *image_range)
+        if tiff.is_sixteen_bit_colour(tags):
+            values = tiff.read_with_gdal(content, tags, 0, 2**16 - 1).astype(np.uint16, order="C")
+            _warn_if_unfilled(path, values)
+            return (values >> 8).astype(np.uint8)
     if image_range and may_be_deep and (values := stored()).itemsize > 1:
         return _stretched(path, values, *image_range)
     if header is not None and header.format == "TIFF" and header.mode in ("RGBA", "LA"):

@@ -42,9 +42,16 @@ def needs_gdal(tags: Tags) -> bool:
     return bool(bits % 16) or not (is_grey or is_interleaved_rgb)
 
 
+def is_sixteen_bit_colour(tags: Tags) -> bool:
+    """GDAL labels such a file as grey with extra bands, unless it is told otherwise."""
+    is_unsigned = np.max(tags.get(Tag.SampleFormat, 1)) == 1
+    has_16_bits = np.max(tags.get(Tag.BitsPerSample, 1)) == 16
+    return bool(is_unsigned and has_16_bits and tags.get(Tag.SamplesPerPixel, 1) >= 3)
+
+
 def read_with_gdal(content: bytes, tags: Tags, low: float, high: float) -> np.ndarray:
     """Upright (H, W, 1 or 3) values, grey or BGR, with ``low`` for black."""
-    rasterio = import_rasterio("image_range, with this kind of TIFF,")
+    rasterio = import_rasterio("This kind of TIFF")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         with rasterio.MemoryFile(content) as file, file.open(driver="GTiff") as dataset:

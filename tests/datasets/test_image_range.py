@@ -11,9 +11,11 @@ import rasterio
 import torch
 
 from mmfractal.errors import UserError
+from mmfractal.io.images import load_image
 from mmfractal.nn import FractalMamba
 from mmfractal.registry import TRANSFORMS
 
+from ..change.geotiff import save_geotiff
 from ..commands import derive_config, open_checkpoint, refusal, run
 from ..synthetic import noise, save, write_ade20k
 
@@ -163,3 +165,9 @@ def test_a_dense_study_takes_the_range(segmentor, tmp_path, inputs):
 def test_a_range_that_nothing_would_use_is_refused(small_config, pairs, tmp_path, capsys):
     folders = ("--data-root", pairs, "--work-dir", tmp_path)
     assert "own units" in refusal(capsys, "train", small_config, *folders, *RANGE)
+
+
+def test_three_16_bit_bands_as_gdal_writes_them_keep_their_colours(tmp_path):
+    colours = np.random.default_rng(0).integers(0, 256, (9, 12, 3), dtype=np.uint8)
+    save_geotiff(colours.astype(np.uint16) * 257, tmp_path / "deep.tif")
+    np.testing.assert_array_equal(load_image(tmp_path / "deep.tif"), colours[..., ::-1])
