@@ -31,6 +31,7 @@ REQUIREMENTS = [
     "regex",
     "setuptools<81",  # MMEngine resolves `mmdet::` paths through pkg_resources
     "pillow>=10.1",
+    "filelock>=4.1",  # it keeps forked data loader workers from holding a lock
     "matplotlib",
     "prettytable",
     "pycocotools",

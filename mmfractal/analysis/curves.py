@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, hierarchy_levels, skip_edges, structure_distortion
-from mmfractal.utils.reporting import save_analysis
+from mmfractal.utils.reporting import plot_text, save_analysis
 
 THRESHOLDS = (1.3, 1.5, 1.9, 2.5)
 MAX_TOKENS = 512 * 512
@@ -46,7 +46,7 @@ def analyze_curve(
     for source, target in edges:
         axes.annotate("", tuple(points[target]), tuple(points[source]), arrowprops=arrow)
     axes.set(xlim=(-1, width), ylim=(height, -1), aspect="equal")
-    axes.set_title(f"{curve} curve on {height}x{width}, with {rule} skip edges")
+    axes.set_title(plot_text(f"{curve} curve on {height}x{width}, with {rule} skip edges"))
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(integer=True))
     figure.colorbar(dots, label="hierarchy level", ticks=range(levels.max() + 1), shrink=0.7)

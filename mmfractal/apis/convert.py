@@ -5,7 +5,7 @@ from typing import Any
 
 from mmfractal.checkpoints import write_checkpoint
 from mmfractal.checkpoints.families import import_file
-from mmfractal.checkpoints.format import existing_checkpoint
+from mmfractal.checkpoints.format import check_target, existing_checkpoint
 from mmfractal.checkpoints.weights import stored_backbone
 from mmfractal.errors import UserError
 
@@ -31,8 +31,7 @@ def convert_changemamba(source: str | Path, target: str | Path) -> dict[str, Any
 
 def _convert(family: str, source: str | Path, target: str | Path, key: str) -> dict[str, Any]:
     file, target = existing_checkpoint(source), Path(target).expanduser()
-    if target.exists() and (target.is_dir() or target.samefile(file)):
-        raise UserError(f"{target} is a folder or the input itself. Name a new file to write.")
+    check_target(target, file)
     checkpoint = import_file(file, family, key)
     try:
         build_stored_model(checkpoint, file, None)

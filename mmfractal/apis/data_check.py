@@ -19,7 +19,8 @@ from mmfractal.engine.replacements import replace_loading
 from mmfractal.errors import UserError, building, collecting_faults
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import SPLITS, dictionaries
-from mmfractal.utils.reporting import save_figure, save_json
+from mmfractal.utils.files import refuse_to_replace
+from mmfractal.utils.reporting import read_json_object, save_figure, save_json
 
 from .sample_pictures import draw_samples
 
@@ -33,6 +34,9 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
         missing, or repeats the validation split, is left out.
     """
     config, out, report = copy.deepcopy(config), Path(out).expanduser(), {}
+    picture = None
+    if not any(_is_report(part) for part in read_json_object(out / "data.json").values()):
+        refuse_to_replace(out / "data.json", out / "samples.png")
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
         TASKS.of_config(config).complete(config)
         settings = dict(config.model)
@@ -51,11 +55,21 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
             elif dataset is None:
                 report[split] = {"samples": 0, "readable": 0, "faults": faults}
             elif split != "test" or getattr(dataset, "split", split) not in report:
-                report[split] = _check_split(split, dataset, faults, model, workers, out)
+                report[split] = _check_split(split, dataset, faults, model, workers)
+                if split == "train" and report[split]["readable"]:
+                    classes = getattr(dataset, "metainfo", {}).get("classes") or ()
+                    picture = draw_samples(dataset, classes, TASKS.of(model))
+                    report[split]["drawn"] = True
     if not report:
         raise UserError("The config has no data loader to check.")
     save_json(report, out / "data.json")
+    if picture:
+        save_figure(picture, out / "samples.png")
     return report
+
+
+def _is_report(part: object) -> bool:
+    return isinstance(part, dict) and {"samples", "readable", "faults"} <= part.keys()
 
 
 def _distinct_splits(config: Config) -> dict[str, Any]:
@@ -69,7 +83,7 @@ def _distinct_splits(config: Config) -> dict[str, Any]:
 
 
 def _check_split(
-    split: str, dataset: Any, faults: list[str], model: Any, workers: int, out: Path
+    split: str, dataset: Any, faults: list[str], model: Any, workers: int
 ) -> dict[str, Any]:
     task = TASKS.of(model)
     samples, total = _Samples(dataset, task), Survey()
@@ -85,11 +99,7 @@ def _check_split(
     with _noting(faults.append if total.samples == len(samples) else lambda _: None):
         preflight.check_split(dataset, split, total.mask_labels, model)
     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
-    result = {"samples": len(samples), **total.summary(classes), "faults": faults}
-    if split == "train" and total.samples:
-        save_figure(draw_samples(dataset, classes, task), out / "samples.png")
-        result["drawn"] = True
-    return result
+    return {"samples": len(samples), **total.summary(classes), "faults": faults}
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
-from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
+from mmfractal.checkpoints.format import check_target, existing_checkpoint, holds_ema
 from mmfractal.errors import UserError
 from mmfractal.nn import MixerScan
 from mmfractal.ops import using_backend
@@ -48,8 +48,7 @@ def export(
     suffix = target.suffix.lower()
     if suffix not in (".pth", *_GRAPH_WRITERS):
         raise UserError(f"{out} must end in .onnx, .pt2 (torch.export) or .pth (slim weights).")
-    if target.exists() and (target.is_dir() or target.samefile(source)):
-        raise UserError(f"{out} is a folder or the checkpoint itself. Name a new file to write.")
+    check_target(target, source)
     if suffix == ".pth" and (size or backbone):
         raise UserError("--size and --backbone are for graphs. Slim weights keep the whole model.")
     if size and size[0] * size[1] > MAX_PIXELS:

@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from mmfractal.datasets.splits import evenly
+from mmfractal.engine.folder_lock import claimed
 from mmfractal.errors import UserError
 from mmfractal.io.failures import naming
 from mmfractal.tasks.classifier import Classifier
@@ -56,27 +57,31 @@ def sweep(
     out, sizes = Path(out).expanduser(), sorted(set(sizes))
     classifiers = [open_classifier(name, device, config) for name in dict.fromkeys(models)]
     samples = [evenly(classifier.samples(data, ann_file), limit) for classifier in classifiers]
-    finished, cells = _read_finished(out), list[Cell]()
-    if amp:
-        warn_of_slow_autocast(device)
-    autocast = torch.autocast(torch.device(device).type, enabled=amp)
-    try:
-        for classifier, images in zip(classifiers, samples, strict=True):
-            identity = _identity(classifier, images, amp)
-            for size in sizes:
-                key, fault = f"{identity}/{size}", ""
-                if key not in finished:
-                    batch = max(1, min(batch_size, batch_size * 224**2 // size**2))
-                    with autocast:
-                        hits, fault = _count_hits(classifier, images, size, batch, workers)
-                    if not fault:
-                        finished[key] = hits
-                        _write_finished(finished, out)
-                top1, top5 = (100 * n / len(images) for n in finished.get(key, (torch.nan,) * 2))
-                cells.append(Cell(classifier.name, size, top1, top5, len(images), fault))
-    finally:
-        if cells and is_main_process():  # also when interrupted
-            write_report(cells, out)
+    with claimed(out, _FINISHED, "sweep.csv", "sweep.png"):
+        finished, cells = _read_finished(out), list[Cell]()
+        if amp:
+            warn_of_slow_autocast(device)
+        autocast = torch.autocast(torch.device(device).type, enabled=amp)
+        try:
+            for classifier, images in zip(classifiers, samples, strict=True):
+                identity = _identity(classifier, images, amp)
+                for size in sizes:
+                    key, fault = f"{identity}/{size}", ""
+                    if key not in finished:
+                        batch = max(1, min(batch_size, batch_size * 224**2 // size**2))
+                        with autocast:
+                            hits, fault = _count_hits(classifier, images, size, batch, workers)
+                        if not fault:
+                            finished[key] = hits
+                            _write_finished(finished, out)
+                    top1, top5 = (
+                        100 * n / len(images) for n in finished.get(key, (torch.nan,) * 2)
+                    )
+                    cells.append(Cell(classifier.name, size, top1, top5, len(images), fault))
+        finally:
+            if cells and is_main_process():  # also when interrupted
+                _write_finished(finished, out)
+                write_report(cells, out)
     return cells
 
 

@@ -57,6 +57,25 @@ def latest_checkpoint(work_dir: str | Path) -> Path | None:
     return beside if beside.is_file() else path
 
 
+def training_meta(path: Path) -> dict[str, Any]:
+    """The ``meta`` of a checkpoint that training saved, without reading its tensors. Else empty."""
+    try:
+        meta = rebuilt(torch.load(path, "cpu", weights_only=True, mmap=True)["meta"], path)
+        return meta if {"run", "epoch", "iter"} <= meta.keys() else {}
+    except Exception:  # any other file fails in its own way
+        return {}
+
+
+def check_target(target: Path, *inputs: str | Path | None) -> None:
+    """A file that the user names for a result is replaced, unless it would surely be missed."""
+    if not target.exists():
+        return
+    if target.is_dir() or any(Path(p).exists() and target.samefile(p) for p in inputs if p):
+        raise UserError(f"{target} is a folder or the input itself. Name a new file to write.")
+    if training_meta(target):
+        raise UserError(f"{target} is a training run's checkpoint. Name a new file to write.")
+
+
 def existing_checkpoint(path: str | Path) -> Path:
     """The file, or the latest checkpoint of a work directory.
 

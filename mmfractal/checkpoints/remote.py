@@ -1,7 +1,6 @@
 """Fetches a checkpoint by its name in the catalogue, its address, or its name on the hub."""
 
 import difflib
-import glob
 import hashlib
 import re
 import sys
@@ -17,7 +16,7 @@ import torch
 from filelock import FileLock
 
 from mmfractal.errors import UserError, listing
-from mmfractal.utils.files import replacing
+from mmfractal.utils.files import remove_scratch, replacing
 
 from .catalogue import CATALOGUE, Entry
 from .weights import stored_backbone
@@ -73,8 +72,7 @@ def _download_once(url: str, file: Path, read: Reader) -> bool:
         with FileLock(file.with_name(f".{file.name}.lock")):
             if file.is_file():
                 return False
-            for left_by_a_kill in file.parent.glob(f".{glob.escape(file.name)}.partial*"):
-                left_by_a_kill.unlink()
+            remove_scratch(file)
             print(f"Downloading {url} to {file}", file=sys.stderr)
             with replacing(file) as scratch:
                 torch.hub.download_url_to_file(url, str(scratch))

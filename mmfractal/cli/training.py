@@ -116,9 +116,12 @@ def _test(args: argparse.Namespace) -> None:
 
     from mmfractal.apis import evaluate
     from mmfractal.checkpoints import to_plain
+    from mmfractal.checkpoints.format import check_target
 
     with _launched(args) as config:
         options = {"amp": args.amp, "tta": args.tta, "show_dir": args.show_dir}
+        if args.out:
+            check_target(args.out, args.checkpoint, config.filename)
         metrics = evaluate(config, args.checkpoint, **options)
         if args.out and is_main_process():
             save_json(to_plain(metrics), args.out)

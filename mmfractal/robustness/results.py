@@ -15,7 +15,7 @@ from mmfractal.utils.files import replacing
 from mmfractal.utils.reporting import csv_text, save_csv, save_json
 
 FORMAT_VERSION = 1
-_STATE = "study.json"
+STATE = "study.json"
 _EXAMPLE_SIZE = (320, 160)
 
 
@@ -57,10 +57,10 @@ class Store:
         broadcast_object_list(found)
         self.state: dict[str, Any] = found[0] or fresh
         if cause := self.state.get("unreadable"):
-            raise UserError(f"Cannot read {folder / _STATE}: {cause}. Give another --out.")
+            raise UserError(f"Cannot read {folder / STATE}: {cause}. Give another --out.")
         if self.state.get("format_version") != FORMAT_VERSION:
             raise UserError(
-                f"{folder / _STATE} is of a later release, or not a study's. Give another --out."
+                f"{folder / STATE} is of a later release, or not a study's. Give another --out."
             )
         stored = self.state["settings"]
         if changed := [key for key, value in settings.items() if stored.get(key) != value]:
@@ -69,7 +69,7 @@ class Store:
 
     def _read(self) -> dict[str, Any] | None:
         try:
-            return json.loads((self.folder / _STATE).read_text(encoding="utf-8"))
+            return json.loads((self.folder / STATE).read_text(encoding="utf-8"))
         except FileNotFoundError:
             return None
         except ValueError as error:  # every rank is to raise it
@@ -78,7 +78,7 @@ class Store:
     def _refuse(self, what: str) -> None:
         raise UserError(
             f"{self.folder} holds results for other {what}, and they must not be mixed. Use the "
-            f"settings in its {_STATE}, or give another --out."
+            f"settings in its {STATE}, or give another --out."
         )
 
     def is_finished(self, key: str, inputs: str) -> bool:
@@ -98,7 +98,7 @@ class Store:
             picture.thumbnail(_EXAMPLE_SIZE)
             with replacing(self.example_path(*cell)) as scratch:
                 picture.save(scratch, "JPEG", quality=88)
-        save_json(self.state, self.folder / _STATE)
+        save_json(self.state, self.folder / STATE)
 
     def example_path(self, test: str, setting: str) -> Path:
         return self.folder / "examples" / f"{test}_{digest(setting)}.jpg"

@@ -15,6 +15,7 @@ from mmfractal import __version__
 from mmfractal.apis.classifiers import open_scorer
 from mmfractal.datasets.image_range import common_image_range
 from mmfractal.datasets.splits import evenly
+from mmfractal.engine.folder_lock import claimed
 from mmfractal.errors import UserError, listing
 from mmfractal.tasks.classifier import Classifier, weights_digest
 
@@ -23,7 +24,7 @@ from .dense import DENSE_TESTS, DenseStudy
 from .passes import Planner, labelled_for_all
 from .protocol import DEFAULT_TESTS, Protocol
 from .report import write_report
-from .results import Row, Store, digest, write_csv
+from .results import STATE, Row, Store, digest, write_csv
 from .summary import derived_rows
 from .tally import Tally, logits_of
 
@@ -100,8 +101,15 @@ def run_study(
         "seed": seed,
         "image_range": image_range and list(image_range),
     }
-    store = Store(Path(out).expanduser(), settings, _versions())
-    store.state["protocol"] = asdict(protocol)
+    with claimed(Path(out).expanduser(), STATE, "results.csv", "report.html"):
+        store = Store(Path(out).expanduser(), settings, _versions())
+        store.state["protocol"] = asdict(protocol)
+        return _run_passes(passes, inputs, runner, store, reference)
+
+
+def _run_passes(
+    passes: Sequence[Any], inputs: Mapping[str, str], runner: Any, store: Store, reference: str
+) -> list[Row]:
     unique = {job.key: job for job in passes}.values()
     remaining = [job for job in unique if not store.is_finished(job.key, inputs[job.key])]
     try:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from .files import replacing
+from .files import refuse_to_replace, replacing
 
 
 def plot_text(text: object) -> str:
@@ -25,8 +25,19 @@ def save_figure(figure: Any, path: Path) -> None:
 
 
 def save_json(content: Any, path: Path) -> None:
+    """Tensors and arrays become lists."""
+    text = json.dumps(content, indent=1, default=lambda values: values.tolist())
     with replacing(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=1), encoding="utf-8")
+        scratch.write_text(text, encoding="utf-8")
+
+
+def read_json_object(path: Path) -> dict[str, Any]:
+    """To tell our earlier result from a user's file of that name. Empty for any other file."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def save_csv(header: Sequence[str], rows: Iterable[Sequence[object]], path: Path) -> None:
@@ -38,6 +49,9 @@ def save_analysis(
     out: str | Path, name: str, figure: Any, numbers: dict[str, Any]
 ) -> dict[str, Any]:
     """Write ``<name>.png`` and ``<name>.json``, and return ``numbers``."""
-    save_figure(figure, Path(out).expanduser() / f"{name}.png")
-    save_json(numbers, Path(out).expanduser() / f"{name}.json")
+    record, picture = (Path(out).expanduser() / f"{name}.{kind}" for kind in ("json", "png"))
+    if read_json_object(record).keys() != numbers.keys():
+        refuse_to_replace(record, picture)
+    save_json(numbers, record)
+    save_figure(figure, picture)
     return numbers
