@@ -1,12 +1,12 @@
 """What can be known about one sample without running the model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, listing
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.io.images import image_size
 
@@ -20,6 +20,17 @@ def dataset_parts(dataset: Any) -> Iterator[Any]:
         yield from dataset_parts(part)
     if not inner and hasattr(dataset, "get_data_info"):
         yield dataset
+
+
+def sample_infos(dataset: Any) -> Iterator[dict[str, Any]]:
+    for part in dataset_parts(dataset):
+        yield from map(part.get_data_info, range(len(part)))
+
+
+def label_names(dataset: Any, labels: Iterable[int]) -> str:
+    """For messages."""
+    names = dict(enumerate(getattr(dataset, "metainfo", {}).get("classes") or ()))
+    return listing(repr(names.get(label, label)) for label in labels) or "none"
 
 
 def check_sample_of(dataset: Any, sample: Mapping[str, Any]) -> set[int]:

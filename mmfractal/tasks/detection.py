@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 from torch import Tensor
 
+from mmfractal.datasets.checks import sample_infos
 from mmfractal.errors import UserError, listing
 from mmfractal.io.failures import naming
 from mmfractal.io.folders import existing_folder
@@ -136,6 +137,15 @@ class Detection(Task):
             classes = values["classes"] or [entry["name"] for entry in coco.cats.values()]
         return {"samples": len(coco.imgs), "classes": classes, "class_count": len(classes)}
 
+    def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
+        """One category is enough, since the background is the other."""
+        super().check_split(dataset, split, labels, model)
+        if split == "train" and not any(map(_may_hold_objects, sample_infos(dataset))):
+            raise UserError(
+                "No training image has an object, crowds aside, so there is nothing to tell "
+                "apart. Check the annotation file and the config's classes."
+            )
+
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         super().draw_sample(axes, image, sample, names)
         if "gt_instances" in sample:
@@ -158,6 +168,10 @@ class Detection(Task):
 
     def scorer(self, name: str, model: Any) -> DenseScorer:
         return BoxScorer(name, model)
+
+
+def _may_hold_objects(info: dict[str, Any]) -> bool:
+    return "instances" not in info or any(not o.get("ignore_flag") for o in info["instances"])
 
 
 def _draw_objects(axes: Any, objects: Any, names: Sequence[str], shape: tuple[int, ...]) -> None:

@@ -14,7 +14,7 @@ from mmengine.registry import DATASETS
 from PIL import Image
 from torch import Tensor
 
-from mmfractal.datasets.checks import check_no_class_ignored
+from mmfractal.datasets.checks import check_no_class_ignored, label_names
 from mmfractal.datasets.segmentation.labels import load_labels
 from mmfractal.datasets.segmentation.spelling import checked_values
 from mmfractal.errors import UserError
@@ -169,6 +169,12 @@ class Segmentation(Task):
         check_no_class_ignored(dataset, split, labels)
         if split == "train" and model is not None:
             _check_single_outputs(model)
+        if split == "train" and labels and len(classes := labels - {IGNORED}) < 2:
+            held = f"the class {label_names(dataset, classes)}" if classes else "ignored pixels"
+            raise UserError(
+                f"The training masks hold only {held}, so there is nothing to tell apart. They "
+                f"need two classes, of which the background may be one."
+            )
 
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         super().draw_sample(axes, image, sample, names)

@@ -10,6 +10,8 @@ import numpy as np
 from mmengine.visualization import Visualizer
 from torch import Tensor
 
+from mmfractal.datasets.checks import label_names, sample_infos
+from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.tasks.classifier import Classifier
 from mmfractal.tasks.dense_scorer import DenseScorer
@@ -67,6 +69,21 @@ class Classification(Task):
         if config.model.get("head"):
             fit_classifier(config, len(classes))
 
+    def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
+        super().check_split(dataset, split, labels, model)
+        if split != "train":
+            return
+        # An image may have several labels, or none.
+        found = (
+            np.unique(i["gt_label"]).tolist() for i in sample_infos(dataset) if _is_labelled(i)
+        )
+        first = next(found, None)
+        if first is not None and all(other == first for other in found):
+            raise UserError(
+                f"Every training image has the label {label_names(dataset, first)}, so there "
+                f"is nothing to tell apart. Add images of a second class."
+            )
+
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         super().draw_sample(axes, image, sample, names)
         if "gt_label" in sample and names:
@@ -91,6 +108,10 @@ class Classification(Task):
 
     def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
         return ToolboxClassifier(name, model) if _has_head(model) else super().scorer(name, model)
+
+
+def _is_labelled(info: Mapping[str, Any]) -> bool:
+    return not isinstance(info.get("gt_label"), dict | None)
 
 
 def _has_head(model: Any) -> bool:
