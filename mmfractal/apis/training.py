@@ -10,7 +10,9 @@ from mmengine.registry import MODELS, RUNNERS
 
 from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
+from mmfractal.datasets.checks import dataset_parts
 from mmfractal.engine import Runner
+from mmfractal.engine.run_files import whereabouts
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.tasks import recipes
@@ -45,6 +47,10 @@ def train(
         # A job that always passes --resume must, the first time, start as its config says.
         config.resume = bool(source) or not config.get("load_from")
         config.load_from = str(source) if source else config.get("load_from")
+        if not source:  # killed before its first checkpoint, but after moving an earlier run aside
+            pretrained = pretrained and whereabouts(pretrained, config.work_dir)
+            if config.load_from:
+                config.load_from = str(whereabouts(config.load_from, config.work_dir))
     if freeze:
         _require(config.model, "freeze the backbone", "backbone")
         config.freeze_backbone = True
@@ -126,9 +132,21 @@ def evaluate(
     if show_dir:
         TASKS.of_config(config).draw_test_results(config, Path(show_dir).resolve())
     runner = _build_runner(config)
+    if show_dir:
+        _spare_the_data(Path(show_dir), runner.test_dataloader.dataset)
     if tta:
         runner.model = MODELS.build({**config.tta_model, "module": runner.bare_model})
     return runner.test()
+
+
+def _spare_the_data(show_dir: Path, dataset: Any) -> None:
+    """A picture is named after its image, and would replace it or pass for another."""
+    for part in filter(len, dataset_parts(dataset)):
+        files = [path for key, path in part.get_data_info(0).items() if key.endswith("_path")]
+        folders = [Path(path).parent for path in files if isinstance(path, str)]
+        folders += [Path(path) for path in getattr(part, "data_prefix", {}).values() if path]
+        if show_dir.resolve() in [folder.resolve() for folder in folders]:
+            raise UserError(f"{show_dir} holds the test data. Choose another --show-dir.")
 
 
 def _require(config: Config, purpose: str, *keys: str) -> None:

@@ -1,5 +1,6 @@
 """Decides when to save, and deletes an old checkpoint only once its successor is in place."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +9,10 @@ from mmengine import hooks
 from mmengine.dist import is_main_process
 from mmengine.runner import IterBasedTrainLoop
 
-from mmfractal.checkpoints import read_checkpoint
-from mmfractal.checkpoints.format import POINTER, latest_checkpoint
 from mmfractal.errors import UserError, listing
-from mmfractal.utils.files import replacing
+from mmfractal.utils.files import remove_scratch
+
+from .run_files import best_name, write_pointer
 
 
 class CheckpointHook(hooks.CheckpointHook):
@@ -21,6 +22,7 @@ class CheckpointHook(hooks.CheckpointHook):
         super().__init__(**options)
         self._recent: list[str] = []
         self._best: dict[str, tuple[float, str]] = {}  # metric -> score and file name
+        self._beaten: list[str] = []
 
     def before_train(self, runner: Any) -> None:
         if self.published_keys or self.backend_args or "://" in str(self.out_dir):
@@ -30,19 +32,28 @@ class CheckpointHook(hooks.CheckpointHook):
         self.by_epoch: bool = self.by_epoch and not isinstance(
             runner.train_loop, IterBasedTrainLoop
         )
-        if not is_main_process():
-            return
-        if runner.iter == 0 and latest_checkpoint(runner.work_dir):
-            runner.logger.warning(
-                f"{runner.work_dir} holds an earlier run, whose checkpoints of the same name will "
-                f"be replaced. --resume continues it, and --work-dir keeps it."
-            )
+
+    def take_up(self, checkpoints: dict[Path, dict[str, Any]]) -> None:
+        """Go on with these files of this run, which alone it may delete."""
+        names = {path.name for path in checkpoints}
+        self._recent = [name for name in self._recent if name in names]
         # A periodic checkpoint precedes its validation, so it cannot know the best score.
-        for path in Path(self.out_dir).glob("best_*.pth") if runner.iter else ():
-            meta = read_checkpoint(path).get("meta", {})
-            if meta.get("run") == runner.run_name and "best" in meta:
+        for path, meta in checkpoints.items():
+            if "best" in meta:
                 metric, score = meta["best"]
                 self._remember_best(metric, score, path.name)
+
+    def may_write(self, runner: Any, name: str) -> bool:
+        """Whether the rest of this run could save a checkpoint of that name."""
+        steps = (runner.iter, runner.max_iters)
+        periods = (runner.epoch, runner.max_epochs) if self.by_epoch else steps
+        for template, (done, last) in ((self.filename_tmpl, periods), ("iter_{}.pth", steps)):
+            for digits in re.findall(r"\d+", name):
+                plain = template.format(int(digits))
+                is_best = self.save_best and name.startswith("best_") and name.endswith(plain)
+                if done < int(digits) <= last and (name == plain or is_best):
+                    return True
+        return False
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         if runner._resume:
@@ -63,6 +74,7 @@ class CheckpointHook(hooks.CheckpointHook):
         runner.message_hub.update_info("last_ckpt", self.last_ckpt)
         if not is_main_process():
             return
+        remove_scratch(Path(self.last_ckpt))  # a requeued job's is from another machine
         runner.save_checkpoint(
             self.out_dir,
             name,
@@ -70,8 +82,7 @@ class CheckpointHook(hooks.CheckpointHook):
             save_param_scheduler=self.save_param_scheduler,
             meta={**position, "recent": self._recent},
         )
-        with replacing(Path(runner.work_dir) / POINTER) as scratch:
-            scratch.write_text(self.last_ckpt)
+        write_pointer(Path(runner.work_dir), Path(self.last_ckpt))
         runner.logger.info(f"Saved {self.last_ckpt}")
         for old in recent[:surplus]:
             (Path(self.out_dir) / old).unlink(missing_ok=True)
@@ -88,7 +99,7 @@ class CheckpointHook(hooks.CheckpointHook):
             score, previous = float(metrics[metric]), self._best.get(metric)
             if score != score or (previous and not self.is_better_than[metric](score, previous[0])):
                 continue
-            name = f"best_{metric}_{self._name_of_present(runner)}".replace("/", "_")
+            name = best_name(metric, self._name_of_present(runner))
             meta = {"epoch": runner.epoch, "iter": runner.iter, "best": (metric, score)}
             runner.save_checkpoint(
                 self.out_dir, name, save_optimizer=False, save_param_scheduler=False, meta=meta
@@ -96,7 +107,9 @@ class CheckpointHook(hooks.CheckpointHook):
             self._best[metric] = (score, name)
             runner.logger.info(f"Best {metric} so far, {score:.4f}: {Path(self.out_dir) / name}")
             if previous and previous[1] != name:
-                (Path(self.out_dir) / previous[1]).unlink(missing_ok=True)
+                self._beaten.append(previous[1])
+        while self._beaten:
+            (Path(self.out_dir) / self._beaten.pop()).unlink(missing_ok=True)
 
     def _name_of_present(self, runner: Any) -> str:
         if self.by_epoch and runner.iter == runner.epoch * len(runner.train_dataloader):
@@ -111,6 +124,8 @@ class CheckpointHook(hooks.CheckpointHook):
             known = self._best.get(metric)
             if known is None or self.is_better_than[metric](score, known[0]):
                 self._best[metric] = (score, name)
+            if known:
+                self._beaten.append(known[1] if self._best[metric] != known else name)
 
 
 def _require_finite_weights(runner: Any) -> None:

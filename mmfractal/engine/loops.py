@@ -45,6 +45,16 @@ class _Steps(BaseLoop):
         self.runner.call_hook("after_train")
         return self.runner.model
 
+    def is_validation_due(self) -> bool:
+        """Whether MMEngine's loop validates after the step that was taken last."""
+        self._decide_current_val_interval()
+        done, last = self._progress()
+        return done >= max(self.val_begin, 1) and (done % self.val_interval == 0 or done == last)
+
+    def _progress(self) -> tuple[int, int]:
+        """The periods that have just been completed, or 0 inside one, and their total."""
+        return self._iter, self.max_iters
+
     def run_step(self, index: int, batches: list[Any]) -> None:
         runner, optimiser = self.runner, self.runner.optim_wrapper
         seed_step(runner.seed, self._iter, runner.rank)
@@ -92,6 +102,10 @@ def _mean_of_logs(logs: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor
 
 class EpochLoop(_Steps, EpochBasedTrainLoop):
     """Can also resume in the middle of an epoch."""
+
+    def _progress(self) -> tuple[int, int]:
+        is_between_epochs = self._iter == self._epoch * len(self.dataloader)
+        return self._epoch if is_between_epochs else 0, self.max_epochs
 
     def run_epoch(self) -> None:
         self.runner.call_hook("before_train_epoch")

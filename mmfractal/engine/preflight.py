@@ -1,5 +1,6 @@
 """Checks of the model and its data that stop a run before its first step."""
 
+from itertools import zip_longest
 from typing import Any
 
 from mmengine.dist import all_gather_object, get_dist_info, is_main_process
@@ -7,7 +8,7 @@ from torch import nn
 from tqdm import tqdm
 
 from mmfractal.datasets.checks import dataset_parts
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, listing
 from mmfractal.registry import TASKS
 
 _CLASS_HEADS = {"head", "decode_head", "auxiliary_head", "bbox_head", "mask_head"}
@@ -43,6 +44,32 @@ def check_class_count(model: nn.Module, dataset: Any) -> None:
                 f"model.{name}.num_classes is {count}, but the data has {len(classes)} classes. "
                 f"Set it to {len(classes)}, or correct the data set's classes."
             )
+
+
+def check_same_classes(stored: dict[str, Any], dataset: Any, source: str) -> None:
+    """Each label must mean what it did in the checkpoint with this ``dataset_meta``."""
+    present = getattr(dataset, "metainfo", {})
+    # Folders decide the labels where there are any, and the names are then only for show.
+    before, now = (meta.get("folders") or meta.get("classes") for meta in (stored, present))
+    if not before or not now:
+        return
+    pairs = [(before, now), (stored.get("classes"), now), (before, present.get("classes"))]
+    if any(_plain_names(old) == _plain_names(new) for old, new in pairs):
+        return
+    changes = [
+        f"{label} was {old!r} and is {new!r}"
+        for label, (old, new) in enumerate(zip_longest(before, now))
+        if old != new
+    ]
+    raise UserError(
+        f"The data has other classes than {source}: label {listing(changes, 3)}. Restore the "
+        f"names and their order, or train a new run with --cfg-options load_from=... If each label "
+        f"still means the same, give --cfg-options check_classes=False."
+    )
+
+
+def _plain_names(names: Any) -> list[str]:
+    return [str(name).strip().casefold() for name in names or ()]
 
 
 def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> None:

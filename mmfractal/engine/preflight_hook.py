@@ -16,7 +16,7 @@ _HIGHEST_FINE_TUNING_RATE = 5e-4
 
 
 class PreflightHook(Hook):
-    """Reads the config's ``check_data``, ``compile_backbone`` and ``expects_pretrained``."""
+    """Reads the config's ``check_*`` keys, ``compile_backbone`` and ``expects_pretrained``."""
 
     priority = "HIGHEST"
 
@@ -43,6 +43,15 @@ class PreflightHook(Hook):
             if not hasattr(model, "backbone"):
                 raise UserError("--compile needs a model with a backbone.")
             model.backbone.compile()  # in place, so that the weights keep their names
+
+    def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
+        is_training = isinstance(runner._train_loop, BaseLoop)
+        if (is_training and not runner._resume) or not runner.cfg.get("check_classes", True):
+            return  # a new run learns its classes
+        stored = checkpoint.get("meta", {}).get("dataset_meta") or {}
+        for split in SPLITS[:1] if is_training else SPLITS[1:]:
+            if isinstance(loop := getattr(runner, f"_{split}_loop"), BaseLoop):
+                preflight.check_same_classes(stored, loop.dataloader.dataset, runner._load_from)
 
     def before_train(self, runner: Any) -> None:
         config, loaded = runner.cfg, runner._load_from

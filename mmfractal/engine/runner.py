@@ -1,6 +1,7 @@
 """The runner that the configs name as ``runner_type='mmfractal.Runner'``."""
 
 import copy
+from functools import wraps
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -19,15 +20,18 @@ from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoin
 from mmfractal.checkpoints.format import latest_checkpoint
 from mmfractal.checkpoints.pretrained import load_toolbox_backbone
 from mmfractal.checkpoints.weights import check_variant, check_weights
-from mmfractal.compat import config_speed, distributed, precision
+from mmfractal.compat import config_speed, distributed, precision, visualisers
 from mmfractal.errors import UserError, building, listing
 from mmfractal.registry import RUNNERS, TASKS
 
 from . import preflight, replacements, training_state
 from .fine_tuning import FreezingHook, load_fitting_heads
+from .folder_lock import on_first_rank
 from .preflight_hook import PreflightHook
 from .schedule import fit_warm_up
 from .step_loader import StepLoader
+from .validation_hook import ValidationHook
+from .work_dir_hook import WorkDirHook, dump_config
 
 _runners_built = count()
 
@@ -37,6 +41,22 @@ class Runner(runner.Runner):
     """MMEngine's runner. docs/training.md lists what differs, and the config keys of its own."""
 
     _train_dataloader: Any
+
+    @wraps(runner.Runner.__init__)  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self._folder, self._is_built = WorkDirHook(), False
+        with self._folder.guarding():
+            super().__init__(*args, **options)
+        self._is_built = True
+
+    def train(self) -> nn.Module:
+        with self._folder.guarding():
+            return super().train()
+
+    @master_only
+    def dump_config(self) -> None:
+        if self._is_built:  # MMEngine's own call comes before any check
+            dump_config(self)
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> "Runner":
@@ -61,6 +81,7 @@ class Runner(runner.Runner):
             options = env_cfg.get("dist_cfg", {})
             distributed.join_group(self.launcher, torch.cuda.is_available(), **options)
         super().setup_env(env_cfg)
+        self._timestamp: str = self._folder.name_log_folder(self.work_dir, self.timestamp)
 
     def set_randomness(self, seed: int | None = None, **options: bool) -> None:
         """A resumed run takes its seed from the checkpoint, before any sampler is built."""
@@ -80,7 +101,7 @@ class Runner(runner.Runner):
         device = torch.cuda.get_device_name() if torch.cuda.is_available() else get_device()
         self.logger.info(
             f"mmfractal {__version__}, {packages}; {self.world_size} x {device}; seed {self.seed}. "
-            f"The log and the resolved config are in {self.work_dir}."
+            f"The log is in {self.log_dir}."
         )
 
     def get_hooks_info(self) -> str:
@@ -89,7 +110,16 @@ class Runner(runner.Runner):
     def build_visualizer(self, visualizer: Any = None) -> Any:
         if isinstance(visualizer, dict):
             visualizer = {**visualizer, "name": self.experiment_name}
-        return super().build_visualizer(visualizer)
+
+        def start() -> None:
+            with building("visualizer", ImportError):
+                visualisers.start_back_ends(built)
+
+        with building("visualizer", ImportError):
+            built = super().build_visualizer(visualizer)
+        on_first_rank(start)
+        visualisers.draw_text_as_text(built)
+        return built
 
     def build_model(self, model: Any) -> nn.Module:
         with building("model"):
@@ -105,6 +135,7 @@ class Runner(runner.Runner):
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
         own = {"preflight": PreflightHook(), "freezing": FreezingHook()}
+        own |= {"work_dir": self._folder, "validation": ValidationHook()}
         super().register_default_hooks(own | (hooks or {}))
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
