@@ -36,8 +36,8 @@ def load_model(
     """The toolbox's model, in eval mode, with the checkpoint's EMA weights if it has any.
 
     As the toolboxes' ``init_model`` does, this attaches ``dataset_meta`` and ``cfg``. The latter
-    holds ``model``, ``default_scope``, ``test_pipeline``, and the test split's layout
-    as ``test_data``.
+    holds ``model``, ``default_scope``, ``test_pipeline``, the test split's layout as
+    ``test_data``, and any ``imagery``.
 
     Args:
         config: a trusted config to build from, for models that the allow-list does not cover and
@@ -127,4 +127,4 @@ def _inference_parts(config: Any) -> dict[str, Any]:
         "test_pipeline": steps,
         "test_data": {k: v for k, v in data.items() if k not in ("type", "_scope_", "pipeline")},
         "_scope_": config.get("default_scope") or "mmengine",
-    }
+    } | ({"imagery": dict(config["imagery"])} if config.get("imagery") else {})

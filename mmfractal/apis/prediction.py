@@ -20,6 +20,7 @@ def predict(
     *,
     score_threshold: float = 0.3,
     pictures: bool = True,
+    **options: Any,
 ) -> list[dict[str, Any]]:
     """A record for each image of ``inputs``, with a model from ``load_model``.
 
@@ -31,9 +32,11 @@ def predict(
             A record's ``image`` is the file, or else the position in ``inputs``.
         out: a folder for ``predictions.json``, the maps and the pictures. Without one, nothing is
             written or drawn, and ``class_map`` and ``saliency_map`` are (H, W) arrays.
+        **options: for a segmentation model, those of docs/scenes.md.
     """
     folder = None if out is None else Path(out).expanduser()
     predictor = TASKS.of(model).predictor(model, folder, score_threshold, pictures)
+    predictor.configure(options)
     is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
     is_several = is_batch or (isinstance(inputs, Iterable) and not isinstance(inputs, Input))
     given: Any = inputs if is_several else [inputs]

@@ -9,7 +9,9 @@ from typing import Any
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
 from mmfractal.datasets.image_range import image_range_of
+from mmfractal.datasets.imagery import follow_imagery
 from mmfractal.errors import UserError
+from mmfractal.registry import TASKS
 from mmfractal.tasks import recipes
 from mmfractal.tasks.backbones import OURS, TIMM, is_of_type
 
@@ -25,15 +27,18 @@ def follow_checkpoint(
 
     Args:
         is_same_model: for resuming and testing. All that the run chose is then kept, and
-            any config without an ``image_range`` takes the checkpoint's.
+            any config without an ``image_range`` takes the checkpoint's, and its ``imagery``.
     """
     takes_range = is_same_model and not image_range_of(config)
-    if not (takes_range or recipes.is_open(config)):
+    takes_imagery = is_same_model and TASKS.of_config(config).reads_scenes
+    if not (takes_range or takes_imagery or recipes.is_open(config)):
         return
     checkpoint = checkpoint if isinstance(checkpoint, dict) else read_checkpoint(checkpoint)
     stored = checkpoint.get("config", {})
     if takes_range and (image_range := image_range_of(stored)):
         config.image_range = image_range
+    if takes_imagery:
+        follow_imagery(config, stored)
     if not recipes.is_open(config):
         return
     values: dict[str, Any] = {}

@@ -16,6 +16,7 @@ from .arguments import (
 )
 
 _RESULTS_SHOWN = 10
+_SCENE_FLAGS = "bands no_data resolution tile overlap threshold min_area geojson probabilities"
 
 
 def add_commands(commands: Any) -> None:
@@ -31,7 +32,7 @@ def add_commands(commands: Any) -> None:
         "inputs",
         nargs="+",
         metavar="INPUT",
-        help="image files or folders; for change detection, BEFORE and AFTER",
+        help="images, scenes or folders; for change detection, BEFORE and AFTER",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
     add_trusted_config(parser)
@@ -40,13 +41,43 @@ def add_commands(commands: Any) -> None:
     )
     parser.add_argument("--no-pictures", action="store_true", help="write only the results")
     add_device(parser)
-    change = parser.add_argument_group("change detection")
-    change.add_argument(
-        "--tile", type=positive_integer, metavar="PIXELS", help="default: the model's test_cfg"
-    )
-    change.add_argument("--overlap", type=int, metavar="PIXELS", help="default: a quarter tile")
-    change.add_argument("--geojson", action="store_true", help="also write the changed regions")
+    _add_scene_flags(parser.add_argument_group("scenes, for change detection and segmentation"))
     parser.set_defaults(run=_predict)
+
+
+def _add_scene_flags(group: Any) -> None:
+    group.add_argument(
+        "--bands",
+        type=_bands,
+        metavar="LIST",
+        help="numbers from 1 or names, such as 3,2,1 or B04,B03,B02 (default: as in training)",
+    )
+    group.add_argument(
+        "--no-data", type=float, metavar="VALUE", help="a filler that the files do not declare"
+    )
+    group.add_argument(
+        "--resolution", type=float, metavar="METRES", help="resample to pixels of this size"
+    )
+    group.add_argument(
+        "--tile", type=positive_integer, metavar="PIXELS", help="default: what suits the model"
+    )
+    group.add_argument("--overlap", type=int, metavar="PIXELS", help="default: a quarter tile")
+    group.add_argument("--threshold", type=fraction, help="the probability that a pixel must pass")
+    group.add_argument(
+        "--min-area",
+        type=float,
+        metavar="AREA",
+        help="merge smaller regions into their neighbours: square metres, or pixels without a CRS",
+    )
+    group.add_argument("--geojson", action="store_true", help="also write the regions as polygons")
+    group.add_argument("--probabilities", action="store_true", help="also write the scores")
+
+
+def _bands(text: str) -> list[int | str]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 3,2,1")
+    return [int(word) if word.isdecimal() else word for word in words]
 
 
 def _predict(args: argparse.Namespace) -> int:
@@ -55,8 +86,8 @@ def _predict(args: argparse.Namespace) -> int:
     from mmfractal.tasks.outputs import RESULTS
 
     model = load_model(args.checkpoint, chosen_device(args), config=args.config)
-    given = {"tile": args.tile, "overlap": args.overlap, "geojson": args.geojson or None}
-    options = {name: value for name, value in given.items() if value is not None}
+    given = {name: getattr(args, name) for name in _SCENE_FLAGS.split()}
+    options = {name: v for name, v in given.items() if v is not None and v is not False}
     options |= {"score_threshold": args.score_thr, "pictures": not args.no_pictures}
     task = TASKS.of(model)
     records = task.predict(model, args.inputs, args.out.expanduser(), **options)

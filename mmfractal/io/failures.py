@@ -59,7 +59,7 @@ def _cause(error: BaseException, path: Path) -> str:
 
 def _conversion(path: Path) -> str:
     if path.suffix.lower() == ".vrt":
-        return "A VRT only refers to other files. Write it as a GeoTIFF: rio convert IN.vrt OUT.tif"
+        return "Only scenes may be VRTs. Write it as a GeoTIFF: rio convert IN.vrt OUT.tif"
     if path.suffix.lower() in (".heic", ".heif"):
         return "HEIC photos are not read. Export them as JPEG."
     if (mimetypes.guess_type(path.name)[0] or "").startswith("video/"):

@@ -1,45 +1,57 @@
 """Imagery of any depth and number of bands, read by window."""
 
 import math
+import os
+import re
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, listing
 from mmfractal.utils.limits import MAX_DECODED_PIXELS as MAX_DECODED_PIXELS
-from mmfractal.utils.limits import MAX_SCENE_SIDE
 from mmfractal.utils.limits import check_decodable as check_decodable
+from mmfractal.utils.limits import check_scene_size
 
 from .failures import import_rasterio as import_rasterio
 from .failures import naming
+from .folders import IMAGE_SUFFIXES
+from .grids import Grid
 from .images import decode_upright, open_header
+from .local_files import OFFLINE, open_local
 from .orientation import orientation_of
 
-#: The files that rasterio reads. Naming the driver keeps one from posing as a link to others.
+#: The images that rasterio reads. Naming the driver keeps one from posing as a link to others.
 GDAL_DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}
+#: Other rasters that are looked for in folders. A file that is named may have any suffix.
+RASTER_SUFFIXES = (".vrt", ".img", ".ntf", ".nitf", ".pix", ".bil", ".bsq", ".bip", ".ecw", ".sid")
+#: A number from 1, or a name.
+Band = int | str
 WHOLE = slice(None)
 _GDAL_CACHE_BYTES = 384 * 2**20  # by default it grows to 5% of the machine's memory
 _ALPHA_SAMPLE_SIDE = 256
 
 
 @contextmanager
-def gdal_dataset(path: Path, driver: str, mode: str = "r", **profile: Any) -> Iterator[Any]:
+def gdal_dataset(path: Path, driver: str | None, mode: str = "r", **profile: Any) -> Iterator[Any]:
+    """Without a ``driver``, any that reads local files."""
     rasterio = import_rasterio(f"The file {path}")
-    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
-            if mode == "r":
-                with naming(path, "file"):
-                    path.stat()
-                    dataset = rasterio.open(path, driver=driver)
-            else:
+    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES, **OFFLINE):
+        if mode == "r":
+            with naming(path, "file"):
+                path.stat()
+                dataset = open_local(path, driver)
+        else:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
                 dataset = rasterio.open(path, mode, driver=driver, **profile)
         with dataset:
             yield dataset
@@ -78,20 +90,89 @@ class Raster(ABC):
     dtype: np.dtype
     #: Its place on the ground, as options of ``rasterio.open``. Empty if it has none.
     georeference: dict[str, Any]
+    #: The (scale, offset) that each band declares, which ``read`` does not apply. Empty for none.
+    scaling: tuple[tuple[float, float], ...] = ()
+    #: Empty unless every band has one.
+    band_names: tuple[str, ...] = ()
+    #: An array or an ordinary picture, as opposed to what GDAL reads; a folder of bands.
+    is_picture = is_folder = False
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        return Grid.of(self.georeference, self.height, self.width)
 
     @abstractmethod
     def read(self, rows: slice = WHOLE, columns: slice = WHOLE) -> np.ndarray: ...
 
-    @abstractmethod
+    def thinned(self, rows: slice, columns: slice, shape: tuple[int, int]) -> np.ndarray:
+        """Evenly spaced pixels of that window, ``shape`` (h, w) of them."""
+        rows, columns = bounded(rows, self.height), bounded(columns, self.width)
+        down, across = (
+            ((np.arange(count) + 0.5) * (span.stop - span.start) / count).astype(int)
+            for span, count in zip((rows, columns), shape, strict=True)
+        )
+        lines = (self.read(slice(row, row + 1), columns)[0, across] for row in down + rows.start)
+        return np.stack(list(lines))
+
     def overview(self, side: int) -> np.ndarray:
         """Every n-th pixel, so that neither side is longer than ``side``."""
+        return self.thinned(WHOLE, WHOLE, self.overview_shape(side))
 
     def _step(self, side: int) -> int:
         return math.ceil(max(self.height, self.width) / side)
 
+    def overview_shape(self, side: int) -> tuple[int, int]:
+        step = self._step(side)
+        return math.ceil(self.height / step), math.ceil(self.width / step)
+
+
+class RasterView(Raster):
+    """Starts out with all the properties of its ``source``."""
+
+    def __init__(self, source: Raster) -> None:
+        self.source, self.name, self.georeference = source, source.name, source.georeference
+        self.height, self.width, self.bands = source.height, source.width, source.bands
+        self.dtype, self.scaling, self.band_names = source.dtype, source.scaling, source.band_names
+        self.is_picture, self.is_folder = source.is_picture, source.is_folder
+
+
+def bounded(span: slice, length: int) -> slice:
+    return slice(*span.indices(length)[:2])
+
+
+def band_indexes(bands: Sequence[Band], names: Sequence[str | None], source: str) -> list[int]:
+    """From 0, given each band's name or None. Names match in any case, and B4 matches B04."""
+    keys = [name and _band_key(name) for name in names]
+    for band in bands:
+        if not (
+            keys.count(_band_key(band)) == 1 if isinstance(band, str) else 0 < band <= len(keys)
+        ):
+            named = f"named {listing(filter(None, names), 20)}" if any(names) else "without names"
+            raise UserError(
+                f"{source} has no band {band}: its {len(names)} bands count from 1, and are "
+                f"{named}. Choose among those with --bands, or a data set's option `bands`."
+            )
+    chosen = [keys.index(_band_key(band)) if isinstance(band, str) else band - 1 for band in bands]
+    return chosen or list(range(len(names)))
+
+
+def _band_key(name: str) -> str:
+    return re.sub(r"(?<!\d)0+(?=\d)", "", name.casefold())
+
+
+def _filled(values: np.ndarray, fillers: Sequence[float | None]) -> np.ndarray:
+    """(h, w, bands) -> bool (h, w, 1 or bands): where each band holds its filler."""
+    marks = np.array([np.nan if filler is None else filler for filler in fillers])
+    with np.errstate(over="ignore"):
+        filled = values == (marks.astype(values.dtype) if values.dtype.kind == "f" else marks)
+    # Dark or saturated ground reaches such a value in some bands, but not in all.
+    is_plausible = not marks.any() or values.dtype == np.uint8
+    return filled.all(2, keepdims=True) if is_plausible else filled
+
 
 def _as_floats(values: np.ndarray, absent: np.ndarray | None) -> np.ndarray:
-    floats = values.astype(np.float32, order="C")
+    with np.errstate(over="ignore"):
+        floats = values.astype(np.float32, order="C")
     if values.dtype.kind == "f":
         floats[np.isinf(floats)] = np.nan
     if absent is not None:
@@ -101,6 +182,8 @@ def _as_floats(values: np.ndarray, absent: np.ndarray | None) -> np.ndarray:
 
 class ArrayRaster(Raster):
     """(H, W) or (H, W, bands) values in memory. ``absent`` (H, W) marks no data."""
+
+    is_picture = True
 
     def __init__(self, values: np.ndarray, name: str, absent: np.ndarray | None = None) -> None:
         if values.ndim not in (2, 3) or values.size == 0 or values.dtype.kind not in "iuf":
@@ -130,13 +213,34 @@ def _picture(path: Path) -> ArrayRaster:
     return ArrayRaster(values, str(path))
 
 
+def _narrowed(picture: ArrayRaster, bands: Sequence[Band], no_data: float | None) -> ArrayRaster:
+    values, absent = picture._values, picture._absent
+    if bands:
+        values = values[..., band_indexes(bands, [None] * picture.bands, picture.name)]
+    if no_data is not None:
+        filled = np.broadcast_to(_filled(values, [no_data]), values.shape)
+        absent = filled if absent is None else filled | absent[..., None]
+    return ArrayRaster(values, picture.name, absent)
+
+
 def georeference_of(dataset: Any) -> dict[str, Any]:
     points, points_crs = dataset.gcps
     if dataset.crs or not dataset.transform.is_identity:
-        return {"crs": dataset.crs, "transform": dataset.transform}
+        return {"crs": dataset.crs or _crs_beside(dataset), "transform": dataset.transform}
     if points:
         return {"crs": points_crs, "gcps": points}
     return {"rpcs": dataset.rpcs} if dataset.rpcs else {}
+
+
+def _crs_beside(dataset: Any) -> Any:
+    """GDAL reads a world file, but not the .prj that GIS programs save with it."""
+    from rasterio.crs import CRS
+
+    for path in map(Path(dataset.name).with_suffix, (".prj", ".PRJ")):
+        if path.is_file():
+            with naming(path, "CRS"):
+                return CRS.from_wkt(path.read_text("utf-8-sig"))
+    return None
 
 
 def is_turned_picture(dataset: Any, path: Path) -> bool:
@@ -158,68 +262,141 @@ def colour_table(dataset: Any) -> np.ndarray | None:
 
 
 class GdalRaster(Raster):
-    """An open rasterio data set."""
+    """An open rasterio data set. ``no_data`` is a filler beside any that the file declares."""
 
-    def __init__(self, dataset: Any, name: str) -> None:
-        if "complex" in dataset.dtypes[0]:
-            raise UserError(f"{name} holds complex numbers. Convert them to amplitudes.")
-        if max(dataset.shape) > MAX_SCENE_SIDE:
+    def __init__(
+        self, dataset: Any, name: str, bands: Sequence[Band] = (), no_data: float | None = None
+    ) -> None:
+        if not dataset.count:
             raise UserError(
-                f"{name} is {dataset.width}x{dataset.height} pixels, and a scene has at most "
-                f"{MAX_SCENE_SIDE:,} a side. Cut it into tiles."
+                f"{name} holds several rasters, {listing(dataset.subdatasets)}, and no bands of "
+                f"its own. Put those that you need into a GeoTIFF."
             )
+        if any("complex" in dtype for dtype in dataset.dtypes):
+            raise UserError(f"{name} holds complex numbers. Convert them to amplitudes.")
+        check_scene_size(name, dataset.width, dataset.height)
         self._dataset, self.name = dataset, name
         self.height, self.width = dataset.shape
-        self.dtype, self.georeference = np.dtype(dataset.dtypes[0]), georeference_of(dataset)
-        self._colours = colour_table(dataset)
+        self.georeference, self._colours = georeference_of(dataset), colour_table(dataset)
         self._has_alpha = dataset.colorinterp[-1].name == "alpha" and _is_transparency(
-            np.moveaxis(dataset.read(out_shape=self._shape(_ALPHA_SAMPLE_SIDE)), 0, 2),
-            dataset.nodata,
+            self._stored(dataset.indexes, out_shape=self.overview_shape(_ALPHA_SAMPLE_SIDE)),
+            dataset.nodata if no_data is None else no_data,
         )
         self._has_mask = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
-        self.bands = 3 if self._colours is not None else dataset.count - self._has_alpha
+        names = dataset.descriptions[: dataset.count - self._has_alpha]
+        chosen = band_indexes(bands, names if self._colours is None else [None] * 3, name)
+        self.bands = len(chosen)
+        if self._colours is not None:
+            self._colours, chosen = self._colours[:, chosen], [0]
+        elif all(names):
+            self.band_names = tuple(names[index] for index in chosen)
+        self._indexes = [index + 1 for index in chosen]
+        self.dtype = np.result_type(*(dataset.dtypes[index] for index in chosen))
+        fillers = [dataset.nodatavals[index] for index in chosen], [no_data]
+        self._fillers = [row for row in fillers if any(value is not None for value in row)]
+        scaling = tuple((dataset.scales[index] or 1.0, dataset.offsets[index]) for index in chosen)
+        if self._colours is None and set(scaling) != {(1, 0)}:
+            self.scaling = scaling
 
     def read(self, rows: slice = WHOLE, columns: slice = WHOLE) -> np.ndarray:
-        return self._read(window=(rows.indices(self.height)[:2], columns.indices(self.width)[:2]))
+        return self._read(rows, columns)
 
-    def overview(self, side: int) -> np.ndarray:
-        return self._read(out_shape=self._shape(side))
+    def thinned(self, rows: slice, columns: slice, shape: tuple[int, int]) -> np.ndarray:
+        return self._read(rows, columns, out_shape=shape)
 
-    def _shape(self, side: int) -> tuple[int, int]:
-        step = self._step(side)
-        return math.ceil(self.height / step), math.ceil(self.width / step)
+    def _stored(self, indexes: Sequence[int], **where: Any) -> np.ndarray:
+        """(h, w, bands). rasterio reads bands at once only if they have one type."""
+        if len(set(self._dataset.dtypes)) > 1:
+            return np.dstack([self._dataset.read(index, **where) for index in indexes])
+        return np.moveaxis(self._dataset.read(list(indexes), **where), 0, 2)
 
-    def _read(self, **where: Any) -> np.ndarray:
+    def _read(self, rows: slice, columns: slice, **where: Any) -> np.ndarray:
+        where["window"] = rows.indices(self.height)[:2], columns.indices(self.width)[:2]
         with naming(self.name, "image"):
-            values = np.moveaxis(self._dataset.read(**where), 0, 2)
-            absent = np.zeros(values.shape[:2], bool)
+            values = self._stored(self._indexes, **where)
+            absent = np.zeros((*values.shape[:2], 1), bool)
             if self._has_mask:
-                absent |= self._dataset.read_masks(1, **where) == 0
-        if self._has_alpha:
-            values, absent = values[..., :-1], absent | (values[..., -1] == 0)
-        filler = self._dataset.nodata
-        if filler is not None:
-            filled = values == filler
-            # Dark or saturated ground reaches such a value in some bands, but not in all.
-            is_plausible = filler == 0 or self.dtype == np.uint8
-            absent = absent | filled.all(2) if is_plausible else absent[..., None] | filled
+                absent |= self._dataset.read_masks(1, **where)[..., None] == 0
+            if self._has_alpha:
+                absent |= self._stored([self._dataset.count], **where) == 0
+        for fillers in self._fillers:
+            absent = absent | _filled(values, fillers)
         if self._colours is not None:
-            values, absent = self._colours[values[..., 0]], absent.reshape(values.shape[:2])
-        return _as_floats(values, absent)
+            values = self._colours[values[..., 0]]
+        return _as_floats(values, absent[..., 0] if absent.shape[2] == 1 else absent)
+
+
+def has_place_beside(path: Path) -> bool:
+    """Whether a world file or GDAL's own notes lie beside a picture."""
+    kind = path.suffix[1:].lower()
+    endings = (f"{kind[:1]}{kind[-1:]}w", f"{kind}w", "wld", f"{path.suffix[1:]}.aux.xml")
+    names = (f"{path.with_suffix('')}.{case}" for end in endings for case in (end, end.upper()))
+    return any(map(os.path.isfile, names))
+
+
+def is_ordinary_image(path: Path) -> bool:
+    """By its suffix, or else by its content."""
+    if path.name.lower().endswith((*IMAGE_SUFFIXES, *RASTER_SUFFIXES)):
+        return path.name.lower().endswith(IMAGE_SUFFIXES)
+    try:
+        with Image.open(path) as image:
+            return not isinstance(image, ImageFile.StubImageFile)  # such as HDF5
+    except (OSError, ValueError, Image.DecompressionBombError):
+        pass
+    try:
+        with gdal_dataset(path, None):
+            return False
+    except UserError as error:  # a picture's messages know videos and the like
+        return bool(error.__cause__)
+
+
+def _gdal_dataset_for(path: Path, stack: ExitStack) -> Any:
+    """None for a picture that has no place on the ground."""
+    driver = GDAL_DRIVERS.get(path.suffix.lower())
+    if not driver and is_ordinary_image(path):
+        if not has_place_beside(path):
+            return None
+        if not find_spec("rasterio"):
+            warnings.warn("World files are ignored: pip install rasterio.", stacklevel=1)
+            return None
+        dataset = stack.enter_context(gdal_dataset(path, None))
+        return dataset if georeference_of(dataset) else None
+    dataset = stack.enter_context(gdal_dataset(path, driver))
+    return None if driver and is_turned_picture(dataset, path) else dataset
+
+
+def _is_plain_jpeg(dataset: Any) -> bool:
+    """GDAL's decoder gives slightly other colours than the one that reads every other JPEG."""
+    return (
+        dataset.driver == "JPEG"
+        and dataset.count in (1, 3)
+        and dataset.height * dataset.width <= MAX_DECODED_PIXELS
+        and dataset.tags().get("EXIF_Orientation", "1") == "1"
+        and [flag.name for flag in dataset.mask_flag_enums[0]] == ["all_valid"]
+    )
 
 
 @contextmanager
-def open_raster(source: str | Path | np.ndarray, name: str = "The array") -> Iterator[Raster]:
+def open_raster(
+    source: str | Path | np.ndarray,
+    name: str = "The array",
+    *,
+    bands: Sequence[Band] = (),
+    no_data: float | None = None,
+) -> Iterator[Raster]:
     """Bands keep the file's order, so an ordinary picture is RGB. ``name`` is an array's."""
     if not isinstance(source, str | Path):
-        yield ArrayRaster(np.asanyarray(source), name)
+        yield _narrowed(ArrayRaster(np.asanyarray(source), name), bands, no_data)
         return
     path = Path(source).expanduser()
-    if driver := GDAL_DRIVERS.get(path.suffix.lower()):
-        with gdal_dataset(path, driver) as dataset:
-            if not is_turned_picture(dataset, path):
-                with naming(path, "image"):
-                    raster = GdalRaster(dataset, str(path))
-                yield raster
-                return
-    yield _picture(path)
+    with ExitStack() as stack:
+        dataset = _gdal_dataset_for(path, stack)
+        raster: Raster
+        if dataset is None or _is_plain_jpeg(dataset):
+            raster = _narrowed(_picture(path), bands, no_data)
+            if dataset is not None:
+                raster.georeference, raster.is_picture = georeference_of(dataset), False
+        else:
+            with naming(path, "image"):
+                raster = GdalRaster(dataset, str(path), bands, no_data)
+        yield raster

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmfractal.errors import UserError
 
-_SMALLEST_TILE, _LARGEST_TILE = 32, 4096
+SMALLEST_TILE, LARGEST_TILE = 32, 4096
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,9 @@ class Tiling:
     overlap: int
 
     def __post_init__(self) -> None:
-        if not (
-            _SMALLEST_TILE <= self.tile <= _LARGEST_TILE and 0 <= self.overlap <= self.tile / 2
-        ):
+        if not (SMALLEST_TILE <= self.tile <= LARGEST_TILE and 0 <= self.overlap <= self.tile / 2):
             raise UserError(
-                f"A tile has {_SMALLEST_TILE} to {_LARGEST_TILE} pixels, and overlaps by at most "
+                f"A tile has {SMALLEST_TILE} to {LARGEST_TILE} pixels, and overlaps by at most "
                 f"half; got tile {self.tile} and overlap {self.overlap}."
             )
 
@@ -34,26 +32,34 @@ class Tiling:
         starts = [*range(0, length - size, self.tile - self.overlap), length - size]
         return [slice(start, start + size) for start in starts]
 
-    def count(self, height: int, width: int) -> int:
-        return len(self.spans(height)) * len(self.spans(width))
+    def count(self, height: int, width: int, columns: slice | None = None) -> int:
+        across = [span for span in self.spans(width) if _meet(span, columns or slice(0, width))]
+        return len(self.spans(height)) * len(across)
 
     def blend(
-        self, score: Callable[[slice, slice], Tensor], height: int, width: int
+        self,
+        score: Callable[[slice, slice], Tensor],
+        height: int,
+        width: int,
+        columns: slice | None = None,
     ) -> Iterator[Tensor]:
-        """The scene's scores from top to bottom, as strips (..., rows, width).
+        """The scores of the scene, or of its ``columns``, downwards in strips (..., rows, width).
 
         ``score(rows, columns)`` gives one tile's (..., h, w). A NaN stays at its own pixel.
         """
-        down, across = self._shares(height), self._shares(width)
+        wanted, down = columns or slice(0, width), self._shares(height)
+        across = [(span, share) for span, share in self._shares(width) if _meet(span, wanted)]
+        left, right = across[0][0].start, across[-1][0].stop
         ends = [rows.start for rows, _ in down[1:]] + [height]
         carried = None
         for (rows, row_share), end in zip(down, ends, strict=True):
             strip = torch.empty(0)
-            for columns, column_share in across:
-                tile = score(rows, columns).float()
-                if columns.start == 0:
-                    strip = tile.new_zeros(*tile.shape[:-1], width)
-                strip[..., columns] += tile * column_share.to(tile.device)
+            for span, share in across:
+                tile = score(rows, span).float()
+                if span.start == left:
+                    strip = tile.new_zeros(*tile.shape[:-1], right - left)
+                strip[..., span.start - left : span.stop - left] += tile * share.to(tile.device)
+            strip = strip[..., wanted.start - left : wanted.stop - left]
             strip *= row_share.to(strip.device)[:, None]
             if carried is not None:
                 strip[..., : carried.shape[-2], :] += carried
@@ -70,3 +76,7 @@ class Tiling:
         for span in spans:
             total[span] += fade
         return [(span, fade / total[span]) for span in spans]
+
+
+def _meet(first: slice, second: slice) -> bool:
+    return first.start < second.stop and second.start < first.stop

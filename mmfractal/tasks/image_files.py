@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -20,13 +20,14 @@ from .predictor import Predictor
 Input = str | os.PathLike | Pixels
 #: An image's file, or the position among the inputs of one in memory.
 Source = Path | int
+Find = Callable[[Path], list[Path]]
 
 
 def predict_images(predictor: Predictor, inputs: Iterable[Input]) -> list[Record]:
     """An image that cannot be read does not stop the rest: its record has an ``error``."""
     given: list[Any] = list(inputs)
     outputs = predictor.outputs
-    names = _named(given, outputs)
+    names = _named(given, outputs, predictor.images_in)
     for source in names:
         if isinstance(source, int):
             predictor.check_pixels(given[source], f"Input {source}")
@@ -47,18 +48,19 @@ def predict_images(predictor: Predictor, inputs: Iterable[Input]) -> list[Record
 
 def output_names(inputs: Iterable[Input], out: Path) -> dict[Source, str]:
     """Each image, and a distinct name for its outputs: its path under its input, less suffix."""
-    return _named(inputs, Outputs(out))
+    return _named(inputs, Outputs(out), find_images)
 
 
-def _named(inputs: Iterable[Input], outputs: Outputs | None) -> dict[Source, str]:
+def _named(inputs: Iterable[Input], outputs: Outputs | None, find: Find) -> dict[Source, str]:
     relative: dict[Source, Path] = {}
     for position, given in enumerate(inputs):
         if isinstance(given, Pixels):
             relative[position] = Path(f"image_{position}")
         elif isinstance(given, str | os.PathLike):
             path = Path(given).expanduser()
-            found, base = _images_in(path, outputs), path if path.is_dir() else path.parent
-            relative.update((image, image.relative_to(base)) for image in found)
+            own_name = Path(Path(os.path.abspath(path)).name)  # noqa: PTH100 (it resolves "..")
+            for image in _images_in(path, outputs, find):
+                relative[image] = own_name if image == path else image.relative_to(path)
         else:
             raise UserError(
                 f"Input {position} is a {type(given).__name__}. Give a file, a folder, a PIL image "
@@ -67,11 +69,11 @@ def _named(inputs: Iterable[Input], outputs: Outputs | None) -> dict[Source, str
     return _distinct(relative)
 
 
-def _images_in(given: Path, outputs: Outputs | None) -> list[Path]:
+def _images_in(given: Path, outputs: Outputs | None, find: Find) -> list[Path]:
     """Without the results of earlier runs."""
     if not given.exists():
         raise UserError(f"There is no file or folder {given}.")
-    found = find_images(given) if given.is_dir() else [given]
+    found = find(given) if given.is_dir() else [given]
     if outputs:
         names = {name for task in TASKS.every() for name in task.output_folders}
         folders = {name: (outputs.folder / name).resolve() for name in names}
@@ -85,8 +87,9 @@ def _images_in(given: Path, outputs: Outputs | None) -> list[Path]:
         if as_output(given):
             raise UserError(f"The results could overwrite images in {given}. Choose another --out.")
         earlier = {path: relative for path in found if (relative := as_output(path))}
-        for relative in earlier.values():
-            outputs.claim(relative)
+        for path, relative in earlier.items():
+            if not path.is_dir():  # class maps of one place look like the bands of a scene
+                outputs.claim(relative)
         found = [path for path in found if path not in earlier]
     if not found:
         raise UserError(f"{given} holds no images.")

@@ -115,7 +115,11 @@ def _fitting_name(name: str) -> str:
 
 
 def _fingerprint(relative: str, file: Path) -> bytes:
-    return hashlib.sha256(os.fsencode(relative) + b"\0" + file.read_bytes()).hexdigest().encode()
+    digest = hashlib.sha256(os.fsencode(relative) + b"\0")
+    with file.open("rb") as content:
+        while chunk := content.read(2**20):  # a scene's probabilities take gigabytes
+            digest.update(chunk)
+    return digest.hexdigest().encode()
 
 
 def _recorded_files(folder: Path) -> list[str]:

@@ -1,6 +1,7 @@
 """What a task reports and draws for one image."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,13 @@ from PIL import Image
 
 from mmfractal.datasets.image_range import image_range_of
 from mmfractal.errors import UserError, building
+from mmfractal.io.folders import find_images
 from mmfractal.io.images import image_size, load_image
 from mmfractal.io.pixels import Pixels, checked_size, to_bgr
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
 from .outputs import Outputs
+from .scenes.options import flags
 
 PICTURES = "pictures"
 _LABEL_STEPS = ("LoadAnnotations", "LoadPanopticAnnotations", "LoadClassMap", "LoadSaliencyMask")
@@ -44,6 +47,17 @@ class Predictor(ABC):
     @cached_property
     def outputs(self) -> Outputs | None:
         return None if self.out is None else Outputs(self.out)
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        """Take those of ``predict``'s options for scenes that were given."""
+        if options:
+            raise UserError(
+                f"A {type(self.model).__name__} takes no {flags(options)}: for change detection "
+                f"and segmentation only."
+            )
+
+    def images_in(self, folder: Path) -> list[Path]:
+        return find_images(folder)
 
     def __call__(self, path: Path | Pixels, name: str) -> dict[str, Any]:
         """``path`` is the image's file, or the image itself."""
@@ -79,6 +93,11 @@ class Predictor(ABC):
 
     def run_on(self, image: np.ndarray) -> Any:
         """The result for uint8 BGR (H, W, 3) pixels, in place of a file."""
+        with torch.inference_mode():
+            return self.run(self.batch_of(image))
+
+    def batch_of(self, image: np.ndarray) -> dict[str, Any]:
+        """What the pipeline makes of pixels that stand in for its loading step's."""
         loader = self.pipeline.transforms[0]
         if getattr(loader, "color_type", "").startswith("grayscale"):
             image = mmcv.bgr2gray(image)
@@ -88,8 +107,7 @@ class Predictor(ABC):
         sample = {"img": image, "img_path": None, "img_id": 0, **shapes}
         for step in self.pipeline.transforms[1:]:
             sample = step(sample)
-        with torch.inference_mode():
-            return self.run(pseudo_collate([sample]))
+        return pseudo_collate([sample])
 
     def run(self, batch: dict[str, Any]) -> Any:
         return self.model.test_step(batch)[0].cpu()

@@ -34,5 +34,5 @@ class Saliency(Segmentation):
     trusted_types = "PGNet LoadSaliencyMask"
     predictor_class = SaliencyPredictor
     output_folders = (PICTURES, SALIENCY_MAPS)
-    headline = ""
+    reads_scenes, headline = False, ""
     example_size = Task.example_size

@@ -28,14 +28,16 @@ from .classifier import Classifier
 from .dense_scorer import DenseScorer, Info, class_map_result
 from .drawing import paint
 from .predictor import PICTURES, Predictor
+from .scenes.land_cover import CLASS_MAPS, ScenePredictor, indexed_picture
+from .scenes.layers import PROBABILITIES
+from .scenes.training import remember_imagery
 from .task import Task, kinds_of, picture_hook
 from .toolbox_types import SEGMENTATION
 
-CLASS_MAPS = "class_maps"
 _VALUE_KEYS = ("mask_values", "ignore_values")
 
 
-class ClassMapPredictor(Predictor):
+class ClassMapPredictor(ScenePredictor):
     _has_legend = False
 
     def run(self, batch: dict[str, Any]) -> np.ndarray:
@@ -51,7 +53,7 @@ class ClassMapPredictor(Predictor):
 
     def describe(self, result: np.ndarray, name: str) -> dict[str, Any]:
         count = max(self.model.num_classes, 2)
-        image = _indexed(result, range(count), self.palette(count))
+        image = indexed_picture(result, range(count), self.palette(count))
         pixels = np.bincount(result.ravel()).tolist()
         record = {"class_map": self.save(image, f"{CLASS_MAPS}/{name}.png")}
         if self.outputs and (values := self.model.dataset_meta.get("mask_values")):
@@ -70,25 +72,15 @@ class ClassMapPredictor(Predictor):
             self._has_legend = True
         if isinstance(values[0], int):
             has_palette = self.model.dataset_meta.get("has_own_palette")
-            image = _indexed(result, values, self.palette(len(values)) if has_palette else None)
+            image = indexed_picture(
+                result, values, self.palette(len(values)) if has_palette else None
+            )
         else:
             image = Image.fromarray(np.array(values, np.uint8)[result])
         return self.save(image, f"{PREDICTED_MASKS}/{name}.png")
 
     def draw(self, image: np.ndarray, result: np.ndarray) -> np.ndarray:
         return image // 2 + self.palette(max(self.model.num_classes, 2))[result] // 2
-
-
-def _indexed(labels: np.ndarray, numbers: Sequence[int], colours: np.ndarray | None) -> Image.Image:
-    """(H, W) labels as their ``numbers``, in a palette of their (n, 3) ``colours`` if it can be."""
-    is_8_bit = max(numbers) < 256
-    image = Image.fromarray(np.array(numbers, np.uint8 if is_8_bit else np.uint16)[labels])
-    # A grey palette would make the file read as its grey levels, not its class numbers.
-    if is_8_bit and colours is not None and (colours != colours[:, :1]).any():
-        palette = np.zeros((max(numbers) + 1, 3), np.uint8)
-        palette[list(numbers)] = colours
-        image.putpalette(palette.tobytes())
-    return image
 
 
 def _resized_argmax(logits: Tensor, size: tuple[int, int], align_corners: bool) -> Tensor:
@@ -145,7 +137,8 @@ class Segmentation(Task):
         {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"}
     )
     predictor_class: type[Predictor] = ClassMapPredictor
-    output_folders: Sequence[str] = (PICTURES, CLASS_MAPS, PREDICTED_MASKS)
+    output_folders: Sequence[str] = (PICTURES, CLASS_MAPS, PREDICTED_MASKS, PROBABILITIES)
+    reads_scenes = True
     headline = "mIoU"
     class_layers = ("conv_seg",)
 
@@ -153,6 +146,9 @@ class Segmentation(Task):
         from mmfractal.datasets.segmentation.export import measure_export
 
         return measure_export(split_datasets(config, "train")[0]["data_root"], values)
+
+    def adopt_data(self, config: Any) -> None:
+        remember_imagery(config)
 
     def dataset_defaults(self, dataset: Mapping[str, Any], scope: str) -> dict[str, Any]:
         kind = dataset.get("type")

@@ -57,6 +57,8 @@ class Task:
     #: What ``predict`` runs on each image, and the folders that it writes into.
     predictor_class: type[Predictor] | None = None
     output_folders: Sequence[str] = (PICTURES,)
+    #: Whether its checkpoints remember their ``imagery``, and how it was read.
+    reads_scenes = False
     #: The score that a robustness study plots and averages.
     headline = ""
     #: Whether its head reads one vector for an image, and not maps.
@@ -160,12 +162,9 @@ class Task:
         **options: Any,
     ) -> list[dict[str, Any]]:
         """``mmfractal predict``. ``options`` are those of its other flags that were given."""
-        if options:
-            flags = " and ".join(f"--{name}" for name in options)
-            raise UserError(
-                f"A {type(model).__name__} takes no {flags}: for change detectors only."
-            )
-        return predict_images(self.predictor(model, out, score_threshold, pictures), inputs)
+        predictor = self.predictor(model, out, score_threshold, pictures)
+        predictor.configure(options)
+        return predict_images(predictor, inputs)
 
     def describe(self, record: Mapping[str, Any], out: Path) -> str:
         """A line to print for one record of ``predict``, or an empty one."""

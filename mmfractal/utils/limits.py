@@ -10,12 +10,12 @@ MAX_INPUT_PIXELS = 2**27
 MAX_DENSE_PIXELS = 64_000_000
 #: Pixels times bands of one date. A labelled pair is held whole, as floats.
 MAX_LABELLED_VALUES = 250_000_000
-#: Of a GeoTIFF, which is read by window. One row of tiles is held at a time.
+#: Of a scene, which is read by window. One row of tiles is held at a time.
 MAX_SCENE_SIDE = 2**18
 #: Long side over short. Resizing by the short side would make a longer strip huge.
 MAX_ELONGATION = 4000
 
-TILING = "Cut it into tiles, or, for change detection, predict on it as a GeoTIFF."
+TILING = "Cut it into tiles, or, to segment it or detect change, predict on it as a GeoTIFF."
 
 
 def check_decodable(name: object, width: int, height: int) -> None:
@@ -23,6 +23,14 @@ def check_decodable(name: object, width: int, height: int) -> None:
         raise UserError(
             f"{name} is {width}x{height} pixels, and at most {MAX_DECODED_PIXELS:,} are decoded "
             f"at once. {TILING}"
+        )
+
+
+def check_scene_size(name: object, width: int, height: int) -> None:
+    if max(width, height) > MAX_SCENE_SIDE:
+        raise UserError(
+            f"{name} is {width}x{height} pixels, and a scene has at most {MAX_SCENE_SIDE:,} a "
+            f"side. Cut it into tiles."
         )
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 #: Each former module, and the modules that now hold what it held.
 _HOMES = {
-    "apis.change_prediction": "tasks.change.prediction",
-    "apis.change_regions": "tasks.change.regions",
+    "apis.change_prediction": "tasks.change.prediction tasks.change.scenes",
+    "apis.change_regions": "tasks.scenes.regions",
     "apis.change_scenes": "tasks.change.scenes",
     "apis.classifiers": "tasks.classifier tasks.classification.classifiers",
     "apis.prediction": "tasks.image_files tasks.outputs",
@@ -49,6 +49,7 @@ _HOMES = {
     "robustness.protocol": "utils.seeds",
     "robustness.trades": "models.classification.trades",
     "shipped": "utils.shipped",
+    "tasks.change.regions": "tasks.scenes.regions",
 }
 _RENAMED = {
     "apis.predictors.Classification": "ClassPredictor",

@@ -104,7 +104,7 @@ def test_each_faulty_pair_is_named_once(tmp_path):
     write_unsplit_pairs(data := tmp_path / "data")
     (data / "before/1.tif").write_text("damaged")
     (data / "after/2.tif").unlink()
-    save_geotiff(np.ones((64, 60, 4), np.uint16), data / "after/3.tif")
+    save_geotiff(np.ones((64, 64, 4), np.uint16), data / "after/3.tif", crs="EPSG:32615")
     train = check("custom-change-detection", data, tmp_path)["train"]
     assert_names(train["faults"], "before/1.tif", "2.tif", "after/3.tif")
     assert train["readable"] == 2

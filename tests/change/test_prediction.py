@@ -14,7 +14,8 @@ from mmfractal.datasets import load_binary_mask
 from mmfractal.errors import UserError
 from mmfractal.io.rasters import GdalRaster
 from mmfractal.tasks.change import prediction as change_prediction
-from mmfractal.tasks.change.regions import write_regions
+from mmfractal.tasks.scenes import layers
+from mmfractal.tasks.scenes.regions import write_regions
 from tests.commands import refusal, run
 
 from .geotiff import UTM, from_origin, save_geotiff
@@ -144,7 +145,7 @@ def test_an_interruption_leaves_nothing_new(detector, tmp_path, monkeypatch, sta
     out = tmp_path / "out"
     if rerun:
         predict_pairs(detector, files[1], files[1], out, geojson=True)
-    earlier, log_odds = files_in(out), change_prediction.log_odds
+    earlier, odds_pieces = files_in(out), change_prediction.odds_pieces
 
     def interrupt(*_):
         # What a kill, which allows no cleaning up, would leave.
@@ -152,13 +153,15 @@ def test_an_interruption_leaves_nothing_new(detector, tmp_path, monkeypatch, sta
         raise KeyboardInterrupt
 
     def first_strip(*arguments):
-        yield next(log_odds(*arguments))
+        yield next(odds_pieces(*arguments))
         interrupt()
 
-    patch = ("log_odds", first_strip) if stage == "tiles" else ("write_regions", interrupt)
-    monkeypatch.setattr(change_prediction, *patch)
+    if stage == "tiles":
+        monkeypatch.setattr(change_prediction, "odds_pieces", first_strip)
+    else:
+        monkeypatch.setattr(layers, "write_labelled_regions", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        predict_pairs(detector, *files, out, geojson=True)
+        predict_pairs(detector, *files, out, geojson=True, probabilities=True, min_area=1)
     assert files_in(out) == earlier
 
 

@@ -99,11 +99,10 @@ def test_the_missing_extra_is_named(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("array", "profile", "cause"),
     [
-        (values(3)[:, :29], {}, "29x20"),
         (values(5), {}, "has 5"),
-        (values(3), {"crs": "EPSG:32615"}, "EPSG:32615.*georeferencing"),
-        (values(3), {"transform": from_origin(620_000.25, 3_350_000, 0.5, 0.5)}, "georeferencing"),
-        (values(3), {"transform": from_origin(620_000, 3_350_000, 0.51, 0.5)}, "georeferencing"),
+        (values(3), {"crs": "EPSG:32615"}, "EPSG:32615.*do not overlap"),
+        (values(3), {"transform": from_origin(620_015, 3_350_000, 0.5, 0.5)}, "do not overlap"),
+        (values(3), {"crs": None}, "only one has a CRS"),
     ],
 )
 def test_dates_that_differ_are_named(tmp_path, array, profile, cause):

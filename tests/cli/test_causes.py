@@ -56,7 +56,7 @@ def test_unreadable_pictures(tmp_path, read, name, content, expected):
 def test_a_vrt_is_read_after_the_conversion_that_is_advised(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rasterio.shutil.copy(save(noise(8, 8), tmp_path / "a.tif"), "IN.vrt", driver="VRT")
-    advice = re.search("A VRT .* rio (.*)", cause(read_raster, "IN.vrt"))[1]
+    advice = re.search("VRTs.* rio (.*)", cause(load_image, "IN.vrt"))[1]
     rio(advice.split(), standalone_mode=False)
     np.testing.assert_array_equal(read_raster("OUT.tif"), noise(8, 8))
 

@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,28 +15,26 @@ from mmengine.logging import print_log
 from mmfractal.errors import UserError
 from mmfractal.io.binary_masks import read_mask
 from mmfractal.io.class_maps import IGNORED
-from mmfractal.io.rasters import Raster, open_raster
+from mmfractal.io.rasters import Band, Raster
+from mmfractal.io.scenes import Reading, Units, no_data, sample_pixels, undeclared_filler
 from mmfractal.registry import DATASETS
 from mmfractal.utils.limits import MAX_LABELLED_VALUES
 
 from .layouts import Layout
-from .pairs import (
-    Pair,
-    band_statistics,
-    check_same_place,
-    check_scale,
-    no_data,
-    open_pair,
-    sample_pixels,
-)
+from .pairs import Pair, band_statistics, check_same_place, check_scale, open_pair
 
 _PAIRS_SAMPLED = 16
 _SCALES_APART = 4
 
 
+def open_sample(sample: Mapping[str, Any]) -> AbstractContextManager[Pair]:
+    reading = Reading(**sample.get("reading", {}))
+    return open_pair(sample["before_path"], sample["img_path"], reading)
+
+
 def load_labelled_pair(sample: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """float32 (H, W, 2 * bands), and uint8 (H, W) labels that ignore where there is no data."""
-    with open_pair(sample["before_path"], sample["img_path"]) as pair:
+    with open_sample(sample) as pair:
         return _read_labelled(pair, sample)
 
 
@@ -71,6 +71,8 @@ class ChangeDataset(BaseDataset):
         ignore_255: masks hold 0 and 1, and 255 for pixels to ignore.
         official_size: the name of the data set and the number of pairs in its split. Another
             number is warned of.
+        bands, no_data, units: how the images are read, as in ``Reading``. By default, ``units``
+            are the first pair's.
     """
 
     METAINFO: ClassVar = {
@@ -87,8 +89,15 @@ class ChangeDataset(BaseDataset):
         folders: Sequence[str] | None = None,
         ignore_255: bool = False,
         official_size: tuple[str, int] | None = None,
+        bands: Sequence[Band] | None = None,
+        no_data: float | None = None,
+        units: Units | None = None,
         **options: Any,
     ) -> None:
+        self.reading, self._has_units = (
+            Reading(bands or (), no_data, units or {}),
+            units is not None,
+        )
         self.layout, self.split, self.list_file = Layout(data_root, folders), split, ann_file
         self.names, self.ignore_255, self.official_size = names, ignore_255, official_size
         options.setdefault("serialize_data", False)  # it collects garbage, which takes a second
@@ -109,6 +118,11 @@ class ChangeDataset(BaseDataset):
                 f"{len(pairs)}, so results will not compare with published ones. (LEVIR-CD+ has "
                 f"985 pairs in all, 637 + 348; LEVIR-CD has 637, 445 + 64 + 128.)"
             )
+        for before, after, _ in () if self._has_units else islice(pairs.values(), _PAIRS_SAMPLED):
+            with suppress(UserError), open_pair(before, after, self.reading) as pair:
+                self.reading = replace(self.reading, units=pair.units)
+                break
+        reading = asdict(self.reading)
         return [
             {
                 "name": name,
@@ -116,13 +130,14 @@ class ChangeDataset(BaseDataset):
                 "img_path": str(after),
                 "seg_map_path": str(mask),
                 "ignore_255": self.ignore_255,
+                "reading": reading,
             }
             for name, (before, after, mask) in pairs.items()
         ]
 
     def check_sample(self, sample: Mapping[str, Any]) -> set[int]:
         """For the runner's preflight. Returns the classes in the mask."""
-        with open_pair(sample["before_path"], sample["img_path"]) as pair:
+        with open_sample(sample) as pair:
             _, labels = _read_labelled(pair, sample)
             for date in (pair.before, pair.after):
                 self._check_like_first(date)
@@ -137,12 +152,9 @@ class ChangeDataset(BaseDataset):
     def _first_image(self) -> tuple[str, int, np.dtype, float]:
         """The first that can be read, so that a damaged one is not blamed on every pair."""
         for index in range(len(self)):
-            with (
-                suppress(UserError),
-                open_raster(self.get_data_info(index)["before_path"]) as image,
-            ):
-                return image.name, image.bands, image.dtype, _peak(image)
-        raise UserError(f"No earlier date of {self.data_root} can be read.")
+            with suppress(UserError), open_sample(self.get_data_info(index)) as pair:
+                return pair.before.name, pair.before.bands, pair.before.dtype, _peak(pair.before)
+        raise UserError(f"No pair of {self.data_root} can be read.")
 
     def _check_like_first(self, image: Raster) -> None:
         """One 16-bit file among 8-bit ones would hide in the statistics of the split."""
@@ -167,7 +179,7 @@ class ChangeDataset(BaseDataset):
 
     def measure(self) -> dict[str, Any]:
         """The ``bands``, their ``mean`` and ``std``, and the mean ``pixels`` of some pairs."""
-        pairs, samples = self._sampled()
+        pairs, samples, _ = self._sampled()
         first, pixels = pairs[0].after, np.mean([p.after.height * p.after.width for p in pairs])
         return band_statistics(p for p in samples if p.shape[1] == first.bands) | {
             "bands": first.bands,
@@ -175,21 +187,27 @@ class ChangeDataset(BaseDataset):
             "is_photo": first.bands == 3 and first.dtype == np.uint8,
         }
 
-    def _sampled(self) -> tuple[list[Pair], list[np.ndarray]]:
-        """Evenly spaced pairs, closed, and (n, bands) pixels of each of their dates."""
-        pairs, samples = [], []
+    def _sampled(self) -> tuple[list[Pair], list[np.ndarray], list[str]]:
+        """Evenly spaced pairs, closed; (n, bands) pixels of each of their dates; any fillers."""
+        pairs, samples, fillers = [], [], list[str]()
         for index in np.unique(np.linspace(0, len(self) - 1, _PAIRS_SAMPLED).astype(int)):
             info = self.get_data_info(index)
             # A faulty pair is named with all the others, when every file is checked.
-            with suppress(UserError), open_pair(info["before_path"], info["img_path"]) as pair:
+            with suppress(UserError), open_sample(info) as pair:
+                fillers += filter(None, map(undeclared_filler, pair.stored))
                 samples += [sample_pixels(date) for date in (pair.before, pair.after)]
                 pairs.append(pair)
         if not pairs:
             self.check_sample(info)
-        return pairs, samples
+        return pairs, samples, fillers
 
     def _check_fit(self, model: Any) -> None:
-        (*_, pair), samples = self._sampled()
+        pairs, samples, fillers = self._sampled()
+        pair = pairs[-1]
+        for filler in fillers[:1]:
+            _warn(filler)
+        for notes in [pair.notes for pair in pairs if pair.notes][:1]:
+            print_log(f"{' '.join(notes)} Other such pairs are not named.", logger="current")
         bands, normaliser = pair.after.bands, model.data_preprocessor
         measured = band_statistics(p for p in samples if p.shape[1] == bands)
         fix = (
@@ -201,7 +219,12 @@ class ChangeDataset(BaseDataset):
                 f"{pair} have {bands} bands, but the backbone takes {model.bands}, the mean has "
                 f"{len(normaliser.band_mean)} and the std {len(normaliser.band_std)}. {fix}"
             )
-        check_scale(np.concatenate([p.ravel() for p in samples]), str(pair), normaliser, fix)
+        check_scale(
+            np.concatenate([p.ravel() for p in samples]),
+            str(pair),
+            normaliser,
+            fillers[0] if fillers else fix,
+        )
 
 
 def _peak(image: Raster) -> float:

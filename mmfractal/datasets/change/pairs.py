@@ -1,44 +1,47 @@
 """Two dates of one place, checked against each other and against a model."""
 
 import logging
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mmengine.logging import print_log
 
-from mmfractal.errors import UserError
-from mmfractal.io.rasters import WHOLE, Raster, open_raster
+from mmfractal.errors import UserError, listing
+from mmfractal.io.grids import Grid
+from mmfractal.io.rasters import WHOLE, Raster
+from mmfractal.io.resampling import on_grid, resampling_notes
+from mmfractal.io.scenes import Reading, Source, Units, in_units, open_scene, units_of
+from mmfractal.io.scenes import no_data as no_data
+from mmfractal.io.scenes import sample_pixels as sample_pixels
 
-Source = str | Path | np.ndarray
-
-_GRID_TOLERANCE = 0.01  # pixels
-_SAMPLE_SIDE = 256
 # How many times larger or smaller than the normalisation expects the values may be.
 _SCALE_WARNED, _SCALE_REFUSED = 3, 20
 
 
 @dataclass(frozen=True)
 class Pair:
+    """Two dates on one grid and in the same units, as ``open_pair`` gives them."""
+
     before: Raster
     after: Raster
+    #: Both as their files have them, and the units that they were brought to.
+    stored: tuple[Raster, ...] = ()
+    units: Units = field(default_factory=dict)
+    #: What was done to them, for the log.
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         before, after = self.before, self.after
         if (before.height, before.width) != (after.height, after.width):
             raise UserError(
                 f"{before.name} is {before.width}x{before.height} pixels, but {after.name} is "
-                f"{after.width}x{after.height}. Resample both dates onto one grid."
+                f"{after.width}x{after.height}. Georeference both, or resample them onto one grid."
             )
-        if before.bands != after.bands:
-            raise UserError(
-                f"{before.name} has {before.bands} bands, but {after.name} has {after.bands}. "
-                f"Give both dates the same bands."
-            )
+        _check_same_bands(before, after)
         check_same_place(before, after.georeference, after.name)
 
     def __str__(self) -> str:
@@ -46,41 +49,81 @@ class Pair:
 
     def read(self, rows: slice = WHOLE, columns: slice = WHOLE) -> np.ndarray:
         """float32 (h, w, 2 * bands). Where one date has no data, both are NaN."""
-        dates = [self.before.read(rows, columns), self.after.read(rows, columns)]
-        both = np.concatenate(dates, axis=2)
-        for date in dates:
-            both[no_data(date)] = np.nan
+        after = self.after.read(rows, columns)
+        if (absent := no_data(after)).all():  # such as outside the overlap
+            return np.concatenate([after, after], axis=2)
+        before = self.before.read(rows, columns)
+        both = np.concatenate([before, after], axis=2)
+        both[absent | no_data(before)] = np.nan
         return both
 
 
-def no_data(values: np.ndarray) -> np.ndarray:
-    """(h, w, bands) -> bool (h, w): where every band is NaN."""
-    absent = np.isnan(values[..., 0])
-    absent[absent] = np.isnan(values[absent]).all(1)
-    return absent
-
-
 @contextmanager
-def open_pair(before: Source, after: Source) -> Iterator[Pair]:
+def open_pair(before: Source, after: Source, reading: Reading | None = None) -> Iterator[Pair]:
+    """On the earlier date's grid. The later date has no data where it does not reach."""
+    reading = reading or Reading()
     with (
-        open_raster(before, "the earlier array") as earlier,
-        open_raster(after, "the later array") as later,
+        open_scene(before, reading, "the earlier array") as earlier,
+        open_scene(after, reading, "the later array") as later,
     ):
-        yield Pair(earlier, later)
+        stored = earlier, later
+        _check_same_bands(*stored)
+        units = {**units_of(*stored), **reading.units}
+        dates = [in_units(date, units) for date in stored]
+        notes = [] if earlier.scaling == later.scaling else [_describe_units(*stored)]
+        if earlier.grid and later.grid:
+            _check_overlap(earlier.name, earlier.grid, later.name, later.grid)
+        if (grid := reading.grid_for(earlier)) and later.grid:
+            notes += resampling_notes(stored, grid)
+            dates = [on_grid(date, grid) for date in dates]
+        yield Pair(dates[0], dates[1], stored, units, tuple(notes))
+
+
+def _check_same_bands(before: Raster, after: Raster) -> None:
+    names = [[name.casefold() for name in date.band_names] for date in (before, after)]
+    # Files often describe their bands in words of their own, such as the date.
+    are_comparable = (before.is_folder and after.is_folder) or set(names[0]) == set(names[1])
+    if before.bands != after.bands or (are_comparable and names[0] != names[1]):
+        first, second = (
+            f"{date.bands} bands" + f" ({listing(date.band_names, 20)})" * bool(date.band_names)
+            for date in (before, after)
+        )
+        raise UserError(
+            f"{before.name} has {first}, but {after.name} has {second}. Give both dates the same "
+            f"bands, or choose them by name with --bands, or a data set's option `bands`."
+        )
+
+
+def _check_overlap(name: str, grid: Grid, other_name: str, other: Grid) -> None:
+    both = f"{name} ({grid}) and {other_name} ({other})"
+    if bool(grid.crs) != bool(other.crs):
+        bare = Path(other_name if grid.crs else name)
+        raise UserError(
+            f"Of {both}, only one has a CRS. Assign the other's in a GIS, or save it as WKT in "
+            f"{bare.with_suffix('.prj')}."
+        )
+    if not grid.overlaps(other):
+        raise UserError(f"{both} do not overlap. Check their georeferencing.")
+
+
+def _describe_units(*dates: Raster) -> str:
+    def declared(date: Raster) -> str:
+        pairs = (f"scale {scale:g} and offset {offset:g}" for scale, offset in date.scaling)
+        return f"{date.name} declares {listing(dict.fromkeys(pairs), 2) or 'no scale or offset'}"
+
+    outcome = "Both are read in the same units"
+    if not all(date.scaling for date in dates):
+        outcome = "The one that declares none is read as it is stored"
+    return f"{', and '.join(map(declared, dates))}. {outcome}."
 
 
 def check_same_place(raster: Raster, other: dict[str, Any], other_name: str) -> None:
-    own = raster.georeference
-    if own.keys() != other.keys() or own.get("crs") != other.get("crs"):
-        same = False
-    elif "transform" in own:
-        corners = np.array([[0, raster.width, 0], [0, 0, raster.height], [1, 1, 1]])
-        matrices = [np.reshape(tuple(place["transform"]), (3, 3)) for place in (own, other)]
-        moved = np.linalg.lstsq(matrices[0], matrices[1] @ corners, rcond=0)[0]
-        same = math.isclose(np.abs(moved - corners).max(), 0, abs_tol=_GRID_TOLERANCE)
+    own, grid = raster.georeference, Grid.of(other, raster.height, raster.width)
+    if raster.grid and grid:
+        same = raster.grid.matches(grid)
     else:
-        same = _control_points(own) == _control_points(other) and own.get("rpcs") == other.get(
-            "rpcs"
+        same = _control_points(own) == _control_points(other) and all(
+            own.get(key) == other.get(key) for key in ("crs", "transform", "rpcs")
         )
     if not same:
         raise UserError(
@@ -97,12 +140,6 @@ def _describe(place: dict[str, Any]) -> str:
     if "transform" in place:
         return f"{place['crs'] or 'no CRS'}, transform {tuple(place['transform'])[:6]}"
     return "not rectified" if place else "not georeferenced"
-
-
-def sample_pixels(raster: Raster) -> np.ndarray:
-    """(n, bands): pixels with data from all over ``raster``."""
-    pixels = raster.overview(_SAMPLE_SIDE)
-    return pixels[~no_data(pixels)]
 
 
 def band_statistics(samples: Iterable[np.ndarray]) -> dict[str, list[float]]:

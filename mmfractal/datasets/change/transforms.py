@@ -11,10 +11,10 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 from mmseg.datasets import PackSegInputs
 
+from mmfractal.io.scenes import no_data
 from mmfractal.registry import TRANSFORMS
 
 from .dataset import load_labelled_pair
-from .pairs import no_data
 
 Results = dict[str, Any]
 _CACHE_BYTES = 4 * 10**9
@@ -108,4 +108,4 @@ class PackPair(PackSegInputs):
 
     def __init__(self) -> None:
         super().__init__()
-        self.meta_keys = (*self.meta_keys, "name", "before_path")
+        self.meta_keys = (*self.meta_keys, "name", "before_path", "reading")

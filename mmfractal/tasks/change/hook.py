@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mmengine.hooks import Hook
 
-from mmfractal.datasets.change.pairs import open_pair
+from mmfractal.datasets.change.dataset import open_sample
 from mmfractal.evaluation.change_pictures import error_map
 from mmfractal.io.pictures import PICTURE_SIDE, save_picture, viewable
 from mmfractal.io.rasters import ArrayRaster
@@ -40,7 +40,7 @@ class ChangeVisualizationHook(Hook):
 
 
 def _draw(sample: Any) -> np.ndarray:
-    with open_pair(sample.before_path, sample.img_path) as pair:
+    with open_sample(sample.metainfo) as pair:
         before, after = viewable(pair.before), viewable(pair.after)
     predicted, truth = (
         ArrayRaster(labels.data[0].byte().cpu().numpy(), "labels").overview(PICTURE_SIDE)[..., 0]

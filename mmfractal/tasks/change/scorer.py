@@ -1,11 +1,13 @@
 """Scoring a change detector on pairs that a study may have corrupted."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mmfractal.datasets.change.dataset import load_labelled_pair
+from mmfractal.datasets.imagery import OPTIONS
 from mmfractal.errors import UserError
 from mmfractal.tasks.dense_scorer import DenseScorer, Info, class_map_result
 
@@ -17,7 +19,7 @@ class ChangeScorer(DenseScorer):
     dates = 2
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
-        keys = ("split", "ann_file", "names", "folders", "ignore_255")
+        keys = ("split", "ann_file", "names", "folders", "ignore_255", *OPTIONS)
         return self.infos("mmfractal.ChangeDataset", root, keys)
 
     def check(self, info: Info) -> None:
@@ -34,4 +36,6 @@ class ChangeScorer(DenseScorer):
         return np.split(values.astype(np.uint8), 2, axis=2), labels
 
     def result(self, images: list[np.ndarray], truth: Any, info: Info) -> dict[str, Any]:
-        return class_map_result(predict_change(self.model, *images), truth)
+        # The data set has already applied the model's reading options.
+        changed = predict_change(self.model, *images, bands=(), no_data=math.nan)
+        return class_map_result(changed, truth)

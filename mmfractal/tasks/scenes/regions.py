@@ -1,8 +1,8 @@
-"""The changed regions of a mask, as GeoJSON."""
+"""The regions of a mask or a class map, as GeoJSON."""
 
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -24,18 +24,27 @@ def write_regions(mask: Any, changed: int, georeference: dict[str, Any], path: P
         mask: a uint8 (H, W) array, or the rasterio band of a file with that ``georeference``.
         changed: the value of a changed pixel. An unchanged one is 0.
     """
+    return write_labelled_regions(mask, {changed: {}}, georeference, path)
+
+
+def write_labelled_regions(
+    labels: Any, wanted: Mapping[int, Mapping[str, Any]], georeference: dict[str, Any], path: Path
+) -> int:
+    """``write_regions`` for each of the ``wanted`` labels, with its properties."""
     from rasterio.features import shapes
 
-    polygons = (
-        [np.array(ring) for ring in polygon["coordinates"]]
-        for polygon, value in shapes(mask, mask=mask)
-        if value == changed
+    regions = (
+        (wanted[label], [np.array(ring) for ring in polygon["coordinates"]])
+        for polygon, label in shapes(labels, mask=None if 0 in wanted else labels)
+        if label in wanted
     )
     count = 0
     with path.open("w", encoding="utf-8") as file:
         file.write('{"type": "FeatureCollection", "features": [')
-        while batch := list(islice(polygons, _BATCH)):
-            for feature in _features(batch, georeference):
+        while batch := list(islice(regions, _BATCH)):
+            features = _features([polygon for _, polygon in batch], georeference)
+            for (properties, _), feature in zip(batch, features, strict=True):
+                feature["properties"] = {**properties, **feature["properties"]}
                 file.write(f"{',' if count else ''}\n{json.dumps(feature)}")
                 count += 1
         file.write("\n]}\n")
