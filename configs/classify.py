@@ -1,4 +1,4 @@
-# A classifier for a folder of photos, with a subfolder for each class. See docs/recipes.md.
+# A classifier for a folder of photos, in class folders or with a CSV. See docs/recipes.md.
 _base_ = [
     "_base_/models/classifier.py",
     "_base_/schedules/auto.py",
@@ -15,6 +15,9 @@ recipe_choices = dict(
     effort=70,
     validations=2,
     workers=0,
+    layout=None,
+    columns=None,
+    image_folder=None,
     on_gpu=dict(arch="nano", batch_size=32, effort=500, validations=10, workers=8),
     from_scratch=dict(size=64, batch_size=32, backbone_lr_share=1.0, effort=1500, validations=5),
     from_scratch_on_gpu=dict(size=224, batch_size=128, lr=1e-3, effort=10000, validations=10),
@@ -41,7 +44,13 @@ test_pipeline = [
     dict(type="CenterCrop", crop_size="auto:size"),
     dict(type="PackInputs"),
 ]
-photos = dict(type="mmfractal.ImageFolder", data_root="data/photos")
+photos = dict(
+    type="mmfractal.ImageFolder",
+    data_root="data/photos",
+    layout="auto:layout",
+    columns="auto:columns",
+    image_folder="auto:image_folder",
+)
 loader = dict(
     batch_size="auto:batch_size",
     num_workers="auto:workers",

@@ -12,7 +12,8 @@ from mmengine.registry import DATASETS, MODELS, DefaultScope
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
-from mmfractal.datasets.checks import dataset_parts
+from mmfractal.datasets.checks import dataset_parts, describe_sources
+from mmfractal.datasets.repeats import Mark, find_repeats
 from mmfractal.datasets.survey import Survey
 from mmfractal.engine import preflight
 from mmfractal.engine.replacements import replace_loading
@@ -31,14 +32,18 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
     Returns:
         For each split, its ``samples``, how many are ``readable``, their ``classes`` with counts
         in a ``unit``, their ``sizes`` and ``bands``, and all ``faults``. A test split that is
-        missing, or repeats the validation split, is left out.
+        missing, or repeats the validation split, is left out. Where there are any, ``repeats``
+        has, by earlier split, the pairs of files that show the same picture.
     """
-    config, out, report = copy.deepcopy(config), Path(out).expanduser(), {}
+    config, out = copy.deepcopy(config), Path(out).expanduser()
+    report: dict[str, dict[str, Any]] = {}
+    datasets, marks = {}, dict[str, list[Mark]]()
     picture = None
     if not any(_is_report(part) for part in read_json_object(out / "data.json").values()):
         refuse_to_replace(out / "data.json", out / "samples.png")
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
-        TASKS.of_config(config).complete(config)
+        with collecting_faults():  # each split names its own below
+            TASKS.of_config(config).complete(config)
         settings = dict(config.model)
         if config.get("data_preprocessor"):
             settings.setdefault("data_preprocessor", config.data_preprocessor)
@@ -56,12 +61,17 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
                 report[split] = {"samples": 0, "readable": 0, "faults": faults}
             elif split != "test" or getattr(dataset, "split", split) not in report:
                 report[split] = _check_split(split, dataset, faults, model, workers)
+                datasets[split], marks[split] = dataset, report[split].pop("marks")
                 if split == "train" and report[split]["readable"]:
                     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
                     picture = draw_samples(dataset, classes, TASKS.of(model))
                     report[split]["drawn"] = True
     if not report:
         raise UserError("The config has no data loader to check.")
+    if found := describe_sources(datasets):
+        print_log(found, logger="current")
+    for (first, second), pairs in find_repeats(marks).items():
+        report[second].setdefault("repeats", {})[first] = pairs
     save_json(report, out / "data.json")
     if picture:
         save_figure(picture, out / "samples.png")
@@ -99,7 +109,12 @@ def _check_split(
     with _noting(faults.append if total.samples == len(samples) else lambda _: None):
         preflight.check_split(dataset, split, total.mask_labels, model)
     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
-    return {"samples": len(samples), **total.summary(classes), "faults": faults}
+    return {
+        "samples": len(samples),
+        **total.summary(classes),
+        "faults": faults,
+        "marks": total.marks,
+    }
 
 
 @contextmanager

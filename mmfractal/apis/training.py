@@ -1,6 +1,7 @@
 """Training and evaluating from a config."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from mmfractal.registry import TASKS
 from mmfractal.tasks import recipes
 from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.devices import warn_of_slow_autocast
+from mmfractal.utils.trackers import add_trackers
 
 from .recipes import follow_checkpoint
 
@@ -37,6 +39,7 @@ def train(
     validate: bool = True,
     compile_backbone: bool = False,
     freeze: bool = False,
+    log: Sequence[str] = (),
 ) -> Runner:
     """Run the training that ``config`` describes. The options are those of ``mmfractal train``."""
     config = copy.deepcopy(config)
@@ -65,6 +68,7 @@ def train(
         config.train_cfg.max_steps = max_steps
     if compile_backbone:
         config.compile_backbone = True
+    add_trackers(config, [log] if isinstance(log, str) else log)
     if not validate:
         _clear(config, *_VALIDATION_KEYS)
     runner = _build_runner(config)

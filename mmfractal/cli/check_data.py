@@ -25,6 +25,7 @@ def add_commands(commands: Any) -> None:
 
 def _check_data(args: argparse.Namespace) -> int:
     from mmfractal.apis import check_data
+    from mmfractal.datasets.repeats import describe_repeats
 
     config = given_config(args)
     out = args.out or Path(config.work_dir) / "data_check"
@@ -35,6 +36,10 @@ def _check_data(args: argparse.Namespace) -> int:
             print(f"\n{name}: {split['readable']:,} of {split['samples']:,} samples are sound.")
         if split["readable"]:
             print(_describe(split))
+    for name, split in report.items():
+        for first, pairs in split.get("repeats", {}).items():
+            every = f"There are {len(pairs):,}, and data.json lists them."
+            print(f"warning: {describe_repeats(first, name, pairs)} {every}", file=sys.stderr)
     for fault in faults:
         print(f"error: {fault}", file=sys.stderr)
     drawn = " and samples.png" if report.get("train", {}).get("drawn") else ""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmfractal.utils.reporting import save_json
+from mmfractal.utils.trackers import TRACKERS
 
 from .arguments import (
     add_checkpoint,
@@ -53,6 +54,9 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--compile", action="store_true", help="torch.compile the backbone")
     train.add_argument("--no-validate", action="store_true", help="skip validation")
     train.add_argument("--seed", type=seed, help="default: the config's, or a random one")
+    train.add_argument(
+        "--log", action="append", choices=TRACKERS, help="also log the losses and scores there"
+    )
     train.set_defaults(run=_train)
 
     test = add_command(
@@ -108,6 +112,7 @@ def _train(args: argparse.Namespace) -> None:
             validate=not args.no_validate,
             compile_backbone=args.compile,
             freeze=args.freeze,
+            log=args.log or (),
         )
 
 

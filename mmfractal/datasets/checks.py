@@ -33,6 +33,20 @@ def label_names(dataset: Any, labels: Iterable[int]) -> str:
     return listing(repr(names.get(label, label)) for label in labels) or "none"
 
 
+def describe_sources(datasets: Mapping[str, Any]) -> str:
+    """One line on the splits of data sets that say what they found, as ``source``. Else empty."""
+    sizes: dict[str, list[str]] = {}
+    for split, dataset in datasets.items():
+        for part in dataset_parts(dataset):
+            if isinstance(source := getattr(part, "source", None), str):
+                sizes.setdefault(source, []).append(f"{len(part):,} samples for {split}")
+                classes = part.metainfo.get("classes") or ()
+    if not sizes:
+        return ""
+    found = "; ".join(f"{source}: {' and '.join(counts)}" for source, counts in sizes.items())
+    return f"Found {found}. The {len(classes):,} classes are {listing(classes)}."
+
+
 def check_sample_of(dataset: Any, sample: Mapping[str, Any]) -> set[int]:
     """``check_sample``, unless the data set has its own method of that name."""
     if hasattr(dataset, "check_sample"):

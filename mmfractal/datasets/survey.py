@@ -10,6 +10,7 @@ import numpy as np
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.io.images import load_image
 
+from .repeats import Mark, pixel_digest
 from .segmentation.labels import has_labels, load_labels
 
 
@@ -22,11 +23,13 @@ class Survey:
     #: Each (5, bands): count, sum, sum of squares, least and greatest. Adding leaves one.
     moments: list[np.ndarray] = field(default_factory=list)
     mask_labels: set[int] = field(default_factory=set)  # as the runner's own check sees them
+    marks: list[Mark] = field(default_factory=list)  # each sample's file, and its pixels' hash
 
     def add(self, other: "Survey") -> None:
         self.samples, self.unit = self.samples + other.samples, other.unit
         self.counts.update(other.counts)
         self.mask_labels |= other.mask_labels
+        self.marks += other.marks
         sizes = sorted(self.sizes + other.sizes, key=lambda size: size[0] * size[1])
         self.sizes = [sizes[0], sizes[-1]]
         both = np.array(self.moments + other.moments)
@@ -73,7 +76,9 @@ def survey_sample(dataset: Any, index: int) -> Survey:
         unit, labels = "images", np.ravel(info.get("gt_label", ()))
     counts = np.bincount(np.asarray(labels, int)).tolist()
     present = Counter({label: count for label, count in enumerate(counts) if count})
-    return Survey(1, unit, present, [images[0].shape[:2]], [_moments(image) for image in images])
+    moments = [_moments(image) for image in images]
+    mark = str(info.get("img_path") or f"sample {index}"), pixel_digest(images)
+    return Survey(1, unit, present, [images[0].shape[:2]], moments, marks=[mark])
 
 
 def _read_sample(info: dict[str, Any]) -> tuple[list[np.ndarray], np.ndarray | None]:

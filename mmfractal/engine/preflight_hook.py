@@ -3,9 +3,12 @@
 from typing import Any
 
 import torch
+from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop
 
+from mmfractal.datasets.checks import describe_sources
+from mmfractal.datasets.repeats import describe_repeats, find_repeated_files
 from mmfractal.errors import UserError
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.utils.config_tree import SPLITS, backbone_source, starts_pretrained
@@ -33,12 +36,17 @@ class PreflightHook(Hook):
         runner.logger.info(f"Scan back end: {describe_backend(name, device)}")
         if isinstance(config.get("model"), dict):
             preflight.check_channels(model, config.model)
-        for split in [split for split in loops if split not in self._checked]:
-            dataset = loops[split].dataloader.dataset
+        datasets = {s: loops[s].dataloader.dataset for s in loops if s not in self._checked}
+        if found := describe_sources(datasets):
+            runner.logger.info(found)
+        for split, dataset in datasets.items():
             preflight.check_class_count(model, dataset)
             if config.get("check_data", True):
                 preflight.check_files(dataset, split, model)
             self._checked.add(split)
+        if config.get("check_data", True) and is_main_process():
+            for splits, pairs in find_repeated_files(datasets).items():
+                runner.logger.warning(describe_repeats(*splits, pairs))
         if config.get("compile_backbone"):
             if not hasattr(model, "backbone"):
                 raise UserError("--compile needs a model with a backbone.")

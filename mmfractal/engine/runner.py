@@ -25,9 +25,11 @@ from mmfractal.errors import UserError, building, listing
 from mmfractal.registry import RUNNERS, TASKS
 
 from . import preflight, replacements, training_state
+from .curves_hook import CurvesHook
 from .fine_tuning import FreezingHook, load_fitting_heads
 from .folder_lock import on_first_rank
 from .preflight_hook import PreflightHook
+from .review_hook import ReviewHook
 from .schedule import fit_warm_up
 from .step_loader import StepLoader
 from .validation_hook import ValidationHook
@@ -45,12 +47,13 @@ class Runner(runner.Runner):
     @wraps(runner.Runner.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
         self._folder, self._is_built = WorkDirHook(), False
+        self._curves = CurvesHook()
         with self._folder.guarding():
             super().__init__(*args, **options)
         self._is_built = True
 
     def train(self) -> nn.Module:
-        with self._folder.guarding():
+        with self._folder.guarding(), self._curves.even_if_stopped(self):
             return super().train()
 
     @master_only
@@ -136,6 +139,7 @@ class Runner(runner.Runner):
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
         own = {"preflight": PreflightHook(), "freezing": FreezingHook()}
         own |= {"work_dir": self._folder, "validation": ValidationHook()}
+        own |= {"curves": self._curves, "review": ReviewHook()}
         super().register_default_hooks(own | (hooks or {}))
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:

@@ -5,14 +5,17 @@ import hashlib
 import json
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose
+from mmengine.logging import print_log
 from torch import Tensor, nn
 
+from mmfractal.datasets.checks import describe_sources
 from mmfractal.errors import UserError, building, listing
 from mmfractal.io.failures import naming
 from mmfractal.io.folders import existing_folder
@@ -40,6 +43,8 @@ class Classifier(ABC):
     steps: list[dict[str, Any]]
     #: The data root that it was trained on, if that is known.
     own_data: str | None = None
+    #: The options with which that was read.
+    own_layout: Mapping[str, Any] = {}
 
     @abstractmethod
     def logits(self, images: Tensor) -> Tensor:
@@ -84,21 +89,12 @@ class Classifier(ABC):
         self, data: str | Path, ann_file: str | Path | None = None
     ) -> list[tuple[str, int]]:
         """The path of each image of ``data``, or of its ``val``, and its label in this model."""
-        from mmfractal.datasets.classification.folder import ImageFolder, is_unsplit
-
         folder = existing_folder(data).absolute()
-        # Of an unsplit folder that it was trained on, only the held-out images are fair.
-        is_own = self.own_data and Path(self.own_data).expanduser().resolve() == folder.resolve()
-        has_val = (folder / "val").is_dir() or (is_own and not ann_file and is_unsplit(folder))
-        folder = folder / "val" if has_val else folder
         listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
         chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
         with building("data set"):
-            text_list = listed if chosen is None else ""
-            # A list need not use the last label of a model that has no names.
-            numbers = {"classes": [str(n) for n in range(self.class_count)]} if text_list else {}
-            meta = self.meta or numbers
-            dataset = ImageFolder(str(folder.parent), folder.name, text_list, metainfo=meta)
+            dataset = self._dataset(folder, listed if chosen is None else "", bool(ann_file))
+        print_log(describe_sources({"scoring": dataset}), logger="current")
         if len(dataset.CLASSES) != self.class_count:
             raise UserError(
                 f"{self.name} has {self.class_count} classes and does not name them, but {folder} "
@@ -115,6 +111,31 @@ class Classifier(ABC):
         if missing := [name for name, sample in zip(chosen, found, strict=True) if not sample]:
             raise UserError(f"{folder} lacks images that {listed} lists: {listing(missing)}.")
         return [sample for sample in found if sample]
+
+    def _dataset(self, root: Path, listed: str, is_selection: bool) -> Any:
+        from mmfractal.datasets.classification import layouts
+        from mmfractal.datasets.classification.folder import ImageFolder, is_table
+
+        # A list need not use the last label of a model that has no names.
+        numbers = {"classes": [str(n) for n in range(self.class_count)]} if listed else {}
+        meta = self.meta or numbers
+        # Of unsplit data that it was trained on, only the held-out images are fair.
+        is_own = self.own_data and Path(self.own_data).expanduser().resolve() == root.resolve()
+        holds_out = is_own and not is_selection
+        options: dict[str, Any] = dict(self.own_layout) if is_own else {}
+        val = layouts.split_folder(root, "val")
+        # A class may be called valid.
+        has_val = (root / "val").is_dir() or (val.is_dir() and not layouts.is_unsplit(root))
+        if listed and is_table(Path(listed), val if has_val else root):
+            return ImageFolder(str(root), "val", listed, metainfo=meta, **options)
+        has_list = listed or (root / "meta/val.txt").is_file()
+        if not has_list and (tables := layouts.find_tables(root, **options)):
+            whole = str(tables.files["train"]) if tables.holds_out and not holds_out else ""
+            split = "train" if whole else "val"
+            return ImageFolder(str(root), split, whole, metainfo=meta, **options)
+        is_root = has_val or (holds_out and layouts.is_unsplit(root))
+        folder = root / "val" if is_root else root
+        return ImageFolder(str(folder.parent), folder.name, listed, metainfo=meta, layout="folders")
 
 
 def _chosen_images(path: str) -> list[str]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mmfractal.datasets.checks import sample_infos
 from mmfractal.errors import UserError, listing
+from mmfractal.evaluation.box_review import BoxReview
 from mmfractal.io.failures import naming
 from mmfractal.io.folders import existing_folder
 from mmfractal.registry import TASKS
@@ -124,6 +125,7 @@ class Detection(Task):
     scope = "mmdet"
     loading = MappingProxyType({"CocoDataset": "mmfractal.CocoDataset"})
     predictor_class = ObjectPredictor
+    review_class = BoxReview
     headline = "AP"
     class_layers = ("fc_cls", "fc_reg", "conv_logits")
 

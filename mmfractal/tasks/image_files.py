@@ -33,7 +33,8 @@ def predict_images(predictor: Predictor, inputs: Iterable[Input]) -> list[Record
             predictor.check_pixels(given[source], f"Input {source}")
     if outputs:
         outputs.folder.mkdir(parents=True, exist_ok=True)
-    with outputs.recording() if outputs else nullcontext(list[Record]()) as records:
+    recording = outputs.recording(predictor.writers()) if outputs else nullcontext(list[Record]())
+    with recording as records:
         is_quiet = not outputs and len(names) == 1  # such a call is often one of a loop's
         for source, name in tqdm(names.items(), "Predicting", unit="image", disable=is_quiet):
             image, key = (

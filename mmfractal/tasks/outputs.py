@@ -5,7 +5,7 @@ import json
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ _RESULT_KEYS = {*_FILE_KEYS, "top", "objects", "error"}
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 Record = dict[str, Any]
+Writer = Callable[[list[Record], Path], None]
 
 
 class Outputs:
@@ -61,18 +62,28 @@ class Outputs:
             self._written |= unlisted
 
     @contextmanager
-    def recording(self) -> Iterator[list[Record]]:
-        """Yields a list to fill, and saves it as ``RESULTS`` even if the run is cut short."""
-        self.claim(RESULTS)
+    def recording(self, more: Mapping[str, Writer] | None = None) -> Iterator[list[Record]]:
+        """Yields a list to fill, and saves it as ``RESULTS`` even if the run is cut short.
+
+        Args:
+            more: by file name, what writes the records in other formats.
+        """
+        writers = {RESULTS: _write_json, **(more or {})}
+        for name in writers:
+            self.claim(name)
         records: list[Record] = []
         with _Termination() as termination:
             try:
                 yield records
             finally:
                 termination.waits = True
-                if records:
-                    with self.writing(RESULTS) as scratch:
-                        scratch.write_text(json.dumps(records, indent=1), encoding="utf-8")
+                for name, write in writers.items() if records else ():
+                    with self.writing(name) as scratch:
+                        write(records, scratch)
+
+
+def _write_json(records: list[Record], path: Path) -> None:
+    path.write_text(json.dumps(records, indent=1), encoding="utf-8")
 
 
 class _Termination:

@@ -20,7 +20,7 @@ from mmfractal.io.images import image_size, load_image
 from mmfractal.io.pixels import Pixels, checked_size, to_bgr
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
-from .outputs import Outputs
+from .outputs import Outputs, Writer
 from .scenes.options import flags
 
 PICTURES = "pictures"
@@ -118,6 +118,10 @@ class Predictor(ABC):
     @abstractmethod
     def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
         """uint8 RGB (H, W, 3) in, and out."""
+
+    def writers(self) -> dict[str, Writer]:
+        """By file name, what writes all records in another format, beside the JSON."""
+        return {}
 
     def labelled(self, label: int) -> dict[str, Any]:
         return {"label": label, "class": self.classes[label] if self.classes else str(label)}

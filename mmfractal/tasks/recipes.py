@@ -40,6 +40,12 @@ def placeholders(node: Any, place: Place = ()) -> Iterator[tuple[Place, str]]:
             yield from placeholders(child, (*place, key))
 
 
+def chosen(value: Any, values: Mapping[str, Any]) -> Any:
+    """``value``, or what it stands for if it is open and ``values`` has that already."""
+    is_placeholder = isinstance(value, str) and value.startswith(_AUTO)
+    return values.get(value.removeprefix(_AUTO), value) if is_placeholder else value
+
+
 def candidates(config: Any) -> dict[str, Any]:
     """The values that suit this machine and the starting weights."""
     choices, on_gpu = config.recipe_choices.to_dict(), torch.cuda.is_available()

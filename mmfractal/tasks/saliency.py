@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mmfractal.evaluation.pixel_review import SaliencyReview
 from mmfractal.evaluation.saliency_metric import to_saliency_map
 from mmfractal.registry import TASKS
 
@@ -34,5 +35,6 @@ class Saliency(Segmentation):
     trusted_types = "PGNet LoadSaliencyMask"
     predictor_class = SaliencyPredictor
     output_folders = (PICTURES, SALIENCY_MAPS)
+    review_class = SaliencyReview
     reads_scenes, headline = False, ""
     example_size = Task.example_size

@@ -18,6 +18,7 @@ from mmfractal.datasets.checks import check_no_class_ignored, label_names
 from mmfractal.datasets.segmentation.labels import load_labels
 from mmfractal.datasets.segmentation.spelling import checked_values
 from mmfractal.errors import UserError
+from mmfractal.evaluation.pixel_review import PixelReview
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.io.legends import legend_name, write_legend
 from mmfractal.io.mask_layouts import PREDICTED_MASKS
@@ -139,6 +140,7 @@ class Segmentation(Task):
     predictor_class: type[Predictor] = ClassMapPredictor
     output_folders: Sequence[str] = (PICTURES, CLASS_MAPS, PREDICTED_MASKS, PROBABILITIES)
     reads_scenes = True
+    review_class: type[PixelReview] = PixelReview
     headline = "mIoU"
     class_layers = ("conv_seg",)
 

@@ -15,6 +15,7 @@ from mmfractal.datasets.checks import check_sample_of, dataset_parts
 from mmfractal.datasets.image_range import spread_image_range
 from mmfractal.datasets.survey import Survey, survey_sample
 from mmfractal.errors import UserError, building
+from mmfractal.evaluation.review import Review
 from mmfractal.io.pictures import viewable
 from mmfractal.io.rasters import ArrayRaster
 from mmfractal.registry import TASKS
@@ -59,6 +60,8 @@ class Task:
     output_folders: Sequence[str] = (PICTURES,)
     #: Whether its checkpoints remember their ``imagery``, and how it was read.
     reads_scenes = False
+    #: What ``test`` judges each prediction with, for the scores by class and the worst cases.
+    review_class: type[Review] | None = None
     #: The score that a robustness study plots and averages.
     headline = ""
     #: Whether its head reads one vector for an image, and not maps.
@@ -87,7 +90,11 @@ class Task:
 
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
         """A recipe's values that its training data decides, given the other ``values``."""
-        return {"samples": sum(len(bare_dataset(d)) for d in split_datasets(config, "train"))}
+        settled = [
+            {key: recipes.chosen(value, values) for key, value in data.items()}
+            for data in split_datasets(config, "train")
+        ]
+        return {"samples": sum(len(bare_dataset(data)) for data in settled)}
 
     # Data
 
@@ -169,6 +176,9 @@ class Task:
     def describe(self, record: Mapping[str, Any], out: Path) -> str:
         """A line to print for one record of ``predict``, or an empty one."""
         return ""
+
+    def review(self, dataset: Any) -> Review | None:
+        return None if self.review_class is None else self.review_class(dataset)
 
     def draw_test_results(self, config: Any, folder: Path) -> None:
         """Edit ``config`` so that testing draws each prediction into ``folder``."""

@@ -3,10 +3,13 @@
 import csv
 import json
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from .files import refuse_to_replace, replacing
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def plot_text(text: object) -> str:
@@ -16,7 +19,12 @@ def plot_text(text: object) -> str:
 
 def csv_text(text: str) -> str:
     """Spreadsheets run a cell that begins like a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    return f"'{text}" if text.lstrip("'").startswith(_FORMULA_STARTS) else text
+
+
+def from_csv_text(cell: str) -> str:
+    """Undoes ``csv_text``."""
+    return cell[1:] if cell[:1] == "'" and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
 
 
 def save_figure(figure: Any, path: Path) -> None:
@@ -40,9 +48,20 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return content if isinstance(content, dict) else {}
 
 
-def save_csv(header: Sequence[str], rows: Iterable[Sequence[object]], path: Path) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([header, *rows])
+def save_csv(
+    header: Sequence[str], rows: Iterable[Sequence[object]], path: Path, encoding: str = "utf-8"
+) -> None:
+    """Excel shows accents only with the ``encoding`` utf-8-sig."""
+    with replacing(path) as scratch:
+        write_csv(header, rows, scratch, encoding)
+
+
+def write_csv(
+    header: Sequence[str], rows: Iterable[Sequence[object]], path: Path, encoding: str
+) -> None:
+    # A file's name need not be text.
+    with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(chain([header], rows))
 
 
 def save_analysis(

@@ -52,6 +52,9 @@ def test_two_processes_score_a_set_of_odd_size_as_one_does(task, tmp_path):
     two = metrics_of(run_on_two_ranks, "test", *arguments, out=tmp_path / "two.json")
     assert len(one) > 0
     assert two == one
+    for name in ("classes.csv", "confusion.csv", "worst.csv"):
+        first, second = (path.read_bytes() for path in tmp_path.glob(f"*/{name}"))
+        assert first == second
 
 
 @pytest.mark.slow

@@ -6,24 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.datasets.categories import IMAGENET_CATEGORIES
 
 from mmfractal.datasets.splits import held_out
 from mmfractal.errors import UserError, listing
-from mmfractal.io.folders import (
-    IMAGE_SUFFIXES,
-    existing_folder,
-    images_by_class,
-    is_stray,
-    subfolders,
-)
+from mmfractal.io.folders import existing_folder, images_by_class, subfolders
 from mmfractal.io.lists import read_lines
+from mmfractal.io.tables import TABLE_SUFFIXES
 from mmfractal.registry import DATASETS
 from mmfractal.utils.imagenet import WORDNET_IDS
 
-_SPLIT_NAME = re.compile(r"train(ing)?|val(id|idation)?|test(ing)?", re.IGNORECASE)
+from .layouts import class_folders_in, find_tables, is_unsplit, split_folder
+from .tables import Tables
 
 
 def _named_folder(path: str) -> str:
@@ -32,18 +27,12 @@ def _named_folder(path: str) -> str:
     return "" if folder.isdecimal() else folder
 
 
-def is_unsplit(root: Path) -> bool:
-    """Whether its folders are classes, which hold their images themselves. One may be `train`."""
-    names = subfolders(root)
-    if len(names) < 2 or "meta" in names or sum(map(bool, map(_SPLIT_NAME.fullmatch, names))) > 1:
+def is_table(listed: Path, folder: Path) -> bool:
+    """A list of ``<path under the folder> <label>`` lines may be called .tsv too."""
+    if listed.suffix.lower() not in TABLE_SUFFIXES:
         return False
-    return all(_holds_images(root / name) or not subfolders(root / name) for name in names)
-
-
-def _holds_images(folder: Path) -> bool:
-    return any(
-        p.suffix.lower() in IMAGE_SUFFIXES and not is_stray(p.name) for p in folder.iterdir()
-    )
+    lines = (re.fullmatch(r"(.+?)\s+\d+", line) for line in read_lines(listed))
+    return not all(line and (folder / line[1].replace("\\", "/")).is_file() for line in lines)
 
 
 @DATASETS.register_module()
@@ -51,6 +40,7 @@ class ImageFolder(BaseDataset):
     """The images of ``data_root/split/<class>/``, or those that ``meta/<split>.txt`` lists.
 
     If ``data_root`` itself holds the class folders, every fifth image of each class is ``val``.
+    A CSV or TSV of files and labels in ``data_root`` serves likewise: see docs/data.md.
 
     Its ``metainfo`` has ``classes``, the names to show, and ``folders``, the folder name of each
     class where that is known. Given ``folders``, a split may lack some classes and still gets
@@ -60,8 +50,11 @@ class ImageFolder(BaseDataset):
         data_root: the folder that holds the splits.
         split: the subfolder to read.
         ann_file: a list of ``<path under the split> <label>`` lines, relative to ``data_root``.
-            By default ``meta/<split>.txt``, if it exists.
+            By default ``meta/<split>.txt``, if it exists. Or a table of this split alone.
         classes: the class names in label order. By default they come from the data.
+        layout: ``folders``, ``table``, or the name of the training table. By default, what fits.
+        columns: a table's two headings, of the file and of the label.
+        image_folder: where a table's images are, relative to ``data_root``.
     """
 
     def __init__(
@@ -71,28 +64,55 @@ class ImageFolder(BaseDataset):
         ann_file: str = "",
         classes: Sequence[str] | None = None,
         metainfo: dict[str, Any] | None = None,
+        *,
+        layout: str | None = None,
+        columns: Sequence[str] | None = None,
+        image_folder: str | None = None,
         **options: Any,
     ) -> None:
         root = existing_folder(data_root)
-        holds_out = split in ("train", "val") and not ann_file and is_unsplit(root)
-        # A folder of class folders may have any neighbours.
-        holds_out = holds_out and not ((root / split).is_dir() and subfolders(root / split))
-        self._held_split = split if holds_out else None
-        fix = f"Point --data-root at the folder that holds {split}."
-        fix += " To train without validation, add --no-validate." if split == "val" else ""
-        self._folder = root if self._held_split else existing_folder(root / split, fix)
-        self._synsets = root / "meta/synsets.txt"
+        self._split, self._synsets = split, root / "meta/synsets.txt"
         listed = root / (ann_file or f"meta/{split}.txt")
         self._list = listed if ann_file or listed.is_file() else None
+        self._tables = None
+        if ann_file and is_table(listed, root / split):
+            self._tables = Tables(root, {split: listed}, columns, image_folder, holds_out=False)
+        elif split in ("train", "val", "test") and not ann_file and (layout or not self._list):
+            self._tables = find_tables(root, layout, columns, image_folder)
+        self._list = None if self._tables else self._list
+        holds_out = split in ("train", "val") and not ann_file and is_unsplit(root)
+        # A folder of class folders may have any neighbours.
+        holds_out = holds_out and not class_folders_in(split_folder(root, split))
+        self._held_split = split if holds_out else None
+        is_in_root = self._tables or self._held_split
+        fix = f"Point --data-root at the folder that holds {split}."
+        fix += " To train without validation, add --no-validate." if split == "val" else ""
+        self._folder = root if is_in_root else existing_folder(split_folder(root, split), fix)
         metainfo = self._compat_classes(metainfo, classes)
         metainfo = {**metainfo, **self._identify_classes(metainfo)}
         super().__init__(ann_file="", data_prefix=str(self._folder), metainfo=metainfo, **options)
+
+    @property
+    def source(self) -> str:
+        """What was found, for the log and for ``check-data``."""
+        if self._list:
+            return f"the list {self._list}"
+        holds_out = self._tables.holds_out if self._tables else self._held_split
+        share = ", with every fifth image of each class held out" if holds_out else ""
+        return f"{self._tables or f'the class folders of {self._folder}'}{share}"
+
+    def check_split(self, role: str, labels: set[int], model: Any) -> None:
+        """For the runner's preflight."""
+        if self._tables and role == "train":
+            self._tables.warn_of_lookalikes()
 
     def _identify_classes(self, given: dict[str, Any]) -> dict[str, Any]:
         names = given.get("classes")
         if given.get("folders") or (names and self._list):
             return {}
-        if not self._list:
+        if self._tables:
+            folders = self._tables.classes()
+        elif not self._list:
             folders = self._class_folders()
         elif not (folders := self._listed_classes()):
             folders = [str(n) for n in range(max(label for _, label in self._read_list()) + 1)]
@@ -107,7 +127,7 @@ class ImageFolder(BaseDataset):
         if not folders:
             raise UserError(
                 f"{self._folder} has no class folders. Put the images of each class in a folder "
-                f"of their own, such as {self._folder / 'cat'}."
+                f"of their own, such as {self._folder / 'cat'}, or label them in a train.csv."
             )
         return folders
 
@@ -136,7 +156,10 @@ class ImageFolder(BaseDataset):
         return samples
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        samples = self._listed_samples() if self._list else self._folder_samples()
+        if self._tables:
+            samples = self._tables.samples(self._split, self._metainfo["folders"])
+        else:
+            samples = self._listed_samples() if self._list else self._folder_samples()
         return [{"img_path": path, "gt_label": label} for path, label in samples]
 
     def _listed_samples(self) -> list[tuple[str, int]]:
@@ -184,9 +207,4 @@ class ImageFolder(BaseDataset):
             )
         if self._held_split:
             images = {name: held_out(paths, self._held_split) for name, paths in images.items()}
-            print_log(
-                f"{self._folder} has no train and val folders, so every fifth image of each class "
-                f"is held out: {sum(map(len, images.values()))} are for {self._held_split}.",
-                logger="current",
-            )
         return [(str(path), labels[name]) for name in images for path in images[name]]

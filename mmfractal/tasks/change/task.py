@@ -11,6 +11,7 @@ from torch import Tensor
 from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
 from mmfractal.errors import UserError
 from mmfractal.evaluation.change_pictures import overlay
+from mmfractal.evaluation.pixel_review import ChangeReview
 from mmfractal.io.pictures import viewable
 from mmfractal.io.rasters import ArrayRaster
 from mmfractal.registry import TASKS
@@ -30,6 +31,7 @@ class ChangeDetection(Segmentation):
     models = ("SiameseSegmentor",)
     trusted_types = "SiameseSegmentor PairPreprocessor ChangeDecoder ChangeLoss LoadPair PackPair"
     dates, inputs_name = 2, "pairs"
+    review_class = ChangeReview
     headline = "F1"
 
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,9 @@ class ToolboxClassifier(Classifier):
     def __init__(self, name: str, model: Any) -> None:
         self.name, self.toolbox = name, model
         self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
-        self.own_data = self.toolbox.cfg.get("test_data", {}).get("data_root")
+        data = self.toolbox.cfg.get("test_data", {})
+        self.own_data = data.get("data_root")
+        self.own_layout = {k: data[k] for k in ("layout", "columns", "image_folder") if k in data}
         known = self.toolbox.dataset_meta
         self.meta = {key: known[key] for key in ("classes", "folders") if known.get(key)}
         self.meta = self.meta or imagenet_meta(self.class_count)

@@ -12,13 +12,15 @@ from torch import Tensor
 
 from mmfractal.datasets.checks import label_names, sample_infos
 from mmfractal.errors import UserError
+from mmfractal.evaluation.class_review import ClassReview
 from mmfractal.registry import TASKS
 from mmfractal.tasks.classifier import Classifier
 from mmfractal.tasks.dense_scorer import DenseScorer
+from mmfractal.tasks.outputs import Record, Writer
 from mmfractal.tasks.predictor import Predictor
 from mmfractal.tasks.task import Task, kinds_of, picture_hook
 from mmfractal.tasks.toolbox_types import CLASSIFICATION
-from mmfractal.utils.reporting import plot_text
+from mmfractal.utils.reporting import csv_text, plot_text, write_csv
 
 from .classes import adopt_classes, fit_classifier
 from .classifiers import ToolboxClassifier
@@ -38,6 +40,9 @@ class ClassPredictor(Predictor):
         ]
         return {**top[0], "top": top}
 
+    def writers(self) -> dict[str, Writer]:
+        return {"predictions.csv": _write_table}
+
     def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
         best = self.describe(result, "")
         size = np.maximum(mmcv.rescale_size(image.shape[1::-1], (_PICTURE_SIDE,) * 2), 1)
@@ -52,12 +57,25 @@ class ClassPredictor(Predictor):
         return canvas.get_image()
 
 
+def _write_table(records: list[Record], path: Path) -> None:
+    """With whole paths, so that it serves as training data from any folder."""
+
+    def row(record: Record) -> list[str]:
+        image = record["image"]
+        file = str(Path(image).absolute() if isinstance(image, str) else image)
+        return [csv_text(file), csv_text(str(record["class"])), f"{record['score']:.4f}"]
+
+    rows = (row(record) for record in records if "error" not in record)
+    write_csv(["file", "class", "score"], rows, path, "utf-8-sig")
+
+
 @TASKS.register_module()
 class Classification(Task):
     models = ("BaseClassifier",)
     trusted_types = f"{CLASSIFICATION} MultiScalePreprocessor TradesClassifier"
     scope = "mmpretrain"
     predictor_class = ClassPredictor
+    review_class = ClassReview
     headline = "top1"
     is_pooled = True
     class_layers = ("fc",)

@@ -1,0 +1,55 @@
+"""Has the task review each prediction of a test, and writes the findings into the log folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mmengine.dist import all_gather_object, is_main_process
+from mmengine.hooks import Hook
+from mmengine.structures import BaseDataElement
+
+from mmfractal.errors import listing
+from mmfractal.evaluation.review import Review
+from mmfractal.evaluation.review_files import write_review
+from mmfractal.registry import TASKS
+
+
+class ReviewHook(Hook):
+    def __init__(self) -> None:
+        self._review: Review | None = None
+        self._seen = 0
+
+    def before_test(self, runner: Any) -> None:
+        self._review = TASKS.of(runner.bare_model).review(runner.test_dataloader.dataset)
+        self._seen = 0
+
+    def after_test_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()
+    ) -> None:
+        if self._review is None:
+            return
+        for index, sample in enumerate(outputs):
+            position = self._seen * runner.world_size + runner.rank
+            self._seen += 1
+            # Past the end, the sampler repeats samples to even out the ranks.
+            if position < len(runner.test_dataloader.dataset):
+                self._review.add(position, sample, *_given(data_batch, index))
+
+    def after_test(self, runner: Any) -> None:
+        if self._review is None:
+            return
+        review, self._review = self._review, None
+        shares = all_gather_object(review.findings)
+        if is_main_process() and (names := write_review(review, shares, Path(runner.log_dir))):
+            runner.logger.info(f"Wrote {listing(names)} to {runner.log_dir}.")
+
+
+def _given(batch: Any, index: int) -> tuple[Any, Any]:
+    """A sample's input and its description. Of the views of ``--tta``, the first."""
+    try:
+        inputs, samples = batch["inputs"], batch["data_samples"]
+        if isinstance(samples[0], BaseDataElement):
+            return inputs[index], samples[index]
+        return inputs[0][index], samples[0][index]
+    except (LookupError, TypeError):  # a model may take batches of any form
+        return None, None
