@@ -23,6 +23,8 @@ recipe_choices = dict(
     workers=0,
     classes=None,
     class_count=1,
+    layout=None,
+    masks=None,
     on_gpu=dict(
         arch="nano",
         size=1024,
@@ -82,37 +84,25 @@ test_pipeline = [
     ),
 ]
 objects = dict(
-    type="mmfractal.CocoDataset", data_root="data/coco", metainfo=dict(classes="auto:classes")
+    type="mmfractal.ObjectDataset",
+    data_root="data/coco",
+    layout="auto:layout",
+    metainfo=dict(classes="auto:classes"),
 )
 train_dataloader = dict(
     batch_size="auto:batch_size",
     num_workers="auto:workers",
     sampler=dict(type="InfiniteSampler", shuffle=True),
-    dataset=dict(
-        **objects,
-        ann_file="annotations/instances_train2017.json",
-        data_prefix=dict(img="train2017/"),
-        pipeline=train_pipeline,
-    ),
+    dataset=dict(**objects, split="train", pipeline=train_pipeline),
 )
-val_dataloader = test_dataloader = dict(
-    batch_size=1,
-    num_workers="auto:workers",
-    sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(
-        **objects,
-        ann_file="annotations/instances_val2017.json",
-        data_prefix=dict(img="val2017/"),
-        test_mode=True,
-        pipeline=test_pipeline,
-    ),
+scoring = dict(
+    batch_size=1, num_workers="auto:workers", sampler=dict(type="DefaultSampler", shuffle=False)
 )
-val_evaluator = test_evaluator = dict(
-    type="CocoMetric",
-    ann_file="data/coco/annotations/instances_val2017.json",
-    metric=["bbox", "segm"],
-)
-del width, classes, proposals, scale, annotations, objects
+objects.update(test_mode=True, pipeline=test_pipeline)
+val_dataloader = dict(**scoring, dataset=dict(**objects, split="val"))
+test_dataloader = dict(**scoring, dataset=dict(**objects, split="test"))
+val_evaluator = test_evaluator = dict(type="CocoMetric", metric=["bbox", "segm"])
+del width, classes, proposals, scale, annotations, objects, scoring
 
 default_hooks = dict(
     logger=dict(interval=20, log_metric_by_epoch=False),

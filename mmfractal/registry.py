@@ -73,7 +73,7 @@ DATASETS = _Registry(
     {
         "change.dataset": "ChangeDataset",
         "classification.folder": "ImageFolder",
-        "detection": "CocoDataset",
+        "detection": "CocoDataset ObjectDataset",
         "saliency": "SaliencyDataset",
         "segmentation.export": "SegmentationExport",
         "segmentation.folder": "SegmentationFolder ADE20K",
@@ -89,7 +89,7 @@ TRANSFORMS = _Registry(
         "transforms": "LoadImageFromFile",
     },
 )
-METRICS = _Registry(root.METRICS, "mmfractal.evaluation")
+METRICS = _Registry(root.METRICS, "mmfractal.evaluation", {"coco_metric": "CocoMetric"})
 HOOKS = _Registry(root.HOOKS, "mmfractal.engine", {".tasks.change.hook": "ChangeVisualizationHook"})
 RUNNERS = _Registry(root.RUNNERS, "mmfractal.engine")
 TASKS = _Tasks("task", scope="mmfractal", locations=["mmfractal.tasks"])

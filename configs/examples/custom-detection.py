@@ -1,7 +1,7 @@
 # Mask R-CNN for your own COCO-format data, at another size. It wants a GPU.
 _base_ = "mmfractal::coco/mask-rcnn_fractalmamba-tiny_fpn_8xb2-1x_coco.py"
 
-classes = ["boat", "pier"]  # in the order of the annotation file
+classes = ["boat", "pier"]
 model = dict(
     backbone=dict(arch="nano"),
     neck=dict(in_channels=[48, 96, 192, 384]),

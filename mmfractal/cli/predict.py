@@ -39,6 +39,9 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--score-thr", type=fraction, default=0.3, help="least score of a box (default: 0.3)"
     )
+    parser.add_argument(
+        "--format", choices=("coco", "yolo"), help="also write a detector's objects as annotations"
+    )
     parser.add_argument("--no-pictures", action="store_true", help="write only the results")
     add_device(parser)
     _add_scene_flags(parser.add_argument_group("scenes, for change detection and segmentation"))
@@ -86,7 +89,7 @@ def _predict(args: argparse.Namespace) -> int:
     from mmfractal.tasks.outputs import RESULTS
 
     model = load_model(args.checkpoint, chosen_device(args), config=args.config)
-    given = {name: getattr(args, name) for name in _SCENE_FLAGS.split()}
+    given = {name: getattr(args, name) for name in ("format", *_SCENE_FLAGS.split())}
     options = {name: v for name, v in given.items() if v is not None and v is not False}
     options |= {"score_threshold": args.score_thr, "pictures": not args.no_pictures}
     task = TASKS.of(model)
@@ -101,4 +104,6 @@ def _predict(args: argparse.Namespace) -> int:
     print(f"Predicted {done}: {args.out / RESULTS}")
     if drawn := [record["picture"] for record in records if "picture" in record]:
         print(f"Pictures are in {args.out / Path(drawn[0]).parts[0]}.")
+    if labelled := [record["annotations"] for record in records if "annotations" in record]:
+        print(f"Annotations are in {args.out / Path(labelled[0]).parts[0]}.")
     return 1 if errors else 0

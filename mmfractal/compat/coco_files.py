@@ -1,5 +1,7 @@
 """pycocotools refuses a file with a BOM, and crashes when it scores one without ``iscrowd``."""
 
+import contextlib
+import io
 import json
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,19 @@ _original = COCO.__init__
 
 def _open(self: Any, annotation_file: str | None = None) -> None:
     _original(self)
-    if annotation_file is None:
-        return
-    self.dataset = json.loads(Path(annotation_file).read_bytes())
+    if annotation_file is not None:
+        _index(self, json.loads(Path(annotation_file).read_bytes()))
+
+
+def indexed(content: dict[str, Any]) -> Any:
+    """A ``COCO`` of what a file would hold."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        _index(coco := COCO(), content)
+    return coco
+
+
+def _index(self: Any, content: dict[str, Any]) -> None:
+    self.dataset = content
     self.dataset.setdefault("info", {})  # loadRes copies it
     for annotation in self.dataset.get("annotations", ()):
         annotation.setdefault("iscrowd", 0)

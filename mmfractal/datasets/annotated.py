@@ -23,6 +23,17 @@ class AnnotatedSplits:
             self._stored[split] = self.layout.read(split)
         return self._stored[split]
 
+    def is_inside_root(self) -> bool:
+        """Of all that was read. A YOLO description may lead to other folders."""
+        root = f"{self.layout.root}{sep}".removeprefix(f".{sep}")
+        paths = (image.path for found in self._stored.values() for image in found.images)
+        return all(
+            path.startswith(root) and not path.startswith(("..", sep), len(root)) for path in paths
+        )
+
+    def training_classes(self) -> list[str]:
+        return self.stored("train").classes if "train" in self.layout.splits else []
+
     def serving(self, split: str) -> str:
         """The split that is read when ``split`` is asked for. A test split may lack its labels."""
         if split != "test" or self.layout.splits == ["test"]:

@@ -49,7 +49,9 @@ class Predictor(ABC):
         return None if self.out is None else Outputs(self.out)
 
     def configure(self, options: Mapping[str, Any]) -> None:
-        """Take those of ``predict``'s options for scenes that were given."""
+        """Take those of ``predict``'s options that were given."""
+        if "format" in options:
+            raise UserError(f"A {type(self.model).__name__} takes no --format: for detectors only.")
         if options:
             raise UserError(
                 f"A {type(self.model).__name__} takes no {flags(options)}: for change detection "

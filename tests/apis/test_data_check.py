@@ -69,7 +69,7 @@ def test_every_faulty_annotation_is_named(detector, tmp_path):
     file = data / "annotations/instances_val2017.json"
     content = json.loads(file.read_text())
     content["annotations"][2]["category_id"] = 999
-    del content["annotations"][3]["bbox"]
+    del content["annotations"][3]["bbox"], content["annotations"][3]["segmentation"]
     file.write_text(json.dumps(content))
     (data / "val2017/7.jpg").unlink()
     train = check(detector.config, data, tmp_path)["train"]

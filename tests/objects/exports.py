@@ -38,6 +38,20 @@ def made_up(folder, counts=(("train", 4), ("val", 2))):
     return splits
 
 
+def real_coco(shared, writer):
+    """Twelve images of the sample, with the objects that the writer's format can hold."""
+    content = json.loads((shared / "data/coco/annotations/instances_val2017.json").read_text())
+    content["images"] = [
+        image | {"path": shared / "data/coco/val2017" / image["file_name"]}
+        for image in content["images"][:12]
+    ]
+    parts = 1 if writer is yolo_polygons else 99  # a line holds one polygon
+    content["annotations"] = [
+        e for e in content["annotations"] if not e["iscrowd"] and len(e["segmentation"]) <= parts
+    ]
+    return content
+
+
 def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8")

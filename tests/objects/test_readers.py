@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import shutil
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -63,15 +64,7 @@ def test_every_export_gives_the_same_objects(source, root, writer, is_from_windo
 
 @each_writer
 def test_real_coco_gives_the_same_objects_in_every_format(shared, root, writer):
-    content = json.loads((shared / "data/coco/annotations/instances_val2017.json").read_text())
-    content["images"] = [
-        image | {"path": shared / "data/coco/val2017" / image["file_name"]}
-        for image in content["images"][:12]
-    ]
-    parts = 1 if writer is exports.yolo_polygons else 99  # a line holds one polygon
-    content["annotations"] = [
-        e for e in content["annotations"] if not e["iscrowd"] and len(e["segmentation"]) <= parts
-    ]
+    content = exports.real_coco(shared, writer)
     writer(root, {"train": content, "val": content})
     assert_same(read(root, "val"), content, writer in exports.WITH_MASKS)
 
@@ -104,6 +97,16 @@ def test_a_test_split_serves_only_with_labels(source, root):
     assert len(read(root, "test").images) == 2
     shutil.copytree(root / "train/labels", root / "test/labels")
     assert len(read(root, "test").images) == 4
+
+
+@each_writer
+def test_image_names_may_spell_accents_as_macos_does(source, root, writer):
+    writer(root, source)
+    for path in list(root.rglob("*.jpg")):
+        path.rename(path.with_name(unicodedata.normalize("NFD", path.name)))
+    found = read(root)
+    assert (found.faults, len(list(found.objects()))) == ([], 6)
+    assert all(Path(image.path).is_file() for image in found.images)
 
 
 def test_split_names():

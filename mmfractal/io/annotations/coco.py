@@ -14,8 +14,9 @@ from mmfractal.errors import UserError
 from ..failures import naming
 from ..folders import split_named, subfolders
 from .objects import Annotations, LabelledImage, Malformed, class_name
-from .tree import UNSPLIT, Readers, Tree, holds
+from .tree import UNSPLIT, Readers, Tree, as_on_disk, holds
 
+MASK_KEY = "segmentation"
 _USUAL_NAME = re.compile(r"instances_.*|.*\.coco\.json", re.IGNORECASE)
 _OF_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info", "labels_")
 _OWN_NAMES = ("instances_train2017.json", "instances_val2017.json")
@@ -113,10 +114,11 @@ def _add_classes(
         is_parent = category.get("supercategory") == "none" and any(
             other.get("supercategory") == category["name"] for other in categories
         )
-        if name not in found.classes and (key in used or not is_parent):
-            found.classes.append(name)
+        if name not in found.classes:
             if isinstance(category["id"], int):
                 found.class_ids[name] = category["id"]
+            if key in used or not is_parent:
+                found.classes.append(name)
     return name_of
 
 
@@ -140,7 +142,7 @@ def _located(names: list[str], folders: Sequence[str | Path]) -> Iterable[str]:
     """One rule for all, so that a missing image is never replaced by a namesake."""
 
     def paths(folder: str | Path, listed: list[str]) -> Iterable[str]:
-        return (os.path.join(folder, name) for name in listed)  # noqa: PTH118
+        return (as_on_disk(os.path.join(folder, name)) for name in listed)  # noqa: PTH118
 
     def present(choice: tuple[str | Path, list[str]]) -> int:
         probed = choice[1][:: len(names) // _PROBED_IMAGES + 1]
@@ -157,7 +159,7 @@ def _add_object(
 ) -> None:
     if (key := _key(entry["category_id"])) not in name_of:
         raise Malformed(f"has category_id {key}, which is not among the categories")
-    box, mask = entry.get("bbox"), entry.get("segmentation")
+    box, mask = entry.get("bbox"), entry.get(MASK_KEY)
     if not (box or mask):
         raise Malformed("has neither a bbox nor a segmentation")
     if box:
@@ -172,7 +174,7 @@ def _add_object(
 def content_of(annotations: Annotations) -> dict[str, Any]:
     """What a COCO file of them holds. Each image needs an ``id``."""
     numbers = annotations.class_ids
-    if len(numbers) < len(annotations.classes):
+    if not numbers.keys() >= set(annotations.classes):
         numbers = {name: number for number, name in enumerate(annotations.classes, 1)}
     entries: list[dict[str, Any]] = []
     for image in annotations.images:
@@ -185,7 +187,7 @@ def content_of(annotations: Annotations) -> dict[str, Any]:
                     "category_id": numbers[found.name],
                     "bbox": [x1, y1, x2 - x1, y2 - y1],
                     "area": found.area,
-                    "segmentation": found.mask or [],
+                    MASK_KEY: found.mask or [],
                     "iscrowd": int(found.is_crowd),
                     **({} if found.score is None else {"score": found.score}),
                 }

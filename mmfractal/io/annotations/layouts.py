@@ -21,8 +21,12 @@ FORMATS = {
 @dataclass
 class Layout:
     name: str  # a key of FORMATS
-    root: Path
+    tree: Tree
     readers: Readers
+
+    @property
+    def root(self) -> Path:
+        return self.tree.root
 
     @property
     def title(self) -> str:
@@ -47,7 +51,7 @@ def fitting_layouts(root: str | Path) -> dict[str, Layout]:
     """Of every format that has files under ``root``."""
     tree = Tree(root)
     found = {name: find(tree) for name, (_, find) in FORMATS.items()}
-    return {name: Layout(name, tree.root, readers) for name, readers in found.items() if readers}
+    return {name: Layout(name, tree, readers) for name, readers in found.items() if readers}
 
 
 def find_layout(root: str | Path, name: str | None = None, option: str = "recipe.layout") -> Layout:

@@ -60,7 +60,7 @@ class Annotations:
 
     classes: list[str] = field(default_factory=list)
     images: list[LabelledImage] = field(default_factory=list)
-    class_ids: dict[str, int] = field(default_factory=dict)  # the file's own, if they are numbers
+    class_ids: dict[str, int] = field(default_factory=dict)  # the file's, also of unused parents
     faults: list[str] = field(default_factory=list)
     #: What was left out or mended, and the places where.
     notes: dict[str, list[str]] = field(default_factory=dict)

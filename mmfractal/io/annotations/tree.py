@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
@@ -42,6 +43,16 @@ class Tree:
         for name, is_folder in entries:
             if is_folder and name != "work_dirs":
                 self._list(folder / name, above | {real})
+
+    def stamp(self) -> int:
+        """Changes whenever a file does."""
+        marks = []
+        for folder, names in self.names.items():
+            for path in (f"{folder}{os.sep}{name}" for name in names):
+                with suppress(OSError):  # a link to nothing
+                    status = os.stat(path)  # noqa: PTH116
+                    marks.append((path, status.st_ino, status.st_size, status.st_ctime_ns))
+        return hash(tuple(marks))
 
     def by_folder(self, *suffixes: str) -> dict[Path, list[str]]:
         """The names with one of those suffixes, in any case."""
@@ -132,6 +143,15 @@ class Tree:
 def stem_of(name: str) -> str:
     """Archives made on macOS spell accents another way."""
     return unicodedata.normalize("NFC", name.rpartition(".")[0])
+
+
+def as_on_disk(path: str) -> str:
+    """With its accents spelt as its file has them."""
+    if path.isascii():
+        return path
+    folder, slash, name = path.rpartition("/")
+    others = (folder + slash + unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+    return next(filter(os.path.isfile, (path, *others)), path)
 
 
 def holds(file: Path, pattern: bytes) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import numpy as np
 import yaml
 
 from mmfractal.errors import UserError, listing
@@ -16,8 +17,9 @@ from mmfractal.errors import UserError, listing
 from ..failures import naming
 from ..folders import IMAGE_SUFFIXES, find_images, is_stray, split_named, subfolders
 from ..lists import read_lines
-from .objects import Annotations, LabelledImage, Malformed, class_name
-from .tree import UNSPLIT, Readers, Tree, holds, no_image, stem_of
+from .objects import Annotations, LabelledImage, Malformed, class_name, rasterise
+from .outlines import single_polygon
+from .tree import UNSPLIT, Readers, Tree, as_on_disk, holds, no_image, stem_of
 
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 _NOT_LABELS = re.compile(r"classes|labels|readme.*|licen[cs]e|default", re.IGNORECASE)
@@ -33,7 +35,7 @@ class _Legend:
 
 
 def find(tree: Tree) -> Readers:
-    """Nothing is opened in earnest until a split is read: another format may be chosen."""
+    """A faulty description is reported when it is read, since another format may be chosen."""
     if not any(map(tree.has_image, _label_names(tree))) and not _descriptions(tree):
         return {}
     try:
@@ -47,7 +49,7 @@ def find(tree: Tree) -> Readers:
     images = [
         folder / name
         for folder, names in tree.by_folder(*IMAGE_SUFFIXES).items()
-        if _label_files(_label_folder(folder))
+        if not all(map(_is_no_label, _label_files(_label_folder(folder))))
         for name in names
     ]
     return {split: partial(_read, legend, paths) for split, paths in tree.by_split(images).items()}
@@ -145,7 +147,7 @@ def _read_stated(legend: _Legend, paths: Sequence[Path]) -> Annotations:
             bases, lines = [path.parent, legend.file.parent], read_lines(path)
             listed = [line.replace("\\", "/").rpartition("/") for line in lines]
             real = {at: _existing(at, bases, path.parent) for at in {at for at, _, _ in listed}}
-            images += [real[at] / name for at, _, name in listed]
+            images += [Path(as_on_disk(str(real[at] / name))) for at, _, name in listed]
     return _read(legend, list(dict.fromkeys(images)), folders)
 
 
@@ -171,6 +173,10 @@ def _names_in(folder: Path, *suffixes: str) -> list[str]:
     return [name for name in names if name.lower().endswith(suffixes) and not is_stray(name)]
 
 
+def _is_no_label(stem: str) -> bool:
+    return bool(_NOT_LABELS.fullmatch(stem) or split_named(stem))
+
+
 def _label_files(folder: Path) -> dict[str, str]:
     return {stem_of(name): name for name in _names_in(folder, ".txt")}
 
@@ -185,7 +191,7 @@ def _read(legend: _Legend, images: Sequence[Path], folders: Sequence[Path] = ())
         stems = set(map(stem_of, _names_in(folder, *IMAGE_SUFFIXES)))
         stems |= {stem_of(path.name) for path in paths}  # a missing one is named below
         for stem in sorted(labels.keys() - stems):
-            if not (_NOT_LABELS.fullmatch(stem) or split_named(stem)):
+            if not _is_no_label(stem):
                 found.faults.append(no_image(label_folder / labels[stem]))
         owners: dict[str, Path] = {}
         for path in paths:
@@ -237,3 +243,22 @@ def _parsed(words: list[str], image: LabelledImage, legend: _Legend) -> tuple[st
     x, y, width, height = values
     box = x - width / 2, y - height / 2, x + width / 2, y + height / 2
     return legend.names[int(label)], box, None
+
+
+def label_text(image: LabelledImage, classes: Sequence[str]) -> str:
+    """A polygon for each object that has a mask, and else its box."""
+    lines = []
+    for found in image.objects:
+        x1, y1, x2, y2 = found.box
+        points = np.array([((x1 + x2) / 2, (y1 + y2) / 2), (x2 - x1, y2 - y1)])
+        if found.mask:
+            points = single_polygon(rasterise(found, image.height, image.width))
+        fractions = (f"{value:.7f}" for value in (points / (image.width, image.height)).ravel())
+        lines.append(f"{classes.index(found.name)} {' '.join(fractions)}\n")
+    return "".join(lines)
+
+
+def description_text(classes: Sequence[str]) -> str:
+    """A data.yaml for the folders ``images`` and ``labels``. Ultralytics insists on a val."""
+    settings = {"train": "images", "val": "images", "names": dict(enumerate(classes))}
+    return yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)

@@ -1,0 +1,51 @@
+"""COCO's scores, against the annotations as the data set has put them in order."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from mmdet import evaluation
+from mmengine.logging import print_log
+from mmengine.registry import DATASETS
+
+from mmfractal.compat.coco_files import indexed
+from mmfractal.io.annotations import Annotations, coco
+from mmfractal.registry import METRICS
+
+
+@METRICS.register_module()
+class CocoMetric(evaluation.CocoMetric):
+    """MMDetection's, whose own reading of the file would keep what training mends or drops.
+
+    Args:
+        dataset: the config of a ``mmfractal.CocoDataset`` or ``ObjectDataset``, in place of
+            ``ann_file``. Only the images that were predicted are scored.
+    """
+
+    def __init__(self, dataset: Mapping[str, Any] | None = None, **options: Any) -> None:
+        super().__init__(**options)
+        self._ranks: np.ndarray | None = None
+        if dataset:
+            self.score_against(DATASETS.build({**dataset, "lazy_init": True}).annotations())
+
+    def score_against(self, truth: Annotations) -> None:
+        """``truth`` lists the model's classes in the order of its labels."""
+        if "segm" in self.metrics and {bool(each.mask) for each in truth.objects()} == {False}:
+            self.metrics = [name for name in self.metrics if name != "segm"] or ["bbox"]
+            message = "The objects to score have no masks, so only their boxes are scored."
+            print_log(message, logger="current", level=logging.WARNING)
+        content = coco.content_of(truth)
+        if "segm" in self.metrics:
+            for entry, found in zip(content["annotations"], truth.objects(), strict=True):
+                entry[coco.MASK_KEY] = found.outline
+        self._coco_api = indexed(content)
+        # pycocotools sorts the ids, and MMDetection reads its scores in the order of cat_ids.
+        ids = [category["id"] for category in content["categories"]]
+        self.cat_ids, self._ranks = sorted(ids), np.argsort(np.argsort(ids))
+
+    def compute_metrics(self, results: list[Any]) -> dict[str, float]:
+        if (ranks := self._ranks) is not None:
+            self.img_ids = [found["img_id"] for _, found in results]
+            results = [(gt, found | {"labels": ranks[found["labels"]]}) for gt, found in results]
+        return super().compute_metrics(results)

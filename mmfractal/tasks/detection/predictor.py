@@ -1,0 +1,79 @@
+"""What ``predict`` reports and draws of an image's objects."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mmfractal.errors import UserError, listing
+from mmfractal.io.images import image_size
+from mmfractal.io.pixels import Pixels, checked_size
+from mmfractal.utils.reporting import plot_text
+
+from ..outputs import Writer
+from ..predictor import Predictor
+from .exports import EXPORTS, Export
+
+
+class ObjectPredictor(Predictor):
+    _export: Export | None = None
+
+    def configure(self, options: Mapping[str, Any]) -> None:
+        super().configure({name: value for name, value in options.items() if name != "format"})
+        if (format := options.get("format")) is None:
+            return
+        if format not in EXPORTS:
+            raise UserError(f"The format is one of {listing(EXPORTS)}, not {format!r}.")
+        if self.outputs is None:
+            raise UserError(f"Give `out`, a folder for the {format} files.")
+        if not self.classes:
+            raise UserError(f"The checkpoint does not name its classes, which {format} needs.")
+        self._export = EXPORTS[format](self.outputs, self.classes)
+
+    def __call__(self, path: Path | Pixels, name: str) -> dict[str, Any]:
+        record = super().__call__(path, name)
+        if self._export:
+            size = image_size(path) if isinstance(path, Path) else checked_size(path, name)
+            suffix = path.suffix if isinstance(path, Path) else ".png"
+            record["annotations"] = self._export.add(name, suffix, size, record["objects"])
+        return record
+
+    def writers(self) -> dict[str, Writer]:
+        return {self._export.index: self._export.write_index} if self._export else {}
+
+    def run(self, batch: dict[str, Any]) -> Any:
+        from mmdet.structures.mask import mask2bbox
+
+        found = super().run(batch).get("pred_instances")
+        if found is None:
+            raise UserError(
+                f"This {type(self.model).__name__} gives only a panoptic map, and predict reports "
+                f"objects. `mmfractal test --show-dir` draws such maps."
+            )
+        found = found[found.scores >= self.score_threshold]
+        if "masks" in found and not found.bboxes.any():  # SOLO leaves them at zero
+            found.bboxes = mask2bbox(found.masks)
+        return found
+
+    def describe(self, result: Any, name: str) -> dict[str, Any]:
+        from mmdet.structures.mask import encode_mask_results
+
+        columns = (result.labels.tolist(), result.scores.tolist(), result.bboxes.tolist())
+        objects = [
+            {**self.labelled(label), "score": score, "box": box}
+            for label, score, box in zip(*columns, strict=True)
+        ]
+        if "masks" in result:
+            for entry, runs in zip(objects, encode_mask_results(result.masks.numpy()), strict=True):
+                entry["mask"] = {"size": runs["size"], "counts": runs["counts"].decode()}
+        return {"objects": objects}
+
+    def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
+        from mmdet.visualization import DetLocalVisualizer
+
+        if len(result) == 0:
+            return image
+        names = self.classes and [plot_text(name) for name in self.classes]
+        colours = self.palette(int(result.labels.max()) + 1).tolist()
+        return DetLocalVisualizer()._draw_instances(image, result, names, list(map(tuple, colours)))

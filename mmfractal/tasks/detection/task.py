@@ -1,0 +1,153 @@
+"""The detection task."""
+
+import copy
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Rectangle
+from mmengine.logging import print_log
+from torch import Tensor
+
+from mmfractal.datasets.checks import sample_infos
+from mmfractal.errors import UserError
+from mmfractal.evaluation.box_review import BoxReview
+from mmfractal.io.annotations import LabelledImage
+from mmfractal.registry import TASKS
+from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
+from mmfractal.utils.reporting import plot_text
+
+from ..dense_scorer import DenseScorer
+from ..drawing import COLOURS, paint
+from ..recipes import is_open
+from ..task import Task, bare_dataset, picture_hook
+from ..toolbox_types import DETECTION
+from .predictor import ObjectPredictor
+from .scorer import BoxScorer
+
+_OWN_DATASETS = ("mmfractal.CocoDataset", "mmfractal.ObjectDataset")
+_MASKED_SHARE = 0.9  # a few stray boxes are common among polygons
+_COCO_METRICS = ("CocoMetric", "mmdet.CocoMetric", "mmfractal.CocoMetric")
+
+
+@TASKS.register_module()
+class Detection(Task):
+    models = ("BaseDetector",)
+    trusted_types = DETECTION
+    scope = "mmdet"
+    loading = MappingProxyType({"CocoDataset": "mmfractal.CocoDataset"})
+    predictor_class = ObjectPredictor
+    review_class = BoxReview
+    headline = "AP"
+    class_layers = ("fc_cls", "fc_reg", "conv_logits")
+
+    def complete(self, config: Any, with_data: bool = True) -> None:
+        is_recipe = is_open(config)
+        if is_recipe and (named := (config.get("recipe") or {}).get("classes")) is not None:
+            # --cfg-options gives one name as itself, and digits as numbers.
+            names = named if isinstance(named, list | tuple) else [named]
+            config.recipe.classes = list(map(str, names))
+        super().complete(config, with_data)
+        if is_recipe and config.recipe.get("masks") is False:
+            _drop_masks(config)
+
+    def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        chosen = {"layout": values.get("layout"), "metainfo": {"classes": values["classes"]}}
+        parts = [
+            bare_dataset({**data, "type": "mmfractal.ObjectDataset"}, lazy_init=True, **chosen)
+            for data in split_datasets(config, "train")
+        ]
+        images = [image for part in parts for image in part.read().images]
+        classes = list(parts[0].metainfo["classes"])
+        measured = {"samples": len(images), "classes": classes, "class_count": len(classes)}
+        return measured | {"masks": _choose_masks(images, values.get("masks"))}
+
+    def adopt_data(self, config: Any) -> None:
+        """Each evaluator takes its truth from its split's data set, and so needs no path."""
+        for split in ("val", "test"):
+            data = (config.get(f"{split}_dataloader") or {}).get("dataset") or {}
+            kind = self.loading.get(data.get("type", ""), data.get("type"))
+            if kind not in _OWN_DATASETS or data.get("backend_args"):
+                continue
+            truth = {key: value for key, value in data.items() if key != "pipeline"}
+            evaluator = copy.deepcopy(config.get(f"{split}_evaluator"))
+            for metric in [m for m in dictionaries(evaluator) if m.get("type") in _COCO_METRICS]:
+                metric.update(type=_COCO_METRICS[-1], ann_file=None, dataset=truth | {"type": kind})
+                config[f"{split}_evaluator"] = evaluator
+
+    def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
+        """One category is enough, since the background is the other."""
+        super().check_split(dataset, split, labels, model)
+        if split == "train" and not any(map(_may_hold_objects, sample_infos(dataset))):
+            raise UserError(
+                "No training image has an object, crowds aside, so there is nothing to tell "
+                "apart. Check the annotation file and the config's classes."
+            )
+
+    def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
+        super().draw_sample(axes, image, sample, names)
+        if "gt_instances" in sample:
+            _draw_objects(axes, sample.gt_instances, names, image.shape)
+
+    def example_size(self, config: Any) -> tuple[int, int]:
+        return 800, 1280  # of the paper's Table IV
+
+    def example_inputs(self, model: Any, size: tuple[int, int]) -> tuple[Tensor, Any]:
+        from mmdet.structures import DetDataSample
+
+        shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), size)
+        sample = DetDataSample(metainfo={**shapes, "scale_factor": (1.0, 1.0)})
+        return super().example_inputs(model, size)[0], [sample]
+
+    def draw_test_results(self, config: Any, folder: Path) -> None:
+        if (hook := picture_hook(config)).get("type") != "DetVisualizationHook":
+            return super().draw_test_results(config, folder)
+        hook.update(draw=True, test_out_dir=str(folder))
+
+    def scorer(self, name: str, model: Any) -> DenseScorer:
+        return BoxScorer(name, model)
+
+
+def _choose_masks(images: Sequence[LabelledImage], chosen: bool | None) -> bool:
+    if chosen is not None:
+        return bool(chosen)
+    masked = [each.mask is not None for image in images for each in image.objects]
+    has_masks = sum(masked) >= _MASKED_SHARE * len(masked)
+    if any(masked) and not has_masks:
+        print_log(
+            f"Only {sum(masked):,} of {len(masked):,} objects have a mask, so this trains a box "
+            f"detector. With --cfg-options recipe.masks=True the others take their box as one.",
+            logger="current",
+            level=logging.WARNING,
+        )
+    return has_masks
+
+
+def _drop_masks(config: Any) -> None:
+    for part in dictionaries([config.model, *(config.get(f"{s}_dataloader") for s in SPLITS)]):
+        for key in ("mask_head", "mask_roi_extractor"):
+            part.pop(key, None)
+        part.update({key: False for key in ("with_mask", "pad_mask") if key in part})
+    for metric in dictionaries([config.get(f"{split}_evaluator") for split in SPLITS]):
+        if metric.get("type") in _COCO_METRICS:
+            metric["metric"] = "bbox"
+
+
+def _may_hold_objects(info: dict[str, Any]) -> bool:
+    return "instances" not in info or any(not o.get("ignore_flag") for o in info["instances"])
+
+
+def _draw_objects(axes: Any, objects: Any, names: Sequence[str], shape: tuple[int, ...]) -> None:
+    boxes = getattr(objects.bboxes, "tensor", objects.bboxes).tolist()
+    for index, (label, (x1, y1, x2, y2)) in enumerate(
+        zip(objects.labels.tolist(), boxes, strict=True)
+    ):
+        colour = COLOURS[index % len(COLOURS)]
+        axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour))
+        axes.text(x1, y1, plot_text(names[label]), va="top", size="x-small", backgroundcolor=colour)
+    if "masks" in objects and len(objects):
+        masks = objects.masks.to_ndarray()
+        paint(axes, masks.argmax(0), masks.any(0), shape)
