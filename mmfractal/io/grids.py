@@ -109,13 +109,13 @@ class Grid:
         return rows.min(), rows.max(), columns.min(), columns.max()
 
     def overlaps(self, other: "Grid") -> bool:
-        """Both ways round, since either may be smaller than a pixel of the other's outline."""
+        if start := self.offset_of(other):
+            return -other.height < start[0] < self.height and -other.width < start[1] < self.width
         first, second = (
             grid.resized(min(grid.height, _OUTLINE_SIDE), min(grid.width, _OUTLINE_SIDE))
             for grid in (self, other)
         )
-        if start := self.offset_of(other):
-            return -other.height < start[0] < self.height and -other.width < start[1] < self.width
+        # Both ways round, since either may be smaller than a pixel of the other's outline.
         return any(
             (warp(np.ones((1, a.height, a.width), np.float32), a, b, "nearest") == 1).any()
             for a, b in ((first, second), (second, first))

@@ -37,7 +37,7 @@ RASTER_SUFFIXES = (".vrt", ".img", ".ntf", ".nitf", ".pix", ".bil", ".bsq", ".bi
 Band = int | str
 WHOLE = slice(None)
 _GDAL_CACHE_BYTES = 384 * 2**20  # by default it grows to 5% of the machine's memory
-_ALPHA_SAMPLE_SIDE = 256
+_SAMPLE_SIDE = 256
 
 
 @contextmanager
@@ -100,6 +100,11 @@ class Raster(ABC):
     @cached_property
     def grid(self) -> Grid | None:
         return Grid.of(self.georeference, self.height, self.width)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """(n, bands): pixels from all over it. Kept, since finding them decodes most of a file."""
+        return self.overview(_SAMPLE_SIDE).reshape(-1, self.bands)
 
     @abstractmethod
     def read(self, rows: slice = WHOLE, columns: slice = WHOLE) -> np.ndarray: ...
@@ -279,7 +284,7 @@ class GdalRaster(Raster):
         self.height, self.width = dataset.shape
         self.georeference, self._colours = georeference_of(dataset), colour_table(dataset)
         self._has_alpha = dataset.colorinterp[-1].name == "alpha" and _is_transparency(
-            self._stored(dataset.indexes, out_shape=self.overview_shape(_ALPHA_SAMPLE_SIDE)),
+            self._stored(dataset.indexes, out_shape=self.overview_shape(_SAMPLE_SIDE)),
             dataset.nodata if no_data is None else no_data,
         )
         self._has_mask = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]

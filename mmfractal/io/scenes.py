@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,7 +34,6 @@ Source = str | Path | np.ndarray
 #: ``scale`` and ``offset``, each with a value for each band. Without a scale, a file keeps its own.
 Units = Mapping[str, Sequence[float]]
 
-_SAMPLE_SIDE = 256
 #: No sensor measures these. Ground can reach the others, but not in all bands of a large area.
 _FILLERS, _POSSIBLE_FILLERS = (-32768, -32767, -9999, -999), (0, 255, 32767, 65535)
 _HUGE, _LARGE_AREA = 1e30, 0.02
@@ -115,11 +114,17 @@ def is_scene(path: Path) -> bool:
         return False
     if path.is_dir() or not is_ordinary_image(path):
         return True
-    if path.suffix.lower() in GDAL_DRIVERS or has_place_beside(path):
-        with gdal_dataset(path, GDAL_DRIVERS.get(path.suffix.lower())) as file:
-            is_large = file.driver == "GTiff" and file.height * file.width > MAX_DENSE_PIXELS
-            return is_large or file.count > 4 or bool(georeference_of(file))
-    return False
+    if path.suffix.lower() not in GDAL_DRIVERS and not has_place_beside(path):
+        return False
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(gdal_dataset(path, GDAL_DRIVERS.get(path.suffix.lower())))
+        except UserError as error:
+            if isinstance(error.__cause__, OSError):  # a photo may have another format's suffix
+                return False
+            raise
+        is_large = file.driver == "GTiff" and file.height * file.width > MAX_DENSE_PIXELS
+        return is_large or file.count > 4 or bool(georeference_of(file))
 
 
 def find_scenes(folder: Path, is_one_scene: Callable[[Path], object]) -> list[Path]:
@@ -189,13 +194,12 @@ def no_data(values: np.ndarray) -> np.ndarray:
 
 def sample_pixels(raster: Raster) -> np.ndarray:
     """(n, bands): pixels with data from all over ``raster``."""
-    pixels = raster.overview(_SAMPLE_SIDE)
-    return pixels[~no_data(pixels)]
+    return raster.sample[~no_data(raster.sample[None])[0]]
 
 
 def undeclared_filler(scene: Raster) -> str | None:
     """A message, if a sample of the stored ``scene`` holds what looks like filler."""
-    pixels = scene.overview(_SAMPLE_SIDE).reshape(-1, scene.bands)
+    pixels = scene.sample
     if np.isnan(pixels).all() or (scene.dtype == np.uint8 and not scene.georeference):
         return None  # a photograph may well be black or white
     for value in (np.nanmin(pixels), np.nanmax(pixels)):

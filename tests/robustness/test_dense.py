@@ -103,7 +103,9 @@ def test_pairs_are_corrupted_on_one_date_or_both(
 ):
     seen = []
     monkeypatch.setattr(
-        scorer, "predict_change", lambda *call: seen.append(call[1:]) or predict_change(*call)
+        scorer,
+        "predict_change",
+        lambda *call, **options: seen.append(call[1:]) or predict_change(*call, **options),
     )
     arguments = (change_checkpoint, "--data", pairs)
     found = study(*arguments, out=tmp_path / "out")

@@ -43,7 +43,9 @@ def write_checkpoint(path):
 def write_scene(path, side):
     """Fields of 100 pixels a side, and a corner without data."""
     random, profile = np.random.default_rng(0), {"nodata": 0, "tiled": True, "compress": "deflate"}
-    with rasterio.open(path, "w", "GTiff", side, side, BANDS, dtype="u2", **profile, **UTM) as file:
+    with rasterio.open(
+        path, "w", "GTiff", side, side, BANDS, dtype="uint16", **profile, **UTM
+    ) as file:
         for top in range(0, side, 512):
             fields = random.integers(500, 2500, (BANDS, 6, -(-side // 100)), np.uint16)
             strip = fields.repeat(100, 1).repeat(100, 2)[:, : min(512, side - top), :side]

@@ -11,7 +11,8 @@ from PIL import Image
 from rasterio import features, warp
 from torch import nn
 
-from mmfractal.apis import load_model, predict
+from mmfractal.apis import load_config, load_model, predict
+from mmfractal.registry import TASKS
 from mmfractal.tasks.scenes import layers, tiles
 from tests.change.geotiff import UTM, save_geotiff
 from tests.commands import refusal, run
@@ -109,6 +110,34 @@ def test_other_models_get_the_order_of_their_loading_step(model, tmp_path, bands
     assert_array_equal(
         classes_of(known, save_geotiff(values, tmp_path / "a.tif"), tile=32), expected
     )
+
+
+class LoadsScenes:
+    reads_scenes = True
+
+    def __call__(self, results):
+        raise AssertionError("The scene reader stands in for it.")
+
+
+def test_a_model_of_scenes_reads_even_a_photo_as_one(model, tmp_path):
+    known = brightest_band(model, loader={"type": LoadsScenes})
+    known.cfg.imagery = {"bands": (2, 3, 1)}
+    expected = PHOTO[..., [1, 2, 0]].argmax(2)
+    assert_array_equal(classes_of(known, save(PHOTO, tmp_path / "a.png")), expected)
+
+
+def test_a_photo_with_a_wrong_suffix_stays_a_photo(model, tmp_path):
+    path = save(PHOTO, tmp_path / "a.png").rename(tmp_path / "a.tif")
+    assert_array_equal(classes_of(brightest_band(model), path), PHOTO.argmax(2))
+
+
+def test_the_recipe_notes_its_images_side_and_resolution(tmp_path):
+    for index in range(5):
+        save_geotiff(PHOTO, tmp_path / f"images/{index}.tif", **place(size=2))
+        save(PHOTO.argmax(2).astype("u1"), tmp_path / f"masks/{index}.png")
+    config = load_config("segment", data_root=tmp_path)
+    TASKS.of_config(config).complete(config)
+    assert config.imagery == {"side": 72, "resolution": 2}
 
 
 def test_layers_of_a_scene_with_gaps(model, tmp_path):

@@ -37,7 +37,7 @@ from .options import SceneOptions, imagery_of, report
 from .tiles import Piece, blended, panel_width, scored
 
 CLASS_MAPS = "class_maps"
-_USUAL_TILE = 1024
+_USUAL_TILE, _LONGEST_WHOLE = 512, 1024
 _MOST_SCORES = 2**29  # of a photo that is run whole
 
 
@@ -70,9 +70,9 @@ class ScenePredictor(Predictor):
         )
 
     def __call__(self, path: Path | Pixels, name: str) -> Record:
-        feed, is_file = self._feed, not isinstance(path, Pixels)
-        as_scene = feed.takes_scenes and (
-            feed.is_scene_loader or (is_file and is_scene(Path(path)))
+        feed = self._feed
+        as_scene = feed.is_scene_loader or (
+            feed.takes_scenes and not isinstance(path, Pixels) and is_scene(Path(path))
         )
         if not as_scene and self.options == SceneOptions():
             return super().__call__(path, name)
@@ -126,11 +126,9 @@ class ScenePredictor(Predictor):
 
     def _usual_tile(self, longest: int) -> int:
         """A model that resizes sees ground as in training if a tile is as large as those images."""
-        if not self._resizes_to:
-            return _USUAL_TILE
         side = imagery_of(self.model).get("side")
-        if not isinstance(side, int):
-            side = _USUAL_TILE if longest <= _USUAL_TILE else self._resizes_to
+        if not (self._resizes_to and isinstance(side, int)):
+            side = _LONGEST_WHOLE if longest <= _LONGEST_WHOLE else self._resizes_to or _USUAL_TILE
         return min(max(side, SMALLEST_TILE), LARGEST_TILE)
 
     def _score(self, values: np.ndarray, scene: Raster, side: int) -> Tensor:

@@ -52,7 +52,11 @@ class SceneOptions:
     def reading(self, model: Any) -> Reading:
         """As in its training, unless these options say otherwise."""
         trained = {key: value for key, value in imagery_of(model).items() if key in OPTIONS}
-        given = {"bands": self.bands, "no_data": self.no_data, "resolution": self.resolution}
+        given: dict[str, Any] = {
+            "bands": self.bands,
+            "no_data": self.no_data,
+            "resolution": self.resolution,
+        }
         return Reading(**trained | {k: v for k, v in given.items() if v is not None})
 
 

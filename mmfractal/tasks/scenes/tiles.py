@@ -17,7 +17,7 @@ Piece = tuple[slice, slice, np.ndarray]
 Read = Callable[[slice, slice], np.ndarray]
 Score = Callable[[np.ndarray], Tensor]
 
-_STRIP_VALUES = 2**26  # in one row of tiles. A scene with more is worked through in panels.
+_STRIP_VALUES = 2**25  # in one row of tiles. A scene with more is worked through in panels.
 _BLOCK = 256  # of the GeoTIFFs that are written
 
 
