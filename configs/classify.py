@@ -47,6 +47,7 @@ test_pipeline = [
 photos = dict(
     type="mmfractal.ImageFolder",
     data_root="data/photos",
+    splits_train=True,
     layout="auto:layout",
     columns="auto:columns",
     image_folder="auto:image_folder",

@@ -18,7 +18,6 @@ _SIZES = ARCHITECTURES | {
 CLASS_HEAD = "head.fc."
 _CLASSIFIER, _DETECTOR = ("classification", CLASS_HEAD), ("detection", "roi_head.")
 _SEGMENTOR = "segmentation", "decode_head.psp_modules."
-_CHANGE_DETECTOR = "change", "decode_head.arrangements."
 # Size, file and top-1.
 _CLASSIFIERS = [
     ("tiny", "vssm1_tiny_0230s_ckpt_epoch_264", 82.6),
@@ -99,7 +98,7 @@ def _entries() -> Iterator[Entry]:
             arch = _SIZES.get(f"changemamba-{size}", _SIZES[size])
             url = _CHANGEMAMBA + quote(f"MambaBCD_{size.title()}_{spelling}_F1_{f1}.pth")
             facts = f"F1 {100 * f1:.2f}", "ChangeMamba", "Apache-2.0", _DIGESTS.get(name)
-            yield Entry(name, *_CHANGE_DETECTOR, arch, url, *facts)
+            yield Entry(name, "change", "decode_head.arrangements.", arch, url, *facts)
 
 
 CATALOGUE: dict[str, Entry] = {entry.name: entry for entry in _entries()}

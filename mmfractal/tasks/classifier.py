@@ -43,6 +43,7 @@ class Classifier(ABC):
     steps: list[dict[str, Any]]
     #: The data root that it was trained on, if that is known.
     own_data: str | None = None
+    splits_train = False
     #: The options with which that was read.
     own_layout: Mapping[str, Any] = {}
 
@@ -133,6 +134,8 @@ class Classifier(ABC):
             whole = str(tables.files["train"]) if tables.holds_out and not holds_out else ""
             split = "train" if whole else "val"
             return ImageFolder(str(root), split, whole, metainfo=meta, **options)
+        if holds_out and self.splits_train:
+            root = layouts.lone_training_folder(root) or root
         is_root = has_val or (holds_out and layouts.is_unsplit(root))
         folder = root / "val" if is_root else root
         return ImageFolder(str(folder.parent), folder.name, listed, metainfo=meta, layout="folders")

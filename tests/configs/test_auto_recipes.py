@@ -10,6 +10,7 @@ import torch
 from mmengine.config import Config
 
 from mmfractal.apis import evaluate, load_config, load_model, predict, predict_change, train
+from mmfractal.apis.classifiers import open_classifier
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.registry import TASKS
 from mmfractal.tasks.recipes import placeholders
@@ -103,6 +104,19 @@ def test_the_schedule_follows_the_data_the_machine_and_the_weights(tmp_path, mon
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     on_gpu = completed("classify", data_root=few)
     assert (on_gpu.model.backbone.arch, on_gpu.model.head.in_channels) == ("nano", 384)
+
+
+def test_a_train_folder_alone_gives_up_a_fifth(tmp_path):
+    data = synthetic.write_class_folders(tmp_path / "data", train=5, val=1)
+    (data / "val").rename(data / "test")
+    runner = train(small("classify", data))
+    trained, held = (
+        {loader.dataset.get_data_info(i)["img_path"] for i in range(len(loader.dataset))}
+        for loader in (runner.train_dataloader, runner.val_dataloader)
+    )
+    assert held == {str(path) for path in data.glob("train/*/4.png")}
+    assert trained == {str(path) for path in data.glob("train/*/[0-3].png")}
+    assert {path for path, _ in open_classifier(runner.work_dir).samples(data)} == held
 
 
 def test_from_scratch_it_says_so_and_resumes_exactly(classifier):

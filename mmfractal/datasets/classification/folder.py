@@ -17,7 +17,7 @@ from mmfractal.io.tables import TABLE_SUFFIXES
 from mmfractal.registry import DATASETS
 from mmfractal.utils.imagenet import WORDNET_IDS
 
-from .layouts import class_folders_in, find_tables, is_unsplit, split_folder
+from .layouts import class_folders_in, find_tables, is_unsplit, lone_training_folder, split_folder
 from .tables import Tables
 
 
@@ -55,6 +55,7 @@ class ImageFolder(BaseDataset):
         layout: ``folders``, ``table``, or the name of the training table. By default, what fits.
         columns: a table's two headings, of the file and of the label.
         image_folder: where a table's images are, relative to ``data_root``.
+        splits_train: without a ``val`` folder, hold every fifth image of ``train`` out.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class ImageFolder(BaseDataset):
         layout: str | None = None,
         columns: Sequence[str] | None = None,
         image_folder: str | None = None,
+        splits_train: bool = False,
         **options: Any,
     ) -> None:
         root = existing_folder(data_root)
@@ -80,6 +82,8 @@ class ImageFolder(BaseDataset):
         elif split in ("train", "val", "test") and not ann_file and (layout or not self._list):
             self._tables = find_tables(root, layout, columns, image_folder)
         self._list = None if self._tables else self._list
+        if splits_train and not (self._tables or self._list):
+            root = lone_training_folder(root) or root
         holds_out = split in ("train", "val") and not ann_file and is_unsplit(root)
         # A folder of class folders may have any neighbours.
         holds_out = holds_out and not class_folders_in(split_folder(root, split))

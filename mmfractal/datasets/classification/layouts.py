@@ -46,6 +46,13 @@ def split_folder(root: Path, split: str) -> Path:
     return root / (names[0] if len(names) == 1 else split)
 
 
+def lone_training_folder(root: Path) -> Path | None:
+    """``root/train``, if it holds class folders and nothing is there to validate on."""
+    train = split_folder(root, "train")
+    has_more = split_folder(root, "val").is_dir() or (root / "meta").is_dir()
+    return train if not has_more and train.is_dir() and is_unsplit(train) else None
+
+
 def class_folders_in(folder: Path) -> list[str]:
     return subfolders(folder) if folder.is_dir() else []
 

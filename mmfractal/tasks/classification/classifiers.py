@@ -18,6 +18,7 @@ class ToolboxClassifier(Classifier):
         data = self.toolbox.cfg.get("test_data", {})
         self.own_data = data.get("data_root")
         self.own_layout = {k: data[k] for k in ("layout", "columns", "image_folder") if k in data}
+        self.splits_train = bool(data.get("splits_train"))
         known = self.toolbox.dataset_meta
         self.meta = {key: known[key] for key in ("classes", "folders") if known.get(key)}
         self.meta = self.meta or imagenet_meta(self.class_count)
