@@ -23,6 +23,8 @@ class CocoMetric(evaluation.CocoMetric):
             ``ann_file``. Only the images that were predicted are scored.
     """
 
+    metrics: list[str]
+
     def __init__(self, dataset: Mapping[str, Any] | None = None, **options: Any) -> None:
         super().__init__(**options)
         self._ranks: np.ndarray | None = None

@@ -199,3 +199,38 @@ def test_labelmes_other_shapes(root):
     assert rasterise(circle, 40, 50).sum() == pytest.approx(np.pi * 100, rel=0.02)
     np.testing.assert_array_equal(rasterise(painted, 40, 50), np.pad(patch, [(2, 34), (3, 41)]))
     assert [len(places) for places in found.notes.values()] == [1, 1]
+
+
+def test_vocs_difficult_objects_and_polygons(root):
+    synthetic.save(synthetic.noise(40, 50), root / "images/a.jpg")
+    box = "<bndbox><xmin>2.5</xmin><ymin>3</ymin><xmax>9</xmax><ymax>8</ymax></bndbox>"
+    points = "<x1>1</x1><y1>2</y1><x2>21</x2><y2>2</y2><x3>1</x3><y3>12</y3>"
+    objects = [f"<difficult>1</difficult>{box}", f"<polygon>{points}</polygon>"]
+    text = "".join(f"<object><name>a</name>{each}</object>" for each in objects)
+    exports.write(root / "annotations/a.XML", f"<annotation>{text}</annotation>")
+    hard, outlined = read(root).objects()
+    assert (hard.box, hard.is_crowd, outlined.is_crowd) == ((2.5, 3, 9, 8), True, False)
+    assert (outlined.box, outlined.area) == ((1, 2, 21, 12), 100)
+
+
+@pytest.mark.parametrize(
+    ("legend", "text", "more"),
+    [("obj.names", "a", " 0.93"), ("pose.yaml", "names: [a]\nkpt_shape: [1, 2]", " 0.1 0.1")],
+)
+def test_scores_and_key_points_after_a_box_are_ignored(root, legend, text, more):
+    synthetic.save(synthetic.noise(40, 50), root / "obj_train_data/a.jpg")
+    exports.write(root / "obj_train_data/a.txt", f"0 0.5 0.5 0.2 0.5{more}")
+    exports.write(root / legend, text)
+    [found] = read(root).objects()
+    assert (found.name, found.box, found.mask) == ("a", (20, 10, 30, 30), None)
+
+
+def test_a_lone_coco_file_with_another_machines_paths(source, root):
+    exports.cvat(root, {"train": source["train"]})
+    file = root / "annotations/instances_default.json"
+    text = file.read_text("utf-8").replace('"file_name": "', '"file_name": "C:\\\\upload\\\\')
+    exports.write(root / "result.json", text)
+    file.unlink()
+    for path in list(root.glob("images/default/*")):
+        path.rename(root / "images" / path.name)
+    assert_same(find_layout(root).read("train"), source["train"], True)
