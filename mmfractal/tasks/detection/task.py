@@ -75,6 +75,7 @@ class Detection(Task):
             truth = {key: value for key, value in data.items() if key != "pipeline"}
             evaluator = copy.deepcopy(config.get(f"{split}_evaluator"))
             for metric in [m for m in dictionaries(evaluator) if m.get("type") in _COCO_METRICS]:
+                _warn_of_another_truth(metric.get("ann_file"), data, split)
                 metric.update(type=_COCO_METRICS[-1], ann_file=None, dataset=truth | {"type": kind})
                 config[f"{split}_evaluator"] = evaluator
 
@@ -134,6 +135,17 @@ def _drop_masks(config: Any) -> None:
     for metric in dictionaries([config.get(f"{split}_evaluator") for split in SPLITS]):
         if metric.get("type") in _COCO_METRICS:
             metric["metric"] = "bbox"
+
+
+def _warn_of_another_truth(named: str | None, data: Mapping[str, Any], split: str) -> None:
+    own = Path(data.get("data_root") or "", data.get("ann_file") or "")
+    if named and Path(named).is_file() and Path(named).resolve() != own.resolve():
+        print_log(
+            f"The {split} split is scored against its own annotations, {own}, and not against the "
+            f"evaluator's {named}. To score against that file, give it to the data set.",
+            logger="current",
+            level=logging.WARNING,
+        )
 
 
 def _may_hold_objects(info: dict[str, Any]) -> bool:
