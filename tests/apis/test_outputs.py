@@ -124,3 +124,25 @@ def test_sigterm_leaves_the_finished_records(job, tmp_path):
     [record] = records_in(tmp_path / "out")
     assert record["picture"].endswith("/a.jpg")
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_a_script_that_the_release_ran_once_for_each_input_runs_again(job, tmp_path):
+    out = tmp_path / "out"
+    first, second = job("a.png", "b.png")[1]()
+    (out / ".mmfractal-outputs").unlink()
+    (out / first["picture"]).write_text("or the user's")
+    (out / "predictions.json").write_text(json.dumps([second]))
+    with pytest.warns(UserWarning, match="earlier release"):
+        assert job()[1]() == [first, second]
+    assert job()[1]() == [first, second]
+    assert set(out.rglob("*.bak")) == {out / f"{name}.bak" for name in files_of(first)}
+    assert (out / f"{first['picture']}.bak").read_text() == "or the user's"
+
+
+def test_a_table_of_the_users_is_kept_and_stops_nothing(classifier, tmp_path):
+    (mine := tmp_path / "predictions.csv").write_text("made by my script")
+    image = save(noise(8, 8), tmp_path / "a.png")
+    with pytest.warns(UserWarning, match=r"predictions\.csv is kept"):
+        records = predict(load_model(classifier.checkpoint), image, tmp_path, pictures=False)
+    assert records_in(tmp_path) == records
+    assert mine.read_text() == "made by my script"

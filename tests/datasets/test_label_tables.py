@@ -238,5 +238,5 @@ def test_predictions_stay_text_and_read_back_as_training_data(classifier, tmp_pa
         found = read(tmp_path) | read(tmp_path, "val")
         assert found == dict.fromkeys(classifier.data.glob("val/*/*"), name)
     (tmp_path / "predictions.csv").write_text("corrected")
-    with pytest.raises(UserError, match=r"predictions\.csv"):
+    with pytest.warns(UserWarning, match=r"predictions\.csv is kept"):
         predict(model, ["val"], tmp_path)

@@ -1,5 +1,6 @@
 """One class for each image."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -27,6 +28,7 @@ from .classifiers import ToolboxClassifier
 
 _TOP_CLASSES = 5
 _PICTURE_SIDE = 512
+_TABLE = "predictions.csv"
 
 
 class ClassPredictor(Predictor):
@@ -41,7 +43,15 @@ class ClassPredictor(Predictor):
         return {**top[0], "top": top}
 
     def writers(self) -> dict[str, Writer]:
-        return {"predictions.csv": _write_table}
+        """Nobody asked for the table, so one of the user's does not stop the run."""
+        if self.outputs is None or self.outputs.is_free(_TABLE):
+            return {_TABLE: _write_table}
+        warnings.warn(
+            f"{self.outputs.folder / _TABLE} is kept as it is, since predict did not write it, or "
+            f"it was edited since. Move it to get a table of this run.",
+            stacklevel=2,
+        )
+        return {}
 
     def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
         best = self.describe(result, "")
