@@ -35,18 +35,26 @@ class _Steps(BaseLoop):
             )
 
     def run(self) -> torch.nn.Module:
-        if self.max_steps is not None and self._iter >= self.max_steps:
+        if self.max_steps is not None and self._iter > self.max_steps:
             raise UserError(f"The run is at step {self._iter}. Raise --max-steps, or drop it.")
-        with suppress(_StepLimitReached):
-            return super().run()
-        self.runner.call_hook("after_step_limit")
-        if self.runner.val_loop is not None:
-            self.runner.val_loop.run()
+        if self._is_at_step_limit():  # resumed there, perhaps after a kill in the validation
+            self.runner.call_hook("before_train")  # which repeats a validation that is due
+        else:
+            with suppress(_StepLimitReached):
+                return super().run()
+            self.runner.call_hook("after_step_limit")
+            if self.runner.val_loop is not None:
+                self.runner.val_loop.run()
         self.runner.call_hook("after_train")
         return self.runner.model
 
+    def _is_at_step_limit(self) -> bool:
+        return self._iter == self.max_steps and self._iter < self.max_iters
+
     def is_validation_due(self) -> bool:
-        """Whether MMEngine's loop validates after the step that was taken last."""
+        """Whether the loop validates after the step that was taken last."""
+        if self._is_at_step_limit():
+            return True
         self._decide_current_val_interval()
         done, last = self._progress()
         return done >= max(self.val_begin, 1) and (done % self.val_interval == 0 or done == last)
@@ -77,7 +85,7 @@ class _Steps(BaseLoop):
             "after_train_iter", batch_idx=index, data_batch=batches[0], outputs=outputs
         )
         self._iter += 1
-        if self._iter == self.max_steps and self._iter < self.max_iters:
+        if self._is_at_step_limit():
             raise _StepLimitReached
 
     def _require_finite(self, loss: torch.Tensor) -> None:

@@ -74,6 +74,21 @@ def test_a_kill_between_a_save_and_its_validation_loses_nothing(classifier, tmp_
     assert_same_outcome(classifier.work_dir, tmp_path, "epoch_2.pth")
 
 
+def test_a_kill_in_the_validation_at_max_steps_loses_nothing(classifier, tmp_path, capsys):
+    def die_in_validation(_, path):
+        if path.startswith(str(classifier.data / "val")) and (tmp_path / "iter_2.pth").exists():
+            die()
+
+    command = ("train", classifier.config, "--work-dir", tmp_path, "--resume", "--max-steps")
+    assert status_of((*command, 2), die_in_validation) == -signal.SIGKILL
+    assert not list(tmp_path.glob("best_*"))
+    run(*command, 2)
+    [best] = tmp_path.glob("best_*")
+    saved = open_checkpoint(tmp_path / "iter_2.pth")["state_dict"]
+    torch.testing.assert_close(open_checkpoint(best)["state_dict"], saved, rtol=0, atol=0)
+    assert "Raise --max-steps" in refusal(capsys, *command, 1)
+
+
 def test_a_folder_is_locked_until_its_run_is_killed(classifier, tmp_path, capsys):
     receiver, sender = FORK.Pipe(duplex=False)
 
