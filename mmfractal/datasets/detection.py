@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -18,8 +17,7 @@ from mmfractal.io.annotations import Annotations, LabelledImage, Layout, coco, f
 from mmfractal.io.annotations.objects import class_name
 from mmfractal.io.failures import naming
 from mmfractal.io.folders import existing_folder
-from mmfractal.io.images import open_header
-from mmfractal.io.orientation import orientation_of
+from mmfractal.io.images import is_turned
 from mmfractal.registry import DATASETS
 
 from .annotated import AnnotatedSplits
@@ -150,13 +148,7 @@ class CocoDataset(datasets.CocoDataset):
 
 
 def _is_turned(sample: Mapping[str, Any]) -> bool:
-    if not sample["instances"]:
-        return False
-    with suppress(OSError, ValueError), open_header(sample["img_path"]) as image:
-        # To look for a tag after a PNG's pixels, Pillow would decode them.
-        if image.format != "PNG" or "exif" in image.info:
-            return orientation_of(image) != 1
-    return False
+    return bool(sample["instances"]) and is_turned(sample["img_path"])
 
 
 @DATASETS.register_module()
@@ -195,8 +187,8 @@ class ObjectDataset(CocoDataset):
         self._metainfo["classes"] = classes
         if not classes or not found.images:
             raise UserError("\n".join(found.faults[:_FAULTS_SHOWN]) or self._emptiness(found))
-        if self.split != "train":
-            _refuse_unknown_classes(found, list(map(class_name, classes)), splits)
+        refuse = _refuse_renamed_classes if self.split == "train" else _refuse_unknown_classes
+        refuse(found, list(map(class_name, classes)), splits)
         return found
 
     def _emptiness(self, found: Annotations) -> str:
@@ -221,6 +213,21 @@ def _splits_of(layout: Layout) -> AnnotatedSplits:
         _last_read.clear()
         _last_read[key] = AnnotatedSplits(layout)
     return _last_read[key]
+
+
+def _refuse_renamed_classes(
+    found: Annotations, classes: list[str], splits: AnnotatedSplits
+) -> None:
+    """The objects of a class that is renamed before ``--resume`` would be learnt as background."""
+    left_out = [name for name in found.classes if name not in classes]
+    if left_out and (absent := set(classes) - set(found.classes)) and absent != set(classes):
+        absent -= {name for split in splits.layout.splits for name in splits.stored(split).classes}
+        if absent:
+            found.faults.append(
+                f"{splits.layout.root} has no class {listing(sorted(absent))}, but has "
+                f"{listing(left_out)}, which the model lacks. If a class was renamed, restore its "
+                f"name, or start a new run. Otherwise correct recipe.classes."
+            )
 
 
 def _refuse_unknown_classes(

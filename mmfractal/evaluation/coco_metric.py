@@ -13,6 +13,8 @@ from mmfractal.compat.coco_files import indexed
 from mmfractal.io.annotations import Annotations, coco
 from mmfractal.registry import METRICS
 
+_ITEMS = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
+
 
 @METRICS.register_module()
 class CocoMetric(evaluation.CocoMetric):
@@ -50,4 +52,8 @@ class CocoMetric(evaluation.CocoMetric):
         if (ranks := self._ranks) is not None:
             self.img_ids = [found["img_id"] for _, found in results]
             results = [(gt, found | {"labels": ranks[found["labels"]]}) for gt, found in results]
-        return super().compute_metrics(results)
+        if (scores := super().compute_metrics(results)) or self.format_only:
+            return scores
+        # Without a prediction MMDetection gives no scores, and the log repeats the last ones.
+        kinds = [kind for kind in self.metrics if kind in ("bbox", "segm")]
+        return {f"{kind}_{item}": 0.0 for kind in kinds for item in self.metric_items or _ITEMS}

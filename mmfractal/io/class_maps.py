@@ -77,7 +77,8 @@ def read_stored_mask(path: str | Path) -> StoredMask:
                 f"The mask {path} is a JPEG, which blurs class numbers and colours. Export the "
                 f"mask again, as a PNG."
             )
-        values, mode, palette = np.asarray(image), image.mode, image.getpalette()
+        pixels = image.convert("RGB") if image.mode in ("CMYK", "YCbCr", "LAB") else image
+        values, mode, palette = np.asarray(pixels), pixels.mode, pixels.getpalette()
         if image.format != "TIFF":  # which Pillow turns by itself
             values = upright(values, orientation_of(image))
     if values.ndim == 3:

@@ -42,8 +42,9 @@ def existing_folder(path: str | Path, fix: str = "Point --data-root at your data
 
 
 def subfolders(folder: Path) -> list[str]:
+    """Without ``work_dirs``, which ``train --data-root .`` puts among the data."""
     entries = (entry for entry in os.scandir(folder) if not entry.is_file(follow_symlinks=False))
-    return _folders_among(folder, (entry.name for entry in entries))
+    return _folders_among(folder, (entry.name for entry in entries if entry.name != "work_dirs"))
 
 
 def _folders_among(parent: Path, names: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from mmfractal.utils.reporting import csv_text
 
 from .annotations.objects import class_name
 from .class_maps import Colour, MaskValue
-from .lists import numbered_lines
+from .lists import listed_classes, numbered_lines
 
 LABEL_MAP, CLASS_TABLE = "labelmap.txt", "_classes.csv"
 IGNORED_NAMES = ("ignore", "ignored", "__ignore__")
@@ -95,7 +95,7 @@ def _is_header(line: str) -> bool:
 
 def _read_names(path: Path) -> Iterator[Entry]:
     """LabelMe's, where the first class is 0."""
-    names = (line for _, line in numbered_lines(path) if line != "__ignore__")
+    names = (name for name in listed_classes(path) if name != "__ignore__")
     return (Entry(name, number) for number, name in enumerate(names))
 
 

@@ -74,6 +74,10 @@ class Task:
     def complete(self, config: Any, with_data: bool = True) -> None:
         """Settle what ``config`` leaves open: a recipe's values, its backbone, widths, classes."""
         if recipes.is_open(config):
+            if (named := (config.get("recipe") or {}).get("classes")) is not None:
+                # --cfg-options gives one name as itself, and digits as numbers.
+                names = named if isinstance(named, list | tuple) else [named]
+                config.recipe.classes = list(map(str, names))
             values = recipes.candidates(config)
             if with_data and config.get("train_dataloader"):
                 with building("data set"):

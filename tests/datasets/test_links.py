@@ -43,6 +43,13 @@ def test_a_loop_or_a_repeat_changes_neither_split(tmp_path, link, target):
     assert [samples("ImageFolder", root, split=split) for split in ("train", "val")] == clean
 
 
+def test_a_run_from_inside_the_data_adds_no_class(tmp_path):
+    write(tmp_path, "cat/0.png", "cat/1.png", "dog/0.png", "dog/1.png")
+    clean = samples("ImageFolder", tmp_path, split="train")
+    write(tmp_path, "work_dirs/classify/20260101_120000/curves.png")
+    assert samples("ImageFolder", tmp_path, split="train") == clean
+
+
 def test_predict_reads_each_image_once_and_warns_once(classifier, tmp_path):
     images = write(tmp_path / "photos", "a/0.png", "b/0.png")
     (tmp_path / "photos/a/self").symlink_to(".")

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from mmengine.logging import MMLogger
 from PIL import Image
 
 from mmfractal.datasets.segmentation.labels import load_labels
@@ -199,3 +200,32 @@ def test_a_faulty_legend_is_named_with_its_line(tmp_path, content, message):
     (tmp_path / "_classes.csv").write_bytes(content)
     with pytest.raises(UserError, match=message):
         find_legend(tmp_path)
+
+
+@pytest.mark.parametrize("title", ["Classes", "# my list", "class_name", "Harbour labels", "Mine:"])
+def test_a_title_is_not_taken_for_the_first_class(tmp_path, title):
+    (tmp_path / "class_names.txt").write_text(f"\n{title}\nsky\nsea")
+    with pytest.raises(UserError, match=r"line 2: .* looks like a title"):
+        find_legend(tmp_path)
+
+
+def test_a_cmyk_mask_gives_its_colours(tmp_path):
+    Image.fromarray(PAINT[DISC]).convert("CMYK").save(tmp_path / "mask.tif")
+    assert np.array_equal(read_stored_mask(tmp_path / "mask.tif").rgb, PAINT[DISC])
+
+
+def test_the_command_line_gives_one_name_bare_and_digits_as_numbers(tmp_path):
+    root = write(tmp_path, DISC)
+    assert Read(root, classes=[10, 20]).classes == ["10", "20"]
+    with pytest.raises(UserError, match="names 1 classes"):
+        Read(root, classes="ox")
+
+
+def test_what_was_found_is_said_once(tmp_path, caplog):
+    logger = MMLogger.get_current_instance()
+    logger.addHandler(caplog.handler)
+    try:
+        Read(write(tmp_path, DISC)).labels()
+    finally:
+        logger.removeHandler(caplog.handler)
+    assert caplog.text.count("Data: ") == 1

@@ -127,12 +127,17 @@ def test_each_format_gets_its_classes_and_its_heads(source, root, writer):
     assert (scores["bbox_mAP"], scores.get("segm_mAP")) == (1, 1 if has_masks else None)
 
 
-def test_boxes_train_resume_and_are_tested_on_another_format(source, root, tmp_path):
+def test_boxes_train_resume_and_are_tested_on_another_format(source, root, tmp_path, capsys):
     exports.yolo_boxes(root, source)
     before = sorted(root.rglob("*"))
     every_box = "model.test_cfg.rcnn.score_thr=0.0"
     run("train", "detect", "--data-root", root, "--max-steps", 1, *OPTIONS, every_box)
-    run("train", "detect", "--data-root", root, "--resume", "--cfg-options", every_box)
+    names = (root / "data.yaml").read_text("utf-8")
+    exports.write(root / "data.yaml", names.replace("crate", "box"))
+    resume = ("train", "detect", "--data-root", root, "--resume", "--cfg-options", every_box)
+    assert "no class crate, but has box" in refusal(capsys, *resume)
+    exports.write(root / "data.yaml", names)
+    run(*resume)
     saved = open_checkpoint("work_dirs/detect/iter_2.pth")
     assert not any("mask" in name for name in saved["state_dict"])
     assert list(saved["meta"]["dataset_meta"]["classes"]) == list(exports.CLASSES)
@@ -271,3 +276,17 @@ def test_a_format_replaces_no_file_of_the_users(detector, classifier, capsys):
 def test_one_polygon_holds_every_part_and_hole(pixels):
     [runs] = run_lengths.frPyObjects([single_polygon(pixels).ravel().tolist()], 9, 12)
     assert np.array_equal(run_lengths.decode(runs), pixels)
+
+
+def test_a_model_that_finds_nothing_scores_zero(source, root):
+    exports.voc(root, source)
+    truth = {"type": "mmfractal.ObjectDataset", "data_root": str(root), "split": "val"}
+    metric = METRICS.build({"type": "mmfractal.CocoMetric", "dataset": truth})
+    metric.dataset_meta = {"classes": exports.CLASSES}
+    nothing = {
+        "bboxes": torch.zeros(0, 4),
+        "scores": torch.zeros(0),
+        "labels": torch.zeros(0).long(),
+    }
+    metric.process(None, [{"pred_instances": nothing, "img_id": 1, "ori_shape": (48, 64)}])
+    assert metric.evaluate(1)["coco/bbox_mAP"] == 0

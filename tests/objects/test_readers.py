@@ -234,3 +234,24 @@ def test_a_lone_coco_file_with_another_machines_paths(source, root):
     for path in list(root.glob("images/default/*")):
         path.rename(root / "images" / path.name)
     assert_same(find_layout(root).read("train"), source["train"], True)
+
+
+@pytest.mark.filterwarnings("ignore:The link")
+@pytest.mark.parametrize("writer", [exports.roboflow, exports.roboflow_voc])
+@pytest.mark.parametrize(
+    ("link", "target"), [("val", "valid"), ("train/up", "../.."), ("train/circle", "circle")]
+)
+def test_a_link_adds_no_images(source, root, writer, link, target):
+    writer(root, source)
+    writer(root.with_name("neighbour"), source)
+    (root / link).symlink_to(target)
+    for split, content in source.items():
+        found = read(root, split)
+        assert len(found.images) == len(content["images"])
+        assert_same(found, content, writer in exports.WITH_MASKS)
+
+
+def test_a_title_is_not_taken_for_yolos_first_class(source, root):
+    exports.darknet(root, {"train": source["train"]})
+    exports.write(root / "train/classes.txt", "\n".join(["Class names", *exports.CLASSES]))
+    assert "line 1: 'Class names' looks like a title" in read(root).faults[0]

@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 
 from mmfractal.errors import UserError, listing
 
-from ..folders import IMAGE_SUFFIXES, existing_folder, is_stray, split_named
+from ..folders import IMAGE_SUFFIXES, existing_folder, is_stray, split_named, subfolders
 from .objects import Annotations
 
 #: The split of files whose names and folders give none.
@@ -33,16 +33,24 @@ class Tree:
     def __init__(self, root: str | Path) -> None:
         self.root = existing_folder(root)
         self.names: dict[Path, list[str]] = {}
-        self._list(self.root, set())
+        tops, seen = [self.root], set[tuple[Path, str]]()
+        for top in tops:
+            self._list(top, tops, seen)
+        self.names = dict(sorted(self.names.items()))
 
-    def _list(self, folder: Path, above: set[Path]) -> None:
-        if (real := folder.resolve()) in above or not os.access(folder, os.R_OK | os.X_OK):
+    def _list(self, folder: Path, links: list[Path], seen: set[tuple[Path, str]]) -> None:
+        """Links come last, and repeat no folder within a split. Splits may share their images."""
+        place = folder.resolve(), self.split_of(folder)
+        if place in seen or not os.access(folder, os.R_OK | os.X_OK):
             return
-        entries = sorted((e.name, e.is_dir()) for e in os.scandir(folder) if not is_stray(e.name))
-        self.names[folder] = [name for name, is_folder in entries if not is_folder]
-        for name, is_folder in entries:
-            if is_folder and name != "work_dirs":
-                self._list(folder / name, above | {real})
+        seen.add(place)
+        _, _, files = next(os.walk(folder))
+        self.names[folder] = sorted(name for name in files if not is_stray(name))
+        for inner in (folder / name for name in subfolders(folder)):
+            if inner.is_symlink():
+                links.append(inner)
+            else:
+                self._list(inner, links, seen)
 
     def stamp(self) -> int:
         """Changes whenever a file does."""

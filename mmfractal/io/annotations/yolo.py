@@ -16,7 +16,7 @@ from mmfractal.errors import UserError, listing
 
 from ..failures import naming
 from ..folders import IMAGE_SUFFIXES, find_images, is_stray, split_named, subfolders
-from ..lists import read_lines
+from ..lists import listed_classes, read_lines
 from .objects import Annotations, LabelledImage, Malformed, class_name, rasterise
 from .outlines import single_polygon
 from .tree import UNSPLIT, Readers, Tree, as_on_disk, holds, no_image, stem_of
@@ -86,7 +86,7 @@ def _read_legend(tree: Tree) -> _Legend:
             f"{tree.root} has YOLO labels, but nothing names their classes. Add a data.yaml such "
             f"as `names: [cat, dog]`."
         )
-    first, *others = (list(map(class_name, read_lines(file))) for file in files)
+    first, *others = (list(map(class_name, listed_classes(file))) for file in files)
     if any(names != first for names in others):
         raise UserError(f"{listing(files)} list different classes. Make them the same.")
     return _Legend(files[0], dict(enumerate(first)))

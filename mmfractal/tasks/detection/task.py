@@ -46,10 +46,6 @@ class Detection(Task):
 
     def complete(self, config: Any, with_data: bool = True) -> None:
         is_recipe = is_open(config)
-        if is_recipe and (named := (config.get("recipe") or {}).get("classes")) is not None:
-            # --cfg-options gives one name as itself, and digits as numbers.
-            names = named if isinstance(named, list | tuple) else [named]
-            config.recipe.classes = list(map(str, names))
         super().complete(config, with_data)
         if is_recipe and config.recipe.get("masks") is False:
             _drop_masks(config)

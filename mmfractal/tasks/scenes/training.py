@@ -1,12 +1,12 @@
 """Notes in a config what its model is trained on, so that ``predict`` can read scenes alike."""
 
-import logging
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
 from mmfractal.datasets.imagery import OPTIONS, measure_images, spread_options
 from mmfractal.errors import UserError, collecting_faults
+from mmfractal.tasks.dense_scorer import quietly
 from mmfractal.tasks.task import bare_dataset
 from mmfractal.utils.config_tree import split_datasets
 
@@ -26,12 +26,8 @@ def remember_imagery(config: Any) -> None:
 
 
 def _measured(data: dict[str, Any]) -> dict[str, Any]:
-    silenced = logging.root.manager.disable
-    logging.disable(logging.WARNING)  # the run's own data set says it all again
-    try:
+    with quietly():  # the run's own data set says it all again
         dataset = bare_dataset(data)
-    finally:
-        logging.disable(silenced)
     infos = map(dataset.get_data_info, range(0, len(dataset), len(dataset) // _SAMPLES + 1))
     reading = getattr(dataset, "reading", None)
     found = measure_images([info.get("before_path", info["img_path"]) for info in infos], reading)
