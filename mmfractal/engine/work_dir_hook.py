@@ -15,6 +15,7 @@ from mmfractal.checkpoints.format import (
     latest_checkpoint,
     training_meta,
 )
+from mmfractal.compat import config_text
 from mmfractal.errors import UserError
 from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.files import refuse_to_replace, replacing
@@ -76,7 +77,7 @@ def dump_config(runner: Any) -> None:
         logs.append(Path(runner.log_dir))
     place = run_files.config_place(_wanted_config(runner), logs)
     copy = Path(runner.log_dir, place.name)
-    runner.cfg.dump(copy)
+    config_text.dump(runner.cfg, copy)
     with replacing(place) as scratch:
         shutil.copyfile(copy, scratch)
     runner.logger.info(f"The resolved config is {place}.")
