@@ -56,6 +56,14 @@ def load_config(
     named_root = options.pop("data_root", None)
     if root := data_root or named_root:
         set_data_root(config, str(root))
+    if not is_open(config) and (late := [key for key in options if key.startswith("recipe.")]):
+        raise UserError(
+            f"{late[0]} would change nothing, since {path} leaves no value to be chosen. Give it "
+            f"to the recipe itself, or set the config's own entry, such as train_cfg.max_iters."
+        )
+    own = (config.get("model") or {}).get("backbone")
+    if backbone and isinstance(own, dict) and own.get("init_cfg", ()) is None:
+        del own["init_cfg"]  # it was meant for the file's own backbone
     try:
         config.merge_from_dict(options)
     except (KeyError, TypeError) as error:

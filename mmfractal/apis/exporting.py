@@ -83,6 +83,8 @@ def _write_slim(model: Any, stored: dict[str, Any], target: Path) -> None:
     config = model.cfg.to_dict()
     layout = {key: value for key, value in config.pop("test_data").items() if key != "data_root"}
     config["test_dataloader"] = {"dataset": layout}
+    if recipe := stored.get("config", {}).get("recipe"):  # which test follows
+        config["recipe"] = recipe
     for part in dictionaries(config):
         part.pop("init_cfg", None)
     meta = {"dataset_meta": model.dataset_meta, "ema": holds_ema(stored)}

@@ -1,10 +1,13 @@
 """Lets a recipe follow the checkpoint that it starts from, resumes or tests."""
 
+import logging
 from contextlib import suppress
 from functools import reduce
 from operator import getitem
 from pathlib import Path
 from typing import Any
+
+from mmengine.logging import print_log
 
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
@@ -28,35 +31,52 @@ def follow_checkpoint(
     Args:
         is_same_model: for resuming and testing. All that the run chose is then kept, and
             any config without an ``image_range`` takes the checkpoint's, and its ``imagery``.
+            A frozen backbone stays frozen.
     """
-    takes_range = is_same_model and not image_range_of(config)
-    takes_imagery = is_same_model and TASKS.of_config(config).reads_scenes
-    if not (takes_range or takes_imagery or recipes.is_open(config)):
+    if not (is_same_model or recipes.is_open(config)):
         return
     checkpoint = checkpoint if isinstance(checkpoint, dict) else read_checkpoint(checkpoint)
     stored = checkpoint.get("config", {})
-    if takes_range and (image_range := image_range_of(stored)):
-        config.image_range = image_range
-    if takes_imagery:
-        follow_imagery(config, stored)
+    if is_same_model:
+        _follow_run(config, stored)
     if not recipes.is_open(config):
         return
-    values: dict[str, Any] = {}
-    if is_same_model:
-        known = checkpoint.get("meta", {}).get("dataset_meta", {})
-        values = {key: known[key] for key in config.recipe_choices if key in known}
-        values |= _safe(stored.get("recipe"))
-        config.setdefault("freeze_backbone", bool(stored.get("freeze_backbone")))
     model = stored.get("model", {})
     is_same_kind = model.get("type") == config.model.get("type")
+    values: dict[str, Any] = {}
+    if is_same_model:
+        if stored.get("recipe") and not is_same_kind:
+            raise UserError(
+                f"The checkpoint's model is of type {model.get('type')}, and this recipe's of type "
+                f"{config.model.get('type')}. Use the recipe that it was trained with."
+            )
+        known = checkpoint.get("meta", {}).get("dataset_meta", {})
+        values = _safe({key: known[key] for key in config.recipe_choices if key in known})
+        values |= _safe(stored.get("recipe"))
     for place, name in recipes.placeholders(config.model) if is_same_kind else ():
         with suppress(LookupError, TypeError):
             values |= _safe({name: reduce(getitem, place, model)})
     values |= _follow_backbone(config, _safe(model.get("backbone")), is_same_model)
     if is_same_model:
         config.recipe = values | dict(config.get("recipe") or {})
+        if "size" not in config.recipe:
+            print_log(
+                "No recipe trained the checkpoint, so the images get the recipe's "
+                "own size. If it was trained at another, give --cfg-options recipe.size=PIXELS.",
+                logger="current",
+                level=logging.WARNING,
+            )
     else:
         config.recipe_choices.from_checkpoint = values
+
+
+def _follow_run(config: Any, stored: dict[str, Any]) -> None:
+    if not image_range_of(config) and (image_range := image_range_of(stored)):
+        config.image_range = image_range
+    if TASKS.of_config(config).reads_scenes:
+        follow_imagery(config, stored)
+    if stored.get("freeze_backbone") and config.model.get("backbone"):
+        config.setdefault("freeze_backbone", True)
 
 
 def _follow_backbone(config: Any, stored: dict[str, Any], is_same_model: bool) -> dict[str, Any]:
@@ -65,8 +85,8 @@ def _follow_backbone(config: Any, stored: dict[str, Any], is_same_model: bool) -
         config.backbone_name = f"{TIMM_PREFIX}{stored.get('model_name')}"
     if not (is_of_type(stored, OURS) and is_of_type(own, OURS)):
         return {}
-    # VMamba's weights are a warm start for the recipe's own variant.
-    if is_same_model or stored.get("d_state") != 1:
+    # VMamba's weights are a warm start for the recipe's own variant, unless all are loaded.
+    if is_same_model or config.get("load_from") or stored.get("d_state") != 1:
         own.update({key: stored[key] for key in _VARIANT if key in stored and key not in own})
     return {"arch": stored.get("arch", "tiny")}
 

@@ -18,6 +18,8 @@ _PADDINGS = ("zeros", "zero", "circular", "reflect", "replicate", "constant", "e
 _SELECTORS = ("type", "conv_type", "padding_mode", "_scope_")
 # These open other files or hosts, and a trained model needs none of them.
 _DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args")
+# Lists of the user's own words, among which "type" may be.
+_NAME_LISTS = ("classes", "columns", "folders")
 
 
 def vetted(node: Any, source: object) -> Any:
@@ -36,7 +38,7 @@ def vetted(node: Any, source: object) -> Any:
             refused.append(f"the padding {part['padding_mode']!r}")
         if part.get("_scope_", _SCOPES[0]) not in _SCOPES:
             refused.append(f"the scope {part['_scope_']!r}")
-        refused += [key for key, value in part.items() if _spells_a_selector(value)]
+        refused += [k for k, v in part.items() if _spells_a_selector(v) and not _are_names(k, v)]
     if refused:
         raise UserError(
             f"The config stored in {source} uses {listing(dict.fromkeys(refused))}, which is not "
@@ -51,6 +53,10 @@ def _is_among(name: Any, trusted: set[str]) -> bool:
         return False
     scope, _, bare = name.rpartition(".")
     return bare in trusted and scope in ("", *_SCOPES)
+
+
+def _are_names(key: str, value: Any) -> bool:
+    return key in _NAME_LISTS and all(isinstance(name, str) for name in value)
 
 
 def _spells_a_selector(value: Any) -> bool:

@@ -17,7 +17,8 @@ from mmfractal.engine.run_files import whereabouts
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.tasks import recipes
-from mmfractal.utils.config_tree import split_datasets
+from mmfractal.tasks.backbones import brings_weights
+from mmfractal.utils.config_tree import backbone_source, split_datasets
 from mmfractal.utils.devices import warn_of_slow_autocast
 from mmfractal.utils.trackers import add_trackers
 
@@ -44,6 +45,7 @@ def train(
     """Run the training that ``config`` describes. The options are those of ``mmfractal train``."""
     config = copy.deepcopy(config)
     _require(config, "train", "train_dataloader", "train_cfg", "optim_wrapper")
+    resume = resume or bool(config.get("resume") and not config.get("load_from"))
     if resume:
         given = None if resume is True else existing_checkpoint(resume)
         source = given or latest_checkpoint(config.work_dir)
@@ -84,10 +86,15 @@ def _choose_weights(config: Config, pretrained: str | Path | None) -> None:
             raise UserError(
                 f"The config's load_from ({whole}) would overwrite --pretrained. Drop one."
             )
-        return follow_checkpoint(config, whole, is_resumed)
+        follow_checkpoint(config, whole, is_resumed)
+        named = config.get("backbone_name") or backbone_source(config)
+        if brings_weights(str(named)) and not is_resumed:  # downloaded only to be overwritten
+            config.model.backbone.init_cfg = None
+        return
     if str(pretrained).startswith(TIMM_PREFIX):
         raise UserError(f"timm's weights come with their backbone: --backbone {pretrained}")
-    if recipes.is_open(config) and (source := pretrained or recipes.starting_checkpoint(config)):
+    source = pretrained or (recipes.is_open(config) and recipes.starting_checkpoint(config))
+    if source and (recipes.is_open(config) or config.get("recipe")):  # also a resolved one
         follow_checkpoint(config, source, is_same_model=False)
         config.head_weights = str(existing_checkpoint(source))
     if pretrained:

@@ -59,8 +59,8 @@ def swap_backbone(config: Any, name: str, pooled_size: tuple[int, int] | None) -
         new["init_cfg"] = old["init_cfg"]
     elif brings_weights(name):
         new["init_cfg"] = {"type": "Pretrained", "checkpoint": name}
-    if is_of_type(new, TIMM):  # some of its models keep layers past the last map
-        config.find_unused_parameters = pooled_size is None
+    if is_of_type(new, TIMM) and pooled_size is None:  # some keep layers past the last map
+        config.find_unused_parameters = True
     _adopt_normalisation(config, old, new)
     config.model.backbone = new
     config.model.pop("pretrained", None)  # MMSegmentation's name for the old one's weights

@@ -79,6 +79,15 @@ def _is_pretrained(config: Any) -> bool:
     return bool(config.get("load_from") or _starting_weights(config))
 
 
+def check_numbers(values: Mapping[str, Any]) -> None:
+    for name in ("size", "batch_size", "steps", "validations"):
+        if not isinstance(value := values.get(name, 1), int) or value < 1:
+            raise UserError(f"recipe.{name} is a whole number above 0, not {value!r}.")
+    for name in ("lr", "backbone_lr_share", "effort"):
+        if not isinstance(value := values.get(name, 1), int | float) or not 0 <= value < math.inf:
+            raise UserError(f"recipe.{name} is a number of at least 0, not {value!r}.")
+
+
 def choose(config: Any, values: Mapping[str, Any]) -> None:
     """Add a schedule to ``values``, and write them all into ``config``."""
     fixed = dict(config.get("recipe") or {})
@@ -107,9 +116,7 @@ def _schedule(config: Any, values: dict[str, Any]) -> dict[str, Any]:
     ):
         if isinstance(own := (config.get(part) or {}).get(key), int):
             values[name] = own
-    for name in ("size", "batch_size", "steps", "validations"):
-        if not isinstance(values.get(name, 1), int) or values.get(name, 1) < 1:
-            raise UserError(f"recipe.{name} is a whole number above 0, not {values[name]!r}.")
+    check_numbers(values)
     samples, batch = values.get("samples", 1), values["batch_size"]
     seen = max(values["effort"] * math.sqrt(samples), _FEWEST_EPOCHS * samples)
     steps = values.get("steps") or math.ceil(seen / batch)

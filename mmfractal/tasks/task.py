@@ -78,10 +78,11 @@ class Task:
                 # --cfg-options gives one name as itself, and digits as numbers.
                 names = named if isinstance(named, list | tuple) else [named]
                 config.recipe.classes = list(map(str, names))
-            values = recipes.candidates(config)
+            values, fixed = recipes.candidates(config), dict(config.get("recipe") or {})
+            recipes.check_numbers(fixed)
             if with_data and config.get("train_dataloader"):
                 with building("data set"):
-                    values |= self.measure_data(config, values | dict(config.get("recipe") or {}))
+                    values |= self.measure_data(config, values | fixed)
             recipes.choose(config, values)
         spread_image_range(config)
         if name := config.pop("backbone_name", None):

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import torch
 from mmengine.config import Config
+from mmengine.logging import MMLogger
 
-from mmfractal.apis import evaluate, load_config, load_model, predict, predict_change, train
+from mmfractal.apis import evaluate, export, load_config, load_model, predict, predict_change, train
 from mmfractal.apis.classifiers import open_classifier
-from mmfractal.checkpoints import read_checkpoint
+from mmfractal.checkpoints import read_checkpoint, write_checkpoint
+from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.tasks.recipes import placeholders
 
@@ -19,6 +21,7 @@ from .. import synthetic
 from ..change.geotiff import save_geotiff
 from ..change.synthetic import make_pair
 from ..checkpoints.authors_files import changemamba_weights
+from ..checkpoints.test_vmamba import vmamba_weights
 from ..commands import assert_same_training_state, open_checkpoint, refusal, run
 from .test_inheritance import boats, water
 
@@ -176,12 +179,78 @@ def test_change_goes_on_from_changemambas_file(pairs):
     [
         (["--cfg-options", "recipe.epochs=3"], "The recipe has no epochs. It has"),
         (["--cfg-options", "recipe.steps=0.5"], "recipe.steps is a whole number"),
+        (["--cfg-options", "recipe.effort=much"], "recipe.effort is a number"),
+        (["--cfg-options", "recipe.lr=fast"], "recipe.lr is a number"),
         (["--pretrained", RESNET], f"--backbone {RESNET}"),
         (["--data-root", "nowhere"], "There is no folder nowhere"),
     ],
 )
 def test_a_mistake_gets_one_message(classifier, capsys, flags, message):
     assert message in refusal(capsys, "train", "classify", "--data-root", classifier.data, *flags)
+
+
+def test_a_size_is_checked_before_the_data_is_measured_with_it(pairs, capsys):
+    flags = ("--data-root", pairs, "--cfg-options", "recipe.size=0")
+    assert "recipe.size is a whole number" in refusal(capsys, "train", "change", *flags)
+
+
+def test_load_from_gives_the_whole_model_and_downloads_nothing(classifier, downloads):
+    train(small("classify", classifier.data, RESNET, work_dir="timm"), validate=False)
+    torch.save({"model": vmamba_weights(depths=(1, 1, 1, 1), classes=3)}, "vmamba.pth")
+    for source in ("timm", "vmamba.pth"):
+        config = small("classify", classifier.data, load_from=source, **{"recipe.lr": 0})
+        after = train(config, validate=False).model.state_dict()
+        torch.testing.assert_close(dict(after), dict(read_checkpoint(source)["state_dict"]))
+    assert len(downloads) == 1
+
+
+def test_a_run_is_followed_whatever_its_columns_are_called_and_when_slimmed(tmp_path):
+    rows = ["id,type"]
+    for index in range(10):
+        synthetic.save(synthetic.noise(40, 40), tmp_path / f"data/train/{index}.png")
+        rows.append(f"{index}.png,{('type', 'other')[index % 2]}")
+    (tmp_path / "data/train.csv").write_text("\n".join(rows))
+    options = {"recipe.columns": ["id", "type"], "recipe.size": 32}
+    train(small("classify", "data", **options), validate=False)
+    export("work_dirs/classify", "slim.pth")
+    for checkpoint in ("work_dirs/classify", "slim.pth"):
+        model = load_model(checkpoint, config="classify")
+        assert model.cfg.test_pipeline[2].crop_size == 32
+        assert model.cfg.test_data.columns == ["id", "type"]
+    with pytest.raises(UserError, match="Use the recipe that it was trained with"):
+        load_model("slim.pth", config="segment")
+
+
+def test_another_configs_checkpoint_is_opened_with_a_word_on_its_size(classifier, capsys):
+    MMLogger.get_instance("size")  # an earlier logger writes to an earlier test's stream
+    load_model(classifier.checkpoint, config="classify")
+    assert "recipe.size=PIXELS" in capsys.readouterr().out
+
+
+def test_a_resolved_config_takes_new_weights_and_refuses_a_choice(classifier, capsys):
+    config = small("classify", classifier.data, **{"recipe.lr": 0, "recipe.size": 32})
+    train(config, pretrained=classifier.checkpoint, validate=False)
+    resolved, other = "work_dirs/classify/classify.py", read_checkpoint(classifier.checkpoint)
+    other["state_dict"]["head.fc.weight"] += 1
+    write_checkpoint(other, "other.pth")
+    config = load_config(resolved, options={"work_dir": "again"})
+    head = train(config, pretrained="other.pth", validate=False).model.head
+    assert torch.equal(head.fc.weight, other["state_dict"]["head.fc.weight"])
+    flags = ("--cfg-options", "recipe.steps=5")
+    assert "recipe.steps would change nothing" in refusal(capsys, "train", resolved, *flags)
+
+
+def test_a_configs_resume_follows_the_run_and_no_text_of_that_becomes_code(classifier, downloads):
+    train(small("classify", classifier.data, RESNET), max_steps=1, validate=False)
+    stored = open_checkpoint("work_dirs/classify/iter_1.pth")
+    key = "a': __import__('os').mkdir('ran'), 'b"
+    texts = {key: "{{$UNSET:default}} {{{ fileDirname }}"}
+    stored["config"]["recipe"]["arch"] = texts  # which timm's backbone never reads
+    write_checkpoint(stored, "work_dirs/classify/iter_1.pth")
+    config = load_config("classify", data_root=classifier.data, options={"resume": True})
+    assert train(config, validate=False).iter == 2
+    assert load_config("work_dirs/classify/classify.py").recipe.arch == texts
+    assert not Path("ran").exists()
 
 
 @pytest.mark.slow

@@ -57,6 +57,22 @@ def test_a_size_keeps_the_variant_and_a_released_name_is_that_very_model(tmp_pat
     assert bare.model.backbone.init_cfg is None
 
 
+def test_the_flag_brings_its_weights_though_the_files_own_backbone_has_none(tmp_path):
+    text = "model = dict(backbone=dict(init_cfg=None))\nfind_unused_parameters = True"
+    file = derive_config(tmp_path / "mine.py", f"imagenet/{IMAGENET}.py", text)
+    config = load_config(file, backbone=RESNET)
+    assert config.model.backbone.init_cfg == {"type": "Pretrained", "checkpoint": RESNET}
+    assert config.find_unused_parameters
+
+
+def test_a_frozen_run_of_any_config_resumes_frozen(small_config, pairs, tmp_path):
+    config = load_config(small_config, data_root=pairs, options={"work_dir": str(tmp_path)})
+    config.optim_wrapper.pop("paramwise_cfg", None)
+    first = train(config, freeze=True, max_steps=1, validate=False).model
+    second = train(config, resume=True, validate=False).model
+    torch.testing.assert_close(second.backbone.state_dict(), first.backbone.state_dict())
+
+
 def test_the_normalisation_is_that_of_the_weights_unless_it_was_measured():
     assert load_config(IMAGENET, backbone=RESNET).data_preprocessor.mean == [127.5] * 3
     assert load_config(COCO, backbone=RESNET).model.data_preprocessor.std == [127.5] * 3
