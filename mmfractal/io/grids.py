@@ -125,7 +125,7 @@ class Grid:
         size = self.resolution or math.sqrt(abs(self.transform.determinant))
         return (
             f"{self.width}x{self.height} pixels of {size:.4g}{' m' if self.resolution else ''} "
-            f"from ({self.transform.c:.10g}, {self.transform.f:.10g}) in {_name_of(self.crs)}"
+            f"from ({self.transform.c:.10g}, {self.transform.f:.10g}) in {name_of(self.crs)}"
         )
 
     def _points(self, columns: Any, rows: Any) -> np.ndarray:
@@ -157,7 +157,7 @@ def _applied(transform: Any, xs: Any, ys: Any) -> np.ndarray:
     return _matrix(transform) @ [xs, ys, np.ones(len(xs))]
 
 
-def _name_of(crs: Any) -> str:
+def name_of(crs: Any) -> str:
     if not crs:
         return "no CRS"
     code = crs.to_authority()

@@ -40,11 +40,16 @@ _GDAL_CACHE_BYTES = 384 * 2**20  # by default it grows to 5% of the machine's me
 _SAMPLE_SIDE = 256
 
 
+def gdal_settings(purpose: str, **more: str) -> Any:
+    """The ``rasterio.Env`` in which files are read."""
+    return import_rasterio(purpose).Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES, **OFFLINE, **more)
+
+
 @contextmanager
 def gdal_dataset(path: Path, driver: str | None, mode: str = "r", **profile: Any) -> Iterator[Any]:
     """Without a ``driver``, any that reads local files."""
     rasterio = import_rasterio(f"The file {path}")
-    with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES, **OFFLINE):
+    with gdal_settings(f"The file {path}"):
         if mode == "r":
             with naming(path, "file"):
                 path.stat()
