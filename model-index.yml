@@ -4,6 +4,7 @@ Import:
   - configs/ade20k/metafile.yml
   - configs/levir_cd_plus/metafile.yml
   - configs/levir_cd/metafile.yml
+  - configs/change_benchmarks/metafile.yml
   - configs/hrsod/metafile.yml
   - configs/ablations/metafile.yml
   - configs/robustness/metafile.yml

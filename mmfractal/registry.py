@@ -64,6 +64,7 @@ MODELS = _Registry(
         "change.loss": "ChangeLoss",
         "classification.multi_scale": "MultiScalePreprocessor",
         "saliency.pgnet": "PGNet",
+        "scene_preprocessor": "ScenePreprocessor",
         "classification.trades": "TradesClassifier",
     },
 )
@@ -75,6 +76,8 @@ DATASETS = _Registry(
         "classification.folder": "ImageFolder",
         "detection": "CocoDataset ObjectDataset",
         "saliency": "SaliencyDataset",
+        "scenes.change": "ChangeScenes OSCD",
+        "scenes.land_cover": "LandCoverScenes",
         "segmentation.export": "SegmentationExport",
         "segmentation.folder": "SegmentationFolder ADE20K",
     },
@@ -85,11 +88,19 @@ TRANSFORMS = _Registry(
     {
         "change.transforms": "LoadPair RandomQuarterTurn JitterDates PackPair",
         "saliency": "LoadSaliencyMask RandomTrim",
+        "scenes.transforms": "LoadWindow",
         "segmentation.labels": "LoadClassMap",
         "transforms": "LoadImageFromFile",
     },
 )
 METRICS = _Registry(root.METRICS, "mmfractal.evaluation", {"coco_metric": "CocoMetric"})
-HOOKS = _Registry(root.HOOKS, "mmfractal.engine", {".tasks.change.hook": "ChangeVisualizationHook"})
+HOOKS = _Registry(
+    root.HOOKS,
+    "mmfractal.engine",
+    {
+        ".tasks.change.hook": "ChangeVisualizationHook",
+        ".tasks.scenes.hook": "LandCoverVisualizationHook",
+    },
+)
 RUNNERS = _Registry(root.RUNNERS, "mmfractal.engine")
 TASKS = _Tasks("task", scope="mmfractal", locations=["mmfractal.tasks"])

@@ -15,6 +15,7 @@ from mmfractal.utils.shipped import find_config
 from .change.geotiff import save_geotiff
 from .change.synthetic import make_pair
 from .commands import ROOT, run
+from .scene_training.sites import outlines, save_polygons
 from .synthetic import save, write_class_folders
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -58,6 +59,10 @@ def workspace(tmp_path, monkeypatch, classifier, change_checkpoint):
             save(date, tmp_path / f"{name}.png")
         if seed:
             save_geotiff(mask, tmp_path / f"pairs/masks/{seed}.tif")
+    for year, name in (("2019", "before"), ("2024", "after")):
+        (tmp_path / "site").mkdir(exist_ok=True)
+        shutil.copy(f"{name}.tif", f"site/{year}.tif")
+    save_polygons(tmp_path / "site/changes.geojson", outlines(mask))
     return {"before": dates[0], "after": dates[1]}
 
 

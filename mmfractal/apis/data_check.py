@@ -38,9 +38,9 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
     config, out = copy.deepcopy(config), Path(out).expanduser()
     report: dict[str, dict[str, Any]] = {}
     datasets, marks = {}, dict[str, list[Mark]]()
-    picture = None
+    picture = blocks = None
     if not any(_is_report(part) for part in read_json_object(out / "data.json").values()):
-        refuse_to_replace(out / "data.json", out / "samples.png")
+        refuse_to_replace(out / "data.json", out / "samples.png", out / "blocks.png")
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
         with collecting_faults():  # each split names its own below
             TASKS.of_config(config).complete(config)
@@ -66,6 +66,8 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
                     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
                     picture = draw_samples(dataset, classes, TASKS.of(model))
                     report[split]["drawn"] = True
+                    if blocks := TASKS.of(model).draw_split(dataset):
+                        report[split]["blocks_drawn"] = True
     if not report:
         raise UserError("The config has no data loader to check.")
     if found := describe_sources(datasets):
@@ -75,6 +77,8 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
     save_json(report, out / "data.json")
     if picture:
         save_figure(picture, out / "samples.png")
+    if blocks:
+        save_figure(blocks, out / "blocks.png")
     return report
 
 

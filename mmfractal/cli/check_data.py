@@ -43,6 +43,7 @@ def _check_data(args: argparse.Namespace) -> int:
     for fault in faults:
         print(f"error: {fault}", file=sys.stderr)
     drawn = " and samples.png" if report.get("train", {}).get("drawn") else ""
+    drawn = f", blocks.png{drawn}" if report.get("train", {}).get("blocks_drawn") else drawn
     print(f"\nFaults: {len(faults) or 'none'}. Wrote data.json{drawn} to {out}.")
     return 1 if faults else 0
 

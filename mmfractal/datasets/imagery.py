@@ -1,7 +1,7 @@
 """The config's ``imagery``: what a model was trained on, which its checkpoint so remembers.
 
 It holds the data sets' ``OPTIONS``, the images' ground ``resolution`` in metres, and their ``side``
-in pixels.
+in pixels. A run on whole scenes has the data sets' further options in ``scenes``, and a ``tile``.
 """
 
 from collections.abc import Mapping, Sequence

@@ -74,7 +74,8 @@ def _file_sizes(parts: Iterable[Any]) -> dict[tuple[Path, ...], tuple[int, ...]]
     for info in (part.get_data_info(index) for part in parts for index in range(len(part))):
         paths = (info.get(key) for key in ("before_path", "img_path"))
         files = tuple(Path(path) for path in paths if isinstance(path, str))
-        if files and all(map(Path.is_file, files)):
+        # The windows of one scene share its files, but no pixels.
+        if files and "window" not in info and all(map(Path.is_file, files)):
             sizes[files] = tuple(file.stat().st_size for file in files)
     return sizes
 

@@ -76,6 +76,7 @@ class Review(ABC):
     def __init__(self, dataset: Any) -> None:
         self.classes = list(getattr(dataset, "metainfo", {}).get("classes") or ())
         self.findings = Findings()
+        self._has_blue_first = not getattr(dataset, "reads_scenes", False)
 
     @abstractmethod
     def judge(self, sample: Any) -> Verdict | None:
@@ -87,7 +88,7 @@ class Review(ABC):
 
     def dates(self, image: np.ndarray) -> list[np.ndarray]:
         """The model's (H, W, bands) input as images in RGB order."""
-        return [image[..., ::-1]]
+        return [image[..., ::-1] if self._has_blue_first else image]
 
     def name(self, label: int) -> str:
         if label == NOTHING:
@@ -105,6 +106,8 @@ class Review(ABC):
             panels = verdict.draw(self._panels(image, given))
             picture = np.hstack([np.pad(panel, _GAP, constant_values=255) for panel in panels])
             file = str(sample.get("img_path") or f"sample {position}")
+            if window := sample.get("window"):
+                file += " from row {}, column {}".format(*window)
             found.worst.append(Case(verdict.error, position, file, verdict.caption(), picture))
             found.worst = sorted(found.worst, key=Case.order)[:WORST_CASES]
 

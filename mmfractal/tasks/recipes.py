@@ -98,7 +98,7 @@ def choose(config: Any, values: Mapping[str, Any]) -> None:
     values = _schedule(config, values) | values
     config.pop("recipe_choices")
     for key in [key for key in config if key != "recipe"]:
-        config[key] = _filled(config[key], values)
+        config[key] = filled(config[key], values)
     config.recipe = values
     if config.get("train_dataloader"):
         print_log(
@@ -128,11 +128,11 @@ def _schedule(config: Any, values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _filled(node: Any, values: Mapping[str, Any]) -> Any:
+def filled(node: Any, values: Mapping[str, Any]) -> Any:
     if isinstance(node, dict):
-        return {key: _filled(child, values) for key, child in node.items()}
+        return {key: filled(child, values) for key, child in node.items()}
     if isinstance(node, list | tuple):
-        return type(node)(_filled(child, values) for child in node)
+        return type(node)(filled(child, values) for child in node)
     if isinstance(node, str) and node.startswith(_AUTO):
         if (name := node.removeprefix(_AUTO)) not in values:
             raise UserError(f"The config asks for {node}, but the recipe has no {name}.")

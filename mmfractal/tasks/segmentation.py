@@ -29,6 +29,7 @@ from .classifier import Classifier
 from .dense_scorer import DenseScorer, Info, class_map_result
 from .drawing import paint
 from .predictor import PICTURES, Predictor
+from .scenes import windows
 from .scenes.land_cover import CLASS_MAPS, ScenePredictor, indexed_picture
 from .scenes.layers import PROBABILITIES
 from .scenes.training import remember_imagery
@@ -103,6 +104,8 @@ class ClassMapScorer(DenseScorer):
         self.predictor = ClassMapPredictor(model, None, 0.0, False)
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
+        if "scenes" in (self.model.cfg.get("imagery") or {}):
+            raise UserError(f"{self.name} reads scenes by window, so only `test` can score it.")
         stated = {**self.model.dataset_meta, **self.layout}
         if "legend" in self.layout:  # the recipe's
             keys = ("split", "layout", "legend", "metainfo", "reduce_zero_label", *_VALUE_KEYS)
@@ -132,7 +135,7 @@ class ClassMapScorer(DenseScorer):
 @TASKS.register_module()
 class Segmentation(Task):
     models: Sequence[str] = ("BaseSegmentor",)
-    trusted_types = SEGMENTATION
+    trusted_types = f"{SEGMENTATION} LoadWindow ScenePreprocessor"
     scope = "mmseg"
     loading = MappingProxyType(
         {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"}
@@ -144,12 +147,23 @@ class Segmentation(Task):
     headline = "mIoU"
     class_layers = ("conv_seg",)
 
+    def complete(self, config: Any, with_data: bool = True) -> None:
+        self.choose_windows(config, with_data)
+        super().complete(config, with_data)
+
+    def choose_windows(self, config: Any, with_data: bool) -> None:
+        """Edit ``config`` to read whole scenes by window, if that is what its data needs."""
+        windows.window_land_cover(config, with_data)
+
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
         from mmfractal.datasets.segmentation.export import measure_export
 
+        if windows.is_windowed(config):
+            return windows.measure_windows(config, values)
         return measure_export(split_datasets(config, "train")[0]["data_root"], values)
 
     def adopt_data(self, config: Any) -> None:
+        windows.remember_scenes(config)
         remember_imagery(config)
 
     def dataset_defaults(self, dataset: Mapping[str, Any], scope: str) -> dict[str, Any]:
@@ -175,10 +189,16 @@ class Segmentation(Task):
             )
 
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
-        super().draw_sample(axes, image, sample, names)
+        # A photo has blue first, but a scene has its file's order.
+        super().draw_sample(axes, image[..., ::-1] if "window" in sample else image, sample, names)
         if "gt_sem_seg" in sample:
             mask = sample.gt_sem_seg.data[0].numpy()
             paint(axes, mask, mask != IGNORED, image.shape)
+
+    def draw_split(self, dataset: Any) -> Any:
+        from .scenes.blocks_picture import draw_blocks
+
+        return draw_blocks(dataset)
 
     def example_size(self, config: Any) -> tuple[int, int]:
         return 512, 2048  # of the paper's Table V
@@ -191,6 +211,9 @@ class Segmentation(Task):
     def draw_test_results(self, config: Any, folder: Path) -> None:
         if (hook := picture_hook(config)).get("type") != "SegVisualizationHook":
             return super().draw_test_results(config, folder)
+        self.choose_windows(config, with_data=True)
+        if windows.is_windowed(config):
+            return hook.update(type="mmfractal.LandCoverVisualizationHook", out_dir=str(folder))
         hook.update(draw=True, interval=1)
         config.visualizer.save_dir = str(folder)
 

@@ -133,6 +133,10 @@ class Task:
         axes.imshow(viewable(ArrayRaster(image[..., ::-1], "A sample")))
         axes.set_title(plot_text(Path(sample.get("img_path") or "").name[:50]))
 
+    def draw_split(self, dataset: Any) -> Any:
+        """A Matplotlib figure of where a training split and its held-out blocks lie, or None."""
+        return None
+
     # Inputs and graphs
 
     def example_size(self, config: Any) -> tuple[int, int]:

@@ -21,7 +21,7 @@ from mmfractal.registry import DATASETS
 from mmfractal.utils.limits import MAX_LABELLED_VALUES
 
 from .layouts import Layout
-from .pairs import Pair, band_statistics, check_same_place, check_scale, open_pair
+from .pairs import Pair, band_statistics, check_fit, check_same_place, open_pair
 
 _PAIRS_SAMPLED = 16
 _SCALES_APART = 4
@@ -43,7 +43,8 @@ def _read_labelled(pair: Pair, sample: Mapping[str, Any]) -> tuple[np.ndarray, n
     if image.height * image.width * image.bands > MAX_LABELLED_VALUES:
         raise UserError(
             f"{pair} are {image.width}x{image.height} pixels of {image.bands} bands. A "
-            f"labelled image may hold {MAX_LABELLED_VALUES:,} values: cut them into tiles."
+            f"labelled image may hold {MAX_LABELLED_VALUES:,} values: cut them into tiles, or "
+            f"read them by window with --cfg-options scenes=True."
         )
     mask = read_mask(sample["seg_map_path"])
     if (size := mask.values.shape[:2]) != (image.height, image.width):
@@ -208,23 +209,8 @@ class ChangeDataset(BaseDataset):
             _warn(filler)
         for notes in [pair.notes for pair in pairs if pair.notes][:1]:
             print_log(f"{' '.join(notes)} Other such pairs are not named.", logger="current")
-        bands, normaliser = pair.after.bands, model.data_preprocessor
-        measured = band_statistics(p for p in samples if p.shape[1] == bands)
-        fix = (
-            f"For the {self.split} split, set model.backbone.in_channels={bands}, and give "
-            f"model.data_preprocessor mean={measured['mean']}, std={measured['std']}."
-        )
-        if not bands == model.bands == len(normaliser.band_mean) == len(normaliser.band_std):
-            raise UserError(
-                f"{pair} have {bands} bands, but the backbone takes {model.bands}, the mean has "
-                f"{len(normaliser.band_mean)} and the std {len(normaliser.band_std)}. {fix}"
-            )
-        check_scale(
-            np.concatenate([p.ravel() for p in samples]),
-            str(pair),
-            normaliser,
-            fillers[0] if fillers else fix,
-        )
+        alike = [pixels for pixels in samples if pixels.shape[1] == pair.after.bands]
+        check_fit(alike, str(pair), self.split, model.bands, model.data_preprocessor, fillers)
 
 
 def _peak(image: Raster) -> float:

@@ -12,7 +12,11 @@ from mmfractal.io.folders import existing_folder, images_by_stem, matching_image
 from mmfractal.io.lists import listed_stems
 
 #: Earlier date, later date, mask.
-FOLDER_NAMES = (("A", "B", "label"), ("T1", "T2", "GT"), ("before", "after", "masks"))
+FOLDER_NAMES = (
+    *(("A", "B", "label"), ("T1", "T2", "GT"), ("before", "after", "masks")),
+    *(("time1", "time2", "label"), ("Image1", "Image2", "label"), ("A", "B", "OUT")),
+)
+_CDD_INSIDE = "Real/subset"  # where that archive keeps its splits
 
 Files = tuple[Path, ...]
 
@@ -42,6 +46,8 @@ class Layout:
         if folders is not None and (isinstance(folders, str) or len(folders) != 3):
             raise UserError(f"folders names the earlier date, later date and mask; got {folders}.")
         self.root = existing_folder(root)
+        if (self.root / _CDD_INSIDE).is_dir():
+            self.root /= _CDD_INSIDE
         self.choices = [tuple(folders)] if folders else list(FOLDER_NAMES)
 
     def split(self, name: str, list_file: str | None = None) -> dict[str, Files]:
@@ -72,8 +78,8 @@ class Layout:
         labelled = sorted(masks)
         if not (stems := held_out(labelled, name)):
             raise UserError(
-                f"{folders[2]} has one mask, so no pair can be held out. Cut the scene into "
-                f"several, or train with --no-validate."
+                f"{folders[2]} has one mask, so no pair can be held out. Hold out blocks of it "
+                f"with --cfg-options scenes=True, or train with --no-validate."
             )
         bare = len(later.keys() - masks.keys())
         print_log(
@@ -116,7 +122,7 @@ class Layout:
 
     def _no_split(self, name: str) -> UserError:
         place = self.root / name if (self.root / name).is_dir() else self.root
-        expected = " or ".join(f"{name}/{{{','.join(names)}}}" for names in self.choices)
+        expected = " or ".join(f"{name}/{{{','.join(names)}}}" for names in self.choices[:3])
         hint = " To train without validation, add --no-validate." if name == "val" else ""
         return UserError(
             f"{self.root} has no {name} split: {place} holds "

@@ -150,6 +150,23 @@ def band_statistics(samples: Iterable[np.ndarray]) -> dict[str, list[float]]:
     return {name: [float(f"{value:.4g}") for value in row] for name, row in columns.items()}
 
 
+def check_fit(
+    samples: list[np.ndarray], name: str, split: str, taken: int, normaliser: Any, causes: list[str]
+) -> None:
+    """Of (n, bands) samples of the images ``name``, and a backbone that has ``taken`` bands."""
+    bands, measured = samples[0].shape[1], band_statistics(samples)
+    fix = (
+        f"For the {split} split, set model.backbone.in_channels={bands}, and give "
+        f"model.data_preprocessor mean={measured['mean']}, std={measured['std']}."
+    )
+    if not bands == taken == len(normaliser.band_mean) == len(normaliser.band_std):
+        raise UserError(
+            f"{name} have {bands} bands, but the backbone takes {taken}, the mean has "
+            f"{len(normaliser.band_mean)} and the std {len(normaliser.band_std)}. {fix}"
+        )
+    check_scale(np.concatenate(samples).ravel(), name, normaliser, causes[0] if causes else fix)
+
+
 def check_scale(pixels: np.ndarray, name: str, normaliser: Any, fix: str) -> None:
     """Catch 16-bit values under an 8-bit normalisation, 0-1 floats under either, and the like."""
     sizes = np.abs(pixels[np.isfinite(pixels)])

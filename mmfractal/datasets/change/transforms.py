@@ -108,4 +108,4 @@ class PackPair(PackSegInputs):
 
     def __init__(self) -> None:
         super().__init__()
-        self.meta_keys = (*self.meta_keys, "name", "before_path", "reading")
+        self.meta_keys = (*self.meta_keys, "name", "before_path", "reading", "window")

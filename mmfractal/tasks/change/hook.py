@@ -18,14 +18,14 @@ from mmfractal.registry import HOOKS
 class ChangeVisualizationHook(Hook):
     """Writes ``out_dir/<name>.png``: the earlier date, the later one, and the errors."""
 
+    legend = "hits white, misses blue, false alarms orange"
+
     def __init__(self, out_dir: str | None = None) -> None:
         self.out_dir = out_dir
 
     def before_test(self, runner: Any) -> None:
         if self.out_dir:
-            runner.logger.info(
-                f"Drawing into {self.out_dir}: hits white, misses blue, false alarms orange."
-            )
+            runner.logger.info(f"Drawing into {self.out_dir}: {self.legend}.")
 
     def after_test_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()
@@ -33,17 +33,22 @@ class ChangeVisualizationHook(Hook):
         if not self.out_dir:
             return
         loader = runner.test_dataloader
-        for index, sample in enumerate(outputs, batch_idx * (loader.batch_size or 1)):
+        samples = zip(outputs, data_batch["inputs"], strict=True)
+        for index, (sample, image) in enumerate(samples, batch_idx * (loader.batch_size or 1)):
             # Past the end, the sampler repeats pairs that another process may be writing.
             if index * runner.world_size + runner.rank < len(loader.dataset):
-                save_picture(_draw(sample), Path(self.out_dir) / f"{sample.name}.png")
+                picture = self.draw(sample, image.permute(1, 2, 0).cpu().numpy(), loader.dataset)
+                save_picture(picture, Path(self.out_dir) / f"{sample.name}.png")
 
-
-def _draw(sample: Any) -> np.ndarray:
-    with open_sample(sample.metainfo) as pair:
-        before, after = viewable(pair.before), viewable(pair.after)
-    predicted, truth = (
-        ArrayRaster(labels.data[0].byte().cpu().numpy(), "labels").overview(PICTURE_SIDE)[..., 0]
-        for labels in (sample.pred_sem_seg, sample.gt_sem_seg)
-    )
-    return np.hstack([before, after, error_map(after, predicted, truth)])
+    def draw(self, sample: Any, image: np.ndarray, dataset: Any) -> np.ndarray:
+        """uint8 RGB, given the (H, W, channels) that the model got."""
+        if "window" in sample:
+            before, after = (viewable(ArrayRaster(d, "A date")) for d in np.split(image, 2, axis=2))
+        else:
+            with open_sample(sample.metainfo) as pair:
+                before, after = viewable(pair.before), viewable(pair.after)
+        predicted, truth = (
+            ArrayRaster(maps.data[0].byte().cpu().numpy(), "labels").overview(PICTURE_SIDE)[..., 0]
+            for maps in (sample.pred_sem_seg, sample.gt_sem_seg)
+        )
+        return np.hstack([before, after, error_map(after, predicted, truth)])

@@ -24,7 +24,7 @@ from mmfractal.tasks.task import kinds_of
 
 MASKS, OVERLAYS = "change_masks", "overlays"
 CHANGED, NO_DATA = 255, 127
-_PER_PIXEL_STEPS = ("LoadPair", "PackPair")
+_PER_PIXEL_STEPS = ("LoadPair", "LoadWindow", "PackPair")
 
 
 class ChangeLayers(Layers):

@@ -1,6 +1,5 @@
 """What changed between two dates of one place."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
 from mmfractal.errors import UserError
 from mmfractal.evaluation.change_pictures import overlay
 from mmfractal.evaluation.pixel_review import ChangeReview
@@ -17,6 +15,7 @@ from mmfractal.io.rasters import ArrayRaster
 from mmfractal.registry import TASKS
 from mmfractal.tasks.dense_scorer import DenseScorer
 from mmfractal.tasks.predictor import Predictor
+from mmfractal.tasks.scenes import windows
 from mmfractal.tasks.segmentation import Segmentation
 from mmfractal.tasks.task import bare_dataset, picture_hook
 from mmfractal.utils.config_tree import split_datasets
@@ -34,14 +33,15 @@ class ChangeDetection(Segmentation):
     review_class = ChangeReview
     headline = "F1"
 
+    def choose_windows(self, config: Any, with_data: bool) -> None:
+        windows.window_pairs(config, with_data)
+
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-        """A sample is as much ground as one crop covers."""
+        if windows.is_windowed(config):
+            return windows.measure_windows(config, values)
         parts = [bare_dataset(data) for data in split_datasets(config, "train")]
         found = parts[0].measure()
-        pixels = found.pop("pixels") * sum(map(len, parts))
-        # Weights that were trained on photographs expect their statistics.
-        found |= NORMALISATION if found.pop("is_photo") else {}
-        return found | {"samples": math.ceil(pixels / values["size"] ** 2)}
+        return windows.recipe_values(found, found["pixels"] * sum(map(len, parts)), values["size"])
 
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         name = Path(sample.img_path).name

@@ -126,6 +126,8 @@ class ScenePredictor(Predictor):
 
     def _usual_tile(self, longest: int) -> int:
         """A model that resizes sees ground as in training if a tile is as large as those images."""
+        if isinstance(tile := imagery_of(self.model).get("tile"), int):  # its scored windows'
+            return min(tile, LARGEST_TILE)
         side = imagery_of(self.model).get("side")
         if not (self._resizes_to and isinstance(side, int)):
             side = _LONGEST_WHOLE if longest <= _LONGEST_WHOLE else self._resizes_to or _USUAL_TILE

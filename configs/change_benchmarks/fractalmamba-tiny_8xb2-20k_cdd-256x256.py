@@ -1,0 +1,5 @@
+# The recipe of LEVIR-CD+ on CDD, whose validation split chooses the best checkpoint.
+_base_ = "../_base_/change_detection.py"
+
+data_root = "data/CDD"
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=dict(data_root=data_root))

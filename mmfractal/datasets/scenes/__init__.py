@@ -1,0 +1,1 @@
+"""Training on whole scenes, window by window, for change and for land cover."""

@@ -1,0 +1,165 @@
+"""One pass over each site, which finds where its labels lie and what its pixels are like."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+from mmengine.dist import is_main_process
+from tqdm import tqdm
+
+from mmfractal.errors import UserError, listing
+from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.label_maps import OUTSIDE
+from mmfractal.io.scenes import Reading, no_data
+
+from .layouts import SceneFiles
+from .sites import Labelling, MissedScene, OpenSite, Site, Window, distinct, stamps
+
+#: The side of the squares in which labels are counted. Blocks and windows consist of whole ones.
+CELL = 32
+_ROWS, _COLUMNS = 512, 1024  # read at once: few rows, since a TIFF may be stored in strips
+_PIXELS_SAMPLED, _FEWEST_OF_A_SITE = 2**17, 64
+_SPLITS_REMEMBERED = 3
+
+
+@dataclass(eq=False)
+class Census:
+    site: Site
+    height: int
+    width: int
+    bands: int
+    dtype: np.dtype
+    resolution: float | None
+    #: Tells it from another scene of the same name.
+    identity: str
+    notes: Sequence[str]
+    #: For each value of the labels, uint16 (rows, columns): its pixels with data in each cell.
+    counts: dict[str, np.ndarray] = field(default_factory=dict)
+    colours: dict[str, list[int]] = field(default_factory=dict)
+    #: (n, dates * bands) labelled pixels, drawn at random, and the (n, 2) cell of each.
+    pixels: np.ndarray = field(default_factory=lambda: np.empty(0))
+    cells: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """In cells."""
+        return math.ceil(self.height / CELL), math.ceil(self.width / CELL)
+
+    def window(self, rows: slice, columns: slice) -> Window:
+        """Of those cells."""
+        top, left = rows.start * CELL, columns.start * CELL
+        bottom, right = min(rows.stop * CELL, self.height), min(columns.stop * CELL, self.width)
+        return Window(int(top), int(left), int(bottom - top), int(right - left))
+
+
+def cells_of(window: Window) -> tuple[slice, slice]:
+    rows, columns = (slice(s.start // CELL, math.ceil(s.stop / CELL)) for s in window.slices)
+    return rows, columns
+
+
+Outcome = Census | UserError
+_remembered: dict[Any, list[Outcome]] = {}
+
+
+def take_censuses(
+    scenes: Sequence[SceneFiles], reading: Reading, labelling: Labelling
+) -> list[Outcome]:
+    """Each one's census, or its fault. A run builds its data sets several times, but reads once."""
+    paths = dict.fromkeys(p for s in scenes for p in (*s.images, s.labels, s.aoi) if p)
+    key = *scenes, json.dumps(asdict(reading), sort_keys=True), labelling, *map(stamps, paths)
+    if key not in _remembered:
+        share, outcomes = max(_PIXELS_SAMPLED // max(len(scenes), 1), _FEWEST_OF_A_SITE), []
+        for files in _progress(scenes, "Reading the scenes"):
+            outcomes.append(_outcome(Site(files, reading, labelling), share))
+        while len(_remembered) >= _SPLITS_REMEMBERED:
+            del _remembered[next(iter(_remembered))]
+        _remembered[key] = outcomes
+    return _remembered[key]
+
+
+def _progress(items: Sequence[Any], title: str) -> Any:
+    return tqdm(items, title, delay=3, leave=False, disable=len(items) < 2 or not is_main_process())
+
+
+def _outcome(site: Site, most_pixels: int) -> Outcome:
+    try:
+        with site.opened() as opened:
+            return _count(site, opened, most_pixels)
+    except UserError as error:
+        return type(error)(str(error))  # without the traceback, which holds open files
+
+
+def _count(site: Site, opened: OpenSite, most_pixels: int) -> Census:
+    scene = opened.dates.last
+    place = scene.grid or f"{scene.width}x{scene.height} pixels"
+    census = Census(
+        *(site, scene.height, scene.width, scene.bands, scene.dtype),
+        resolution=scene.grid.resolution if scene.grid else None,
+        identity=f"{site.files.name}, {place}",
+        notes=opened.dates.notes,
+    )
+    sample = _Sample(most_pixels)
+    corners = list(product(range(0, scene.height, _ROWS), range(0, scene.width, _COLUMNS)))
+    for top, left in _progress(corners, f"Reading {site.files.name}"):
+        window = Window(
+            top, left, min(_ROWS, scene.height - top), min(_COLUMNS, scene.width - left)
+        )
+        if ((codes := opened.codes(window)) == OUTSIDE).all():
+            continue
+        image = opened.dates.reader.read(*window.slices)
+        codes[no_data(image)] = OUTSIDE
+        _add_counts(census, opened, window, codes)
+        sample.add(image, codes != OUTSIDE, window)
+    if not census.counts:
+        where = f", inside the area of interest {site.files.aoi}" if site.files.aoi else ""
+        fault = MissedScene if site.files.shares_labels or site.files.aoi else UserError
+        raise fault(f"{site.files.labels} labels no pixel of {site} that has data{where}.")
+    census.pixels, census.cells = sample.drawn()
+    return census
+
+
+def _add_counts(census: Census, opened: OpenSite, window: Window, codes: np.ndarray) -> None:
+    found = {code: opened.value_of(code) for code in distinct(codes)}
+    if len(values := {*census.counts, *found.values()}) > IGNORED + 1:
+        raise UserError(
+            f"{census.site.files.labels} holds over {IGNORED} values, such as "
+            f"{listing(sorted(values))}. Do they number objects, and not classes?"
+        )
+    padding = (0, -window.height % CELL), (0, -window.width % CELL)
+    padded = np.pad(codes, padding, constant_values=OUTSIDE)
+    for code, value in found.items():
+        bands = (padded == code).reshape(-1, CELL, padded.shape[1]).sum(1, np.uint16)
+        if value not in census.counts:
+            census.counts[value] = np.zeros(census.shape, np.uint16)
+        census.counts[value][cells_of(window)] += bands.reshape(len(bands), -1, CELL).sum(2, "u2")
+        if opened.labels.colours is not None and 0 <= code < len(opened.labels.colours):
+            census.colours[value] = opened.labels.colours[code].tolist()
+
+
+class _Sample:
+    """Takes every pixel with one chance, which falls whenever there are too many."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._chance, self._random = most, 1.0, np.random.default_rng(0)
+        self._parts: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def add(self, image: np.ndarray, where: np.ndarray, window: Window) -> None:
+        places = np.flatnonzero(where)
+        while sum(len(part) for part, _ in self._parts) + self._chance * len(places) > self._most:
+            self._chance /= 2
+            self._parts = [(pixels[::2].copy(), cells[::2]) for pixels, cells in self._merged()]
+        count = self._random.binomial(len(places), self._chance)
+        rows, columns = np.divmod(self._random.choice(places, count, replace=False), window.width)
+        cells = np.column_stack([rows + window.top, columns + window.left]) // CELL
+        self._parts.append((image[rows, columns], cells))
+
+    def _merged(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [self.drawn()] if self._parts else []
+
+    def drawn(self) -> tuple[np.ndarray, np.ndarray]:
+        pixels, cells = map(np.concatenate, zip(*self._parts, strict=True))
+        return pixels, cells

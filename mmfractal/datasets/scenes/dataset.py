@@ -1,0 +1,348 @@
+"""Whole scenes as a data set of windows. docs/scene_training.md has the rules."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from mmengine.dataset import BaseDataset
+from mmengine.logging import print_log
+
+from mmfractal.datasets.change.pairs import band_statistics, check_fit
+from mmfractal.datasets.imagery import OPTIONS
+from mmfractal.datasets.splits import held_out as every_fifth
+from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.io.lists import listed_stems
+from mmfractal.io.rasters import GDAL_DRIVERS, Band, gdal_dataset
+from mmfractal.io.scenes import Reading, Units, undeclared_filler
+
+from .blocks import Ground, choose_blocks
+from .census import CELL, Census, cells_of, take_censuses
+from .crops import CropSampler
+from .layouts import Names, SceneFiles, SceneLayout
+from .sites import Labelling, MissedScene, Window, open_dates
+
+#: With this many scenes, whole ones are held out, and not blocks.
+_MANY_SCENES = 5
+_SCENES_INSPECTED = 4
+_RESOLUTIONS_APART, _SCALES_APART = 1.5, 4
+_WIDEST_STRIP = 4096
+
+
+class SceneDataset(BaseDataset):
+    """One split of ``data_root``. Its samples are windows that hold each labelled pixel once.
+
+    Args:
+        crop_size: for training. Every index then gives a crop at a random place.
+        balance: the share of crops that are drawn around the rarer classes.
+        window: the longest side of a window.
+        hold_out: the share of the training scenes' ground that is ``val``, if there is no other.
+        held_out: the blocks that a run held out, as its ``imagery`` lists them.
+        folders: of each date and of the labels, if they have unusual names. Each may be a file.
+        ann_file, names: a list of the scenes to use, or their names.
+        aoi: a file or folder of polygons, outside which nothing is learnt or scored.
+        bands, no_data, units, resolution: as in ``Reading``.
+    """
+
+    #: The usual names of the folders, and what finds the files in them.
+    folder_names: ClassVar[Names]
+    layout_class: ClassVar[type[SceneLayout]] = SceneLayout
+    #: It has its own check for a class that is lost as "ignored".
+    settles_255 = True
+    #: Its bands come in the files' order.
+    reads_scenes = True
+
+    def __init__(
+        self,
+        data_root: str,
+        labelling: Labelling,
+        split: str = "train",
+        crop_size: int | Sequence[int] | None = None,
+        balance: float = 0.5,
+        window: int = 1024,
+        hold_out: float = 0.2,
+        held_out: Sequence[Mapping[str, Any]] | None = None,
+        folders: Sequence[str] | None = None,
+        ann_file: str | None = None,
+        names: Sequence[str] | None = None,
+        aoi: str | None = None,
+        bands: Sequence[Band] | None = None,
+        no_data: float | None = None,
+        units: Units | None = None,
+        resolution: float | None = None,
+        **options: Any,
+    ) -> None:
+        if not (0 <= hold_out <= 0.5 and 0 <= balance <= 1 and window >= CELL):
+            raise UserError(
+                f"hold_out lies from 0 to 0.5, balance from 0 to 1, and a window has at least "
+                f"{CELL} pixels; got {hold_out}, {balance} and {window}."
+            )
+        self.layout = self.layout_of(data_root, folders, aoi)
+        self.split, self.labelling, self._window = split, labelling, window
+        self._hold_out, self._recorded = hold_out, held_out
+        self._list_file, self._names = ann_file, names
+        self.reading = Reading(bands or (), no_data, units or {}, resolution)
+        self._has_units = units is not None
+        self.grounds: list[Ground] = []
+        #: For a checkpoint to keep, so that edited labels do not move the blocks.
+        self.held_out: list[dict[str, Any]] = []
+        self._unlabelled, self._missed = list[str](), list[str]()
+        self._crop_size = None if crop_size is None else tuple(np.resize(crop_size, 2).tolist())
+        self._balance = balance
+        self._sampler: CropSampler | None = None
+        options.setdefault("serialize_data", False)
+        super().__init__(data_root=str(self.layout.root), **options)
+
+    @classmethod
+    def layout_of(
+        cls, root: str, folders: Sequence[str] | None = None, aoi: str | None = None
+    ) -> SceneLayout:
+        count = len(cls.folder_names[0])
+        if folders is not None and (isinstance(folders, str) or len(folders) != count):
+            raise UserError(
+                f"folders has {count} names: each date's, and the labels'; got {folders}."
+            )
+        return cls.layout_class(root, [folders] if folders else cls.folder_names, aoi)
+
+    @abstractmethod
+    def labels_of(self, censuses: Sequence[Census]) -> list[dict[str, int]]:
+        """For each, the class of every value that its labels hold."""
+
+    def settled(self, scenes: Sequence[SceneFiles]) -> Labelling:
+        """With what only the files can say."""
+        return self.labelling
+
+    # Which ground
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        scenes, is_shared = self._scenes()
+        self.labelling = self.settled(scenes)
+        for files in () if self._has_units else scenes:
+            with suppress(UserError), open_dates(files.images, self.reading) as dates:
+                self.reading = replace(self.reading, units=dates.units)
+                break
+        censuses = self._sound(take_censuses(scenes, self.reading, self.labelling))
+        grounds = list(map(Ground, censuses, self.labels_of(censuses)))
+        self.grounds = [g for g in (self._share(grounds) if is_shared else grounds) if g.counts]
+        self._metainfo["split"] = self.split
+        if is_shared and self.split == "val" and not self.grounds:
+            raise UserError(
+                f"Nothing of {self.data_root} is held out, since its labels cover too little "
+                f"ground or hold_out is 0. Label more, or train with --no-validate."
+            )
+        if self._crop_size and self.grounds:
+            self._sampler = CropSampler(self.grounds, self._crop_size, self._balance)
+        return [
+            {"ground": number, "window": tuple(window)}
+            for number, ground in enumerate(self.grounds)
+            for window in ground.windows(self._window)
+        ]
+
+    def _scenes(self) -> tuple[list[SceneFiles], bool]:
+        """And whether ``train`` and ``val`` share them."""
+        splits, listed = self.layout.splits, self._listed(self.split)
+        if listed is not None:
+            scenes, _ = self.layout.scenes(self.split if self.split in splits else "train")
+            if unknown := sorted({*listed} - {files.name for files in scenes}):
+                raise UserError(f"{self.data_root} has no labelled scene {listing(unknown)}.")
+            return [files for files in scenes if files.name in listed], False
+        if self.split == "test" and "test" not in splits and "val" in splits:
+            self.split = "val"  # which must not pass for a test split
+        borrows = self.split in ("val", "test") and self.split not in splits
+        is_shared = borrows or (self.split == "train" and "val" not in splits)
+        scenes, self._unlabelled = self.layout.scenes("train" if is_shared else self.split)
+        return scenes, is_shared
+
+    def _listed(self, split: str) -> Sequence[str] | None:
+        if self._names is not None:
+            return self._names
+        usual = (self.layout.root / name for name in (f"list/{split}.txt", f"{split}_set.txt"))
+        found = next((path for path in usual if path.is_file()), None)
+        file = self.layout.root / self._list_file if self._list_file else found
+        return listed_stems(file) if file else None
+
+    def _sound(self, outcomes: Sequence[Census | UserError]) -> list[Census]:
+        censuses = [each for each in outcomes if isinstance(each, Census)]
+        errors = [each for each in outcomes if isinstance(each, UserError)]
+        if not censuses:
+            raise UserError(str(errors[0]) if errors else f"{self.data_root} has no whole scene.")
+        self._missed = [str(error) for error in errors if isinstance(error, MissedScene)]
+        unlike = {census: fault for census in censuses if (fault := _unlike(census, censuses[0]))}
+        faults = [str(error) for error in errors if not isinstance(error, MissedScene)]
+        refuse_samples([*faults, *unlike.values()])
+        return [census for census in censuses if census not in unlike]
+
+    def _share(self, grounds: list[Ground]) -> list[Ground]:
+        recorded = {entry["scene"]: entry["blocks"] for entry in self._recorded or ()}
+        if any(ground.census.identity in recorded for ground in grounds):
+            blocks = [[Window(*b) for b in recorded.get(g.census.identity, ())] for g in grounds]
+        elif self.split == "test" and (recorded or len(grounds) < _MANY_SCENES):
+            return grounds  # the run held out nothing of these, so they are another place
+        elif len(grounds) >= _MANY_SCENES and self._hold_out:
+            self.split = "train" if self.split == "train" else "val"
+            return every_fifth(grounds, self.split)
+        elif self._hold_out:
+            blocks = choose_blocks(grounds, self._hold_out)
+        else:
+            blocks = [[] for _ in grounds]
+        self.split = "train" if self.split == "train" else "val"
+        self.held_out = [
+            {"scene": ground.census.identity, "blocks": list(map(list, own))}
+            for ground, own in zip(grounds, blocks, strict=True)
+        ]
+        return [
+            Ground(ground.census, ground.label_of, own, self.split == "val")
+            for ground, own in zip(grounds, blocks, strict=True)
+        ]
+
+    # Samples
+
+    def get_data_info(self, idx: int) -> dict[str, Any]:
+        info = super().get_data_info(idx)
+        return info | self._describe(self.grounds[info["ground"]], Window(*info["window"]))
+
+    def prepare_data(self, idx: int) -> Any:
+        if not self._sampler:
+            return super().prepare_data(idx)
+        return self.pipeline(self._describe(*self._sampler.draw()) | {"pad_to": self._crop_size})
+
+    def _describe(self, ground: Ground, window: Window) -> dict[str, Any]:
+        site = ground.census.site
+        return {
+            "name": f"{site.files.name}_{window.top}_{window.left}",
+            "img_path": str(site.files.images[-1]),
+            "seg_map_path": str(site.files.labels),
+            "site": site,
+            "label_of": ground.label_of,
+            "window": tuple(window),
+        }
+
+    def check_sample(self, sample: Mapping[str, Any]) -> set[int]:
+        """For the runner's preflight. The census has already read every file."""
+        cells, ground = cells_of(Window(*sample["window"])), self.grounds[sample["ground"]]
+        return {label for label, counts in ground.counts.items() if counts[cells].any()}
+
+    def read_sample(self, sample: Mapping[str, Any]) -> tuple[list[np.ndarray], np.ndarray]:
+        """For ``check-data``: each date, and the labels."""
+        image, labels = sample["site"].read(Window(*sample["window"]), sample["label_of"])
+        return np.split(image, len(sample["site"].files.images), axis=2), labels
+
+    # The whole split
+
+    def measure(self) -> dict[str, Any]:
+        """Its ``bands``, their ``mean`` and ``std``, and the ``pixels`` of cells with labels."""
+        if not self.grounds:
+            raise UserError(f"Every label of {self.data_root} is ignored.")
+        first = self.grounds[0].census
+        return band_statistics(self._pixels()) | {
+            "bands": first.bands,
+            "pixels": sum(int(ground.labelled.sum()) for ground in self.grounds) * CELL**2,
+            "is_photo": first.bands == 3 and first.dtype == np.uint8,
+        }
+
+    def imagery(self) -> dict[str, Any]:
+        """What ``predict`` needs to know of these scenes, and the options that repeat the split."""
+        reading = asdict(self.reading)
+        found = {key: reading[key] for key in OPTIONS if reading[key] not in (None, ())}
+        if resolutions := self._resolutions():
+            found["resolution"] = float(f"{np.median(resolutions):.4g}")
+        return found | {"scenes": {"held_out": self.held_out}}
+
+    def _resolutions(self) -> list[float]:
+        return [ground.census.resolution for ground in self.grounds if ground.census.resolution]
+
+    def _pixels(self) -> list[np.ndarray]:
+        """(n, bands) for each ground, of all its dates."""
+        return [
+            g.census.pixels[g.cells[tuple(g.census.cells.T)]].reshape(-1, g.census.bands)
+            for g in self.grounds
+        ]
+
+    def check_split(self, role: str, labels: set[int], model: Any) -> None:
+        """For the runner's preflight, with the classes in all windows of the loader ``role``."""
+        classes = self._metainfo["classes"]
+        if lacking := [name for label, name in enumerate(classes) if label not in labels]:
+            message = (
+                f"The {self.split} ground of {self.data_root} has no pixel of {listing(lacking)}"
+            )
+            if role == "train" and len(labels) < 2:
+                raise UserError(f"{message}, so there is nothing to learn.")
+            _warn(f"{message}, so that is not {'learnt' if role == 'train' else 'scored'}.")
+        print_log(self._summary(), logger="current")
+        fillers = self._report() if role != "val" else []
+        if hasattr(getattr(model, "data_preprocessor", None), "band_mean"):
+            bands = getattr(model, "bands", None) or getattr(model.backbone, "in_channels", 3)
+            site = f"The scenes of {self.data_root}"
+            check_fit(self._pixels(), site, self.split, bands, model.data_preprocessor, fillers)
+
+    def _summary(self) -> str:
+        names = [ground.census.site.files.name for ground in self.grounds]
+        blocks = sum(len(ground.blocks) for ground in self.grounds)
+        part = (
+            f"{'' if self.split == 'val' else 'all but '}{blocks} held-out blocks"
+            if blocks
+            else "all"
+        )
+        pixels = (
+            f"{name} {sum(int(g.counts[label].sum()) for g in self.grounds if label in g.counts):,}"
+            for label, name in enumerate(self._metainfo["classes"])
+        )
+        return (
+            f"Scenes for {self.split}: {part} of {listing(names)}. Pixels: {listing(pixels, 20)}."
+        )
+
+    def _report(self) -> list[str]:
+        """Log what a user should know of the files. Returns the warnings of filler."""
+        sites = [ground.census.site for ground in self.grounds[:_SCENES_INSPECTED]]
+        first, fillers = sites[0].files, list[str]()
+        print_log(f"{sites[0]}: labelled by {first.labels}.", logger="current")
+        for ground in self.grounds[:_SCENES_INSPECTED]:
+            for note in ground.census.notes:
+                print_log(note, logger="current")
+            with ground.census.site.opened() as opened:
+                fillers += filter(None, map(undeclared_filler, opened.dates.stored))
+        slow = [path for site in sites for path in site.files.images if _is_slow_to_crop(path)]
+        resolutions = self._resolutions() or [1.0]
+        warnings = {
+            f"Scenes without labels are left out: {listing(self._unlabelled)}.": self._unlabelled,
+            f"Scenes left out: {len(self._missed)}. {''.join(self._missed[:1])}": self._missed,
+            "".join(fillers[:1]): fillers,
+            f"The scenes have pixels of {min(resolutions):.4g} to {max(resolutions):.4g} m. "
+            f"--cfg-options scenes.resolution=METRES reads all at one size.": (
+                max(resolutions) > _RESOLUTIONS_APART * min(resolutions)
+            ),
+            f"Each crop of {listing(slow)} decodes whole rows, which is slow. Save it in tiles: "
+            f"rio convert IN.tif OUT.tif --co tiled=true --co compress=deflate": slow,
+        }
+        for warning in filter(warnings.get, warnings):
+            _warn(warning)
+        return fillers
+
+
+def _unlike(census: Census, first: Census) -> str | None:
+    """One 16-bit scene among 8-bit ones would hide in the statistics of the split."""
+    low, high = sorted(np.nanmax(abs(each.pixels), initial=0) for each in (census, first))
+    if census.bands == first.bands and not (
+        census.dtype != first.dtype and 0 < low * _SCALES_APART < high
+    ):
+        return None
+    return (
+        f"{census.site.files.images[-1]} has {census.bands} bands of {census.dtype}, but "
+        f"{first.site.files.images[-1]} has {first.bands} of {first.dtype}. Give all scenes the "
+        f"same bands and scale."
+    )
+
+
+def _is_slow_to_crop(path: Path) -> bool:
+    if GDAL_DRIVERS.get(path.suffix.lower()) != "GTiff" or path.is_dir():
+        return False
+    with gdal_dataset(path, "GTiff") as file:
+        return bool(file.compression) and file.block_shapes[0][1] > _WIDEST_STRIP
+
+
+def _warn(message: str) -> None:
+    print_log(message, logger="current", level=logging.WARNING)
