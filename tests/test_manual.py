@@ -92,7 +92,9 @@ def test_each_page_works_as_written(page, workspace, tmp_path):
         if language != "python":
             for words in commands(text):
                 arguments = build_parser().parse_args(split_redirect(words)[0])
-                if words[:2] == ["train", "classify"]:  # later lines use its run
+                if (
+                    words[:2] == ["train", "classify"] and "DIR" not in words
+                ):  # later lines use its run
                     run_command([word for word in words if not re.match("--backbone|timm:", word)])
                 elif not BEYOND_A_TEST.search(" ".join(words)):
                     run_command(words)

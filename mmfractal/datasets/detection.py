@@ -41,7 +41,7 @@ class CocoDataset(datasets.CocoDataset):
             naming(self.ann_file, "COCO annotation file"),
             get_local_path(self.ann_file, backend_args=self.backend_args) as file,
         ):
-            return coco.read(file, [self.data_prefix["img"]])
+            return coco.read(file, [self.data_prefix.get("img", "")])
 
     def annotations(self) -> Annotations:
         """What training and scoring see: the config's classes, and a number for each id."""

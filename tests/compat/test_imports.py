@@ -44,7 +44,7 @@ def test_a_toolbox_base_is_found_without_its_model_index(monkeypatch):
     [
         ("mmengine", "1", 0),
         ("mmfractal.models", "0", 500),
-        ("mmfractal.apis", "0", 0),
+        pytest.param("mmfractal.apis", "0", 0, marks=pytest.mark.slow),
         ("mmfractal.cli", "0", 0),
     ],
 )

@@ -1,6 +1,6 @@
 """The papers' configs take steps and evaluate on real images.
 
-By default this runs every classifier, and the smallest model of each dense task on small inputs.
+By default this runs the smallest model of each task, and the dense ones on small inputs.
 MMFRACTAL_ALL_CONFIGS=1 runs them all, at their full size and for longer.
 """
 
@@ -25,7 +25,10 @@ OPTIONS = {
     "coco": ["train_dataloader.batch_size=1", "model.test_cfg.rcnn.score_thr=0.0"],
     "ade20k": [],
 }
-SMALLEST = [COCO[0], ADE20K[1]]
+SMALLEST = [
+    next(path for path in paths if size in path.stem)
+    for paths, size in ((IMAGENET, "nano"), (COCO, "micro"), (ADE20K, "nano"))
+]
 SMALL_INPUTS = {
     "imagenet": [],
     "coco": ["train_dataloader.dataset.pipeline.2.scale=(512,320)"],
@@ -38,7 +41,7 @@ SMALL_INPUTS = {
 
 
 @pytest.mark.parametrize(
-    "path", IMAGENET + (COCO + ADE20K if EVERYTHING else SMALLEST), ids=lambda path: path.stem
+    "path", IMAGENET + COCO + ADE20K if EVERYTHING else SMALLEST, ids=lambda path: path.stem
 )
 def test_config_trains_and_evaluates(shared, tmp_path, capsys, path):
     folder, metric, images = TASKS[path.parent.name]

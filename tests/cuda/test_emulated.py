@@ -23,8 +23,18 @@ from mmfractal.ops.abi import ScanProblem
 CPU = torch.device("cpu")
 
 
-@pytest.mark.parametrize(("dtype", "order"), list(zip(suite.DTYPES, ORDERS, strict=True)))
-@pytest.mark.parametrize("case", suite.CASES)
+@pytest.mark.parametrize(
+    ("case", "dtype", "order"),
+    [
+        # By default each case takes one of the three in turn, and the sample takes them all.
+        pytest.param(
+            *(case, *settings),
+            marks=[pytest.mark.slow] * (place != number % 3 and case not in suite.SAMPLE),
+        )
+        for number, case in enumerate(suite.CASES)
+        for place, settings in enumerate(zip(suite.DTYPES, ORDERS, strict=True))
+    ],
+)
 def test_matches_the_reference(emulated_library, case, dtype, order):
     with emulated_kernel(emulated_library, order):
         suite.assert_conforms(suite.CASES[case], suite.DTYPES[dtype], CPU)

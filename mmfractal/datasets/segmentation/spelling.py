@@ -101,8 +101,10 @@ class _Probe:
 def are_painted(masks: Sequence[Path], palette: Sequence[MaskValue]) -> bool:
     """Whether masks that would by default hold class numbers hold ``palette``'s colours."""
     probe = _Probe(masks)
-    is_grey_paint = probe.greys_are_among(palette) and not probe.has_palettes
-    return probe.has_colours or (is_grey_paint and max(probe.greys, default=0) >= len(palette))
+    if not probe.greys_are_among(palette):  # so one stray colour file gets the blame, not the rest
+        return False
+    is_grey_paint = not probe.has_palettes and max(probe.greys, default=0) >= len(palette)
+    return probe.has_colours or is_grey_paint
 
 
 def legend_values(legend: Legend, masks: Sequence[Path]) -> list[MaskValue]:
