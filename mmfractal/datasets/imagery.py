@@ -1,7 +1,8 @@
 """The config's ``imagery``: what a model was trained on, which its checkpoint so remembers.
 
-It holds the data sets' ``OPTIONS``, the images' ground ``resolution`` in metres, and their ``side``
-in pixels. A run on whole scenes has the data sets' further options in ``scenes``, and a ``tile``.
+It holds the data sets' ``OPTIONS``, the images' ground ``resolution`` in metres, their ``side``
+in pixels, and their ``band_names``. A run on whole scenes has the data sets' further options in
+``scenes``, and a ``tile``.
 """
 
 from collections.abc import Mapping, Sequence
@@ -43,8 +44,8 @@ def follow_imagery(config: Any, stored_config: Mapping[str, Any]) -> None:
 
 
 def measure_images(paths: Sequence[str | Path], reading: Reading | None = None) -> dict[str, Any]:
-    """The median shorter ``side`` of those images, and their ``resolution`` if they have one."""
-    sides, resolutions = [], []
+    """The median shorter ``side`` of those images, and any ``resolution`` and ``band_names``."""
+    sides, resolutions, names = [], [], set[tuple[str, ...]]()
     for path in map(Path, paths):
         with suppress(UserError):  # every file is checked later
             if not is_scene(path):
@@ -52,7 +53,10 @@ def measure_images(paths: Sequence[str | Path], reading: Reading | None = None) 
                 continue
             with open_scene(path, reading) as scene:
                 sides.append(min(scene.height, scene.width))
+                names.add(scene.band_names)
                 if scene.grid and scene.grid.resolution:
                     resolutions.append(scene.grid.resolution)
     found: dict[str, Any] = {"side": int(np.median(sides))} if sides else {}
+    if len(names) == 1 and any(names):
+        found["band_names"] = list(names.pop())
     return found | ({"resolution": float(f"{np.median(resolutions):.4g}")} if resolutions else {})

@@ -56,7 +56,7 @@ class Grid:
         nominal = math.sqrt(abs(self.transform.determinant))
         nominal *= self.plane.linear_units_factor[1] if self.plane.is_projected else 0
         column, row = self.width / 2, self.height / 2
-        xs, ys = self._points([column, column + 1, column], [row, row, row + 1])
+        xs, ys = self.points([column, column + 1, column], [row, row, row + 1])
         try:
             origin, right, below = np.transpose(transform(self.plane, _GEOCENTRIC, xs, ys, [0] * 3))
         except Exception:  # PROJ's errors are private. It refuses other planets, and far points.
@@ -85,7 +85,7 @@ class Grid:
         if self.crs != other.crs and self.plane != other.plane:
             return None
         corners = np.array([[0, other.width, 0], [0, 0, other.height]])
-        moved = _applied(~self.transform, *other._points(*corners)) - corners
+        moved = self.pixels(*other.points(*corners)) - corners
         column, row = start = moved[:, 0].round()
         return (int(row), int(column)) if abs(moved - start[:, None]).max() <= _TOLERANCE else None
 
@@ -97,7 +97,7 @@ class Grid:
         """(top, bottom, left, right) of the box around ``other``, in pixels of this grid."""
         from rasterio.warp import transform_bounds
 
-        xs, ys = other._points([0, other.width] * 2, [0, 0, other.height, other.height])
+        xs, ys = other.points([0, other.width] * 2, [0, 0, other.height, other.height])
         if self.plane != other.plane:
             box = xs.min(), ys.min(), xs.max(), ys.max()
             west, south, east, north = transform_bounds(other.plane, self.plane, *box)
@@ -105,7 +105,7 @@ class Grid:
                 west, east = self._own_longitudes(west, east)
             xs, ys = np.array([west, east] * 2), np.array([south, south, north, north])
         with np.errstate(invalid="ignore"):  # a place that this CRS cannot show is infinite
-            columns, rows = _applied(~self.transform, xs, ys)
+            columns, rows = self.pixels(xs, ys)
         return rows.min(), rows.max(), columns.min(), columns.max()
 
     def overlaps(self, other: "Grid") -> bool:
@@ -128,12 +128,17 @@ class Grid:
             f"from ({self.transform.c:.10g}, {self.transform.f:.10g}) in {name_of(self.crs)}"
         )
 
-    def _points(self, columns: Any, rows: Any) -> np.ndarray:
+    def points(self, columns: Any, rows: Any) -> np.ndarray:
+        """(2, n): the x and y of those places in the image."""
         return _applied(self.transform, columns, rows)
+
+    def pixels(self, xs: Any, ys: Any) -> np.ndarray:
+        """(2, n): the column and row of those points."""
+        return _applied(~self.transform, xs, ys)
 
     def _own_longitudes(self, west: float, east: float) -> tuple[float, float]:
         """A grid may run past 180 degrees. A box across its two ends needs all of its width."""
-        own, _ = self._points([0, self.width] * 2, [0, 0, self.height, self.height])
+        own, _ = self.points([0, self.width] * 2, [0, 0, self.height, self.height])
         east += 360 * (east < west)
         turns = [t for t in (-360, 0, 360) if west + t < own.max() and east + t > own.min()] or [0]
         return west + turns[0], east + turns[-1]

@@ -236,7 +236,7 @@ def _near(polygons: Polygons, grid: Grid) -> np.ndarray:
 
     if not (len(polygons.shapes) and grid.crs) or polygons.crs == grid.plane:
         return np.arange(len(polygons.shapes))
-    xs, ys = grid.transform * (np.array([0, grid.width] * 2), np.repeat([0, grid.height], 2))
+    xs, ys = grid.points([0, grid.width] * 2, [0, 0, grid.height, grid.height])
     west, south, east, north = transform_bounds(
         grid.plane, polygons.crs, xs.min(), ys.min(), xs.max(), ys.max()
     )
@@ -255,9 +255,10 @@ def _to_pixels(crs: Any, grid: Grid, points: np.ndarray) -> np.ndarray:
     if len(points) and crs and crs != grid.plane:
         xs, ys = map(np.array, transform(crs, grid.plane, xs, ys))
     if crs and grid.plane.is_geographic:  # its longitudes may run past 180
-        centre, _ = grid.transform * (grid.width / 2, grid.height / 2)
+        centre, _ = grid.points([grid.width / 2], [grid.height / 2])
         xs = xs - 360 * np.round((xs - centre) / 360)
-    return np.column_stack(~grid.transform * (xs, ys))
+    with np.errstate(invalid="ignore"):  # a place that this CRS cannot show is infinite
+        return grid.pixels(xs, ys).T
 
 
 def _miss(polygons: Polygons, scene: Raster) -> str:

@@ -152,21 +152,27 @@ def bounded(span: slice, length: int) -> slice:
 
 def band_indexes(bands: Sequence[Band], names: Sequence[str | None], source: str) -> list[int]:
     """From 0, given each band's name or None. Names match in any case, and B4 matches B04."""
-    keys = [name and _band_key(name) for name in names]
+    keys = [name and band_key(name) for name in names]
     for band in bands:
         if not (
-            keys.count(_band_key(band)) == 1 if isinstance(band, str) else 0 < band <= len(keys)
+            keys.count(band_key(band)) == 1 if isinstance(band, str) else 0 < band <= len(keys)
         ):
             named = f"named {listing(filter(None, names), 20)}" if any(names) else "without names"
             raise UserError(
                 f"{source} has no band {band}: its {len(names)} bands count from 1, and are "
                 f"{named}. Choose among those with --bands, or a data set's option `bands`."
             )
-    chosen = [keys.index(_band_key(band)) if isinstance(band, str) else band - 1 for band in bands]
+    chosen = [keys.index(band_key(band)) if isinstance(band, str) else band - 1 for band in bands]
     return chosen or list(range(len(names)))
 
 
-def _band_key(name: str) -> str:
+def are_other_bands(names: Sequence[str], others: Sequence[str], are_folders: bool) -> bool:
+    """Files often describe their bands in words of their own, so only another order counts."""
+    first, second = (list(map(band_key, each)) for each in (names, others))
+    return first != second and (are_folders or set(first) == set(second))
+
+
+def band_key(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", name.casefold())
 
 

@@ -11,7 +11,7 @@ from shapely.geometry import shape
 
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.registry import DATASETS
-from tests.change.geotiff import UTM, save_geotiff
+from tests.change.geotiff import UTM, from_origin, save_geotiff
 
 LON_LAT = "EPSG:4326"
 
@@ -60,6 +60,19 @@ def write_pair(root, mask, name="site", bands=4):
     before = noise(*mask.shape, bands)
     save_geotiff(before, root / f"before/{name}.tif")
     save_geotiff(before + (mask[..., None] > 0) * np.uint16(1200), root / f"after/{name}.tif")
+    return root
+
+
+def place_of(letter):
+    return {"transform": from_origin(620_000 + 100 * ord(letter), 3_350_000, 0.5, 0.5)}
+
+
+def write_places(root, letters):
+    """A pair and its mask for each, at a place of its own."""
+    parts = {"before": noise(64, 64), "after": noise(64, 64, seed=1), "masks": blobs(64, 64)}
+    for letter in letters:
+        for folder, values in parts.items():
+            save_geotiff(values, root / f"{folder}/{letter}.tif", **place_of(letter))
     return root
 
 

@@ -1,6 +1,7 @@
 """The recipes on folders of scenes, with no config."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import rasterio
 from PIL import Image
 
 from mmfractal.apis import evaluate, load_config, load_model, predict, predict_change
+from mmfractal.errors import UserError
 from mmfractal.evaluation.change_metric import change_scores
 from mmfractal.registry import DATASETS, TASKS
 from tests.change.geotiff import UTM, from_origin, save_geotiff
@@ -15,7 +17,17 @@ from tests.change.synthetic import make_pair
 from tests.commands import assert_same_training_state, open_checkpoint, refusal, run
 from tests.synthetic import save
 
-from .sites import blobs, box, build, labels_of, noise, outlines, save_polygons, write_pair
+from .sites import (
+    blobs,
+    box,
+    build,
+    labels_of,
+    noise,
+    outlines,
+    save_polygons,
+    write_pair,
+    write_places,
+)
 
 SMALL = ("recipe.size=32", "recipe.batch_size=2", "recipe.width=8", "recipe.arch.embed_dims=8")
 
@@ -118,6 +130,11 @@ def test_land_cover_trains_on_13_band_files_and_predicts(tmp_path):
     truth[:16, :16] = 255
     assert np.array_equal(classes == 255, truth == 255)
     assert (classes == truth).mean() > 0.8
+    assert "warnings" not in record
+    (scene / "T14_B13.tif").rename(scene / "T14_B8A.tif")
+    [warning] = predict(model, scene, tmp_path / "out")[0]["warnings"]
+    assert re.search("with the bands B01.*B8A.*trained on B01.*B13", warning)
+    (scene / "T14_B8A.tif").rename(scene / "T14_B13.tif")
 
     config = load_config(
         "segment", data_root=tmp_path / "data", options={"work_dir": str(tmp_path / "test")}
@@ -154,6 +171,49 @@ def test_tiles_stay_tiles_unless_they_cannot_be_read_so(tmp_path):
         mask[::2, ::2], tmp_path / "masks/b2.tif", transform=from_origin(620_000, 3_350_000, 1, 1)
     )
     assert kind() == "mmfractal.ChangeScenes"
+
+
+def test_a_misnamed_area_does_not_send_tiles_on_without_one(tmp_path):
+    for name in ("a", "typo"):
+        save_polygons(write_places(tmp_path, "ab") / f"aoi/{name}.gpkg", [box(0, 9, 0, 9)])
+    with pytest.raises(UserError, match="no area of interest for b"):
+        resolved("change", tmp_path)
+
+
+def test_a_resolved_config_on_other_data_holds_out_that_datas_ground(tmp_path):
+    for name, mask in (("first", blobs()), ("second", blobs(192, 160))):
+        save_polygons(write_pair(tmp_path / name, mask) / "masks/site.gpkg", outlines(mask))
+    config = resolved("change", tmp_path / "first")
+    datasets = [config[f"{split}_dataloader"].dataset for split in ("train", "val", "test")]
+    for data in datasets:
+        data["data_root"] = str(tmp_path / "second")
+    TASKS.of_config(config).complete(config)
+    trained, _, tested = (
+        labels_of(build(data.data_root, split=data.split, held_out=data.held_out, hold_out=0.2))
+        for data in datasets
+    )
+    assert ((trained == 255) != (tested == 255)).all()
+
+
+def test_scenes_that_are_named_for_training_are_not_validated_on(tmp_path):
+    save_polygons(write_pair(tmp_path, blobs()) / "masks/site.gpkg", outlines(blobs()))
+    config = resolved("change", tmp_path, **{"train_dataloader.dataset.names": ["site"]})
+    with pytest.raises(UserError, match=r"held out no ground.*--no-validate"):
+        _samples(config, "val")
+
+
+def test_a_split_that_lacks_a_class_numbers_the_others_as_training_does(tmp_path):
+    for split, names in (("train", ["crop", "forest", "water"]), ("val", ["forest", "water"])):
+        save_geotiff(noise(32, 32), tmp_path / split / "scene.tif")
+        polygons = [box(0, 9, 9 * index, 9 * index + 9) for index in range(len(names))]
+        save_polygons(tmp_path / split / "use.gpkg", polygons, **{"class": names})
+    config = resolved("segment", tmp_path)
+    for split in ("train", "val"):  # as in a config of one's own
+        for key in ("metainfo", "mask_values"):
+            del config[f"{split}_dataloader"].dataset[key]
+    TASKS.of_config(config).complete(config)
+    [(_, labels)] = _samples(config, "val")
+    assert labels[0, [0, 9]].tolist() == [1, 2]
 
 
 def test_a_timm_backbone_takes_the_bands(tmp_path):

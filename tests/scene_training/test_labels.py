@@ -14,6 +14,7 @@ from rasterio.warp import Resampling, calculate_default_transform, reproject, tr
 from mmfractal.errors import UserError
 from mmfractal.io import label_maps
 from tests.change.geotiff import UTM, from_origin, save_geotiff
+from tests.scenes.files import save_bands
 from tests.synthetic import save
 
 from .sites import (
@@ -89,6 +90,54 @@ def test_nothing_outside_the_area_of_interest_or_without_data_is_labelled(root):
     expected = np.full_like(MASK, 255)
     expected[10:100, 40:170] = MASK[10:100, 40:170]
     assert np.array_equal(labels_of(build(root, window=64)), expected)
+
+
+def test_no_area_of_interest_is_passed_over(root):
+    save_polygons(write_pair(root, MASK, "second") / "masks/all.gpkg", outlines(MASK))
+    save_geotiff(MASK, root / "aoi.tif")
+    for path in (root / "aoi.gpkg", root / "aoi/district.gpkg"):
+        save_polygons(path, [box(0, 10, 0, 20)])
+        assert [sum(g.counts.values()).sum() for g in build(root).grounds] == [200, 200]
+        path.unlink()
+    for name in ("site", "secnod"):
+        save_polygons(root / f"aoi/{name}.gpkg", [box(0, 10, 0, 20)])
+    with pytest.raises(UserError, match="aoi has no area of interest for second"):
+        build(root)
+
+
+@pytest.mark.parametrize(
+    "names", [("town_before", "town_after"), ("Pre-fire", "Post-fire"), ("old", "new"), ("1", "2")]
+)
+def test_two_dates_are_ordered_by_their_words(tmp_path, names):
+    for value, name in enumerate(names, 1):
+        save_geotiff(np.full((32, 32), value, np.uint16), tmp_path / f"{name}.tif")
+    save_polygons(tmp_path / "changes.gpkg", [box(0, 9, 0, 9)])
+    assert build(tmp_path)[0]["img"][0, 0].tolist() == [1, 2]
+
+
+def test_runs_and_predictions_among_the_scenes_are_no_scenes(tmp_path):
+    for name in ("scene", "results/class_maps/scene", "work_dirs/segment/shown"):
+        save_geotiff(MASK, tmp_path / f"{name}.tif")
+    (tmp_path / "results/predictions.json").write_text("[]")
+    save_polygons(tmp_path / "water.gpkg", outlines(MASK))
+    [ground] = build(tmp_path, "LandCoverScenes", attribute=False).grounds
+    assert ground.census.site.files.images == (tmp_path / "scene.tif",)
+
+
+def test_scenes_with_other_bands_are_refused(tmp_path):
+    for name, bands in (("a", ("B02", "B03", "B04")), ("b", ("B2", "B3", "B8"))):
+        save_bands(noise(32, 32, 3), tmp_path / "images" / name, bands)
+    save_polygons(tmp_path / "labels/all.gpkg", [box(0, 9, 0, 9)], **{"class": ["water"]})
+    with pytest.raises(UserError, match=r"images/b has the bands B2.*B8.*images/a has B02.*B04"):
+        build(tmp_path, "LandCoverScenes")
+    assert len(build(tmp_path, "LandCoverScenes", bands=["B3", "B2"]).grounds) == 2
+
+
+def test_a_misspelt_class_shifts_no_other(land):
+    polygons = [box(0, 9, left, left + 9) for left in (0, 9, 18)]
+    save_polygons(land / "labels/site.gpkg", polygons, **{"class": ["crop", "forest", "water"]})
+    with pytest.raises(UserError, match=r"water, forest, crops.*site\.gpkg.*crop, forest, water"):
+        build(land, "LandCoverScenes", metainfo={"classes": ["water", "forest", "crops"]})
 
 
 def test_one_file_serves_several_scenes(root):

@@ -8,7 +8,18 @@ from mmfractal.errors import UserError
 from mmfractal.io import open_files
 from tests.change.geotiff import save_geotiff
 
-from .sites import blobs, box, build, labels_of, noise, outlines, save_polygons, write_pair
+from .sites import (
+    blobs,
+    box,
+    build,
+    labels_of,
+    noise,
+    outlines,
+    place_of,
+    save_polygons,
+    write_pair,
+    write_places,
+)
 
 SHAPE = 300, 421
 
@@ -83,10 +94,8 @@ def test_workers_inherit_no_open_file(located):
 def test_many_scenes_are_held_out_whole_and_few_stay_open(tmp_path, monkeypatch):
     monkeypatch.setattr(open_files, "_MOST_KEPT", 2)
     mask = blobs(64, 64)
-    for name in "abcdef":
-        write_pair(tmp_path, mask, name)
-        if name != "f":
-            save_polygons(tmp_path / f"masks/{name}.geojson", outlines(mask))
+    write_places(tmp_path, "abcde")
+    write_pair(tmp_path, mask, "f")
     for split, label, names in (
         ("train", "train", "abcd"),
         ("val", "val", "e"),
@@ -98,7 +107,7 @@ def test_many_scenes_are_held_out_whole_and_few_stay_open(tmp_path, monkeypatch)
     assert len(open_files._kept) == 2
 
     for date in ("before", "after"):
-        save_geotiff(noise(64, 64, 3), tmp_path / f"{date}/b.tif")
+        save_geotiff(noise(64, 64, 3), tmp_path / f"{date}/b.tif", **place_of("b"))
     with pytest.raises(UserError, match=r"after/b\.tif has 3 bands.*after/a\.tif has 4"):
         build(tmp_path)
 
@@ -117,6 +126,62 @@ def test_recorded_blocks_outlast_edited_labels(tmp_path):
     other = build(root, split="test", held_out=[{**recorded[0], "scene": "another"}])
     assert other.metainfo["split"] == "test"
     assert (labels_of(other) != 255).all()
+
+
+def names_in(dataset):
+    return "".join(ground.census.site.files.name for ground in dataset.grounds)
+
+
+def test_held_out_scenes_outlast_an_added_one_and_another_place_is_scored_whole(tmp_path):
+    root = write_places(tmp_path / "here", "abcde")
+    options = {"hold_out": 0.2, "held_out": build(root, hold_out=0.2).held_out}
+    write_places(root, "f")
+    found = [names_in(build(root, split=split, **options)) for split in ("train", "val", "test")]
+    assert found == ["abcdf", "e", "e"]
+    other = build(write_places(tmp_path / "there", "vwxyz"), split="test", **options)
+    assert (other.metainfo["split"], names_in(other)) == ("test", "vwxyz")
+
+
+@pytest.mark.parametrize("dates", [2, 5])
+def test_ground_that_is_held_out_of_one_date_is_held_out_of_all(tmp_path, dates):
+    for year in range(dates):
+        save_geotiff(noise(160, 200), tmp_path / f"{year}.tif")
+    save_polygons(tmp_path / "water.gpkg", outlines(blobs()))
+    options = {"kind": "LandCoverScenes", "attribute": False, "hold_out": 0.2}
+    reached = {split: np.zeros((160, 200), int) for split in ("train", "val")}
+    for split, times in reached.items():
+        for sample in build(tmp_path, split=split, **options):
+            top, left, height, width = sample["window"]
+            times[top : top + height, left : left + width] += 1
+    assert np.unique(reached["val"]).tolist() == [0, dates]
+    assert np.array_equal(reached["train"], dates - reached["val"])
+
+
+def test_renamed_files_keep_their_blocks(tmp_path):
+    save_polygons(write_pair(tmp_path, blobs()) / "masks/all.gpkg", outlines(blobs()))
+    held = build(tmp_path, split="val", hold_out=0.2)
+    expected = labels_of(held)
+    for date in ("before", "after"):
+        (tmp_path / date / "site.tif").rename(tmp_path / date / "town.tif")
+    tested = build(tmp_path, split="test", held_out=held.held_out)
+    assert np.array_equal(labels_of(tested), expected)
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        ({"train": "ab", "val": "c"}, ["ab", "c", "c"]),
+        ({"val": "a", "test": "b"}, ["cdefg", "a", "b"]),
+        ({"test": "g"}, ["abcde", "f", "g"]),
+        ({"train": "abcde"}, ["abcd", "e", "e"]),
+    ],
+)
+def test_no_missing_list_lets_a_training_scene_be_scored(tmp_path, lists, expected):
+    (write_places(tmp_path, "abcdefg") / "List").mkdir()
+    for split, names in lists.items():
+        (tmp_path / f"List/{split}.txt").write_text("\n".join(names))
+    found = [names_in(build(tmp_path, split=s, hold_out=0.2)) for s in ("train", "val", "test")]
+    assert found == expected
 
 
 def test_too_little_ground_to_hold_out(tmp_path):

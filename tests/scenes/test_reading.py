@@ -142,6 +142,12 @@ def test_bands_that_differ_between_dates_are_named(tmp_path):
         pass
 
 
+def test_dates_may_spell_their_bands_differently(tmp_path):
+    after = save_bands(GROUND, tmp_path / "b", ("b2", "b3", "b4"))
+    with open_pair(save_bands(GROUND, tmp_path / "a"), after) as pair:
+        assert np.array_equal(pair.read(), np.dstack([GROUND, GROUND]))
+
+
 def other_grids():
     (x,), (y,) = warp.transform(UTM["crs"], "EPSG:32615", [620_005], [3_349_997])
     (lon,), (lat,) = warp.transform(UTM["crs"], "EPSG:4326", [619_995], [3_350_003])

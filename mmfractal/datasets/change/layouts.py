@@ -35,6 +35,12 @@ def match_by_stem(folders: Sequence[Path], stems: Iterable[str] | None = None) -
     return {stem: tuple(files[stem] for files in contents) for stem in whole}
 
 
+def list_of(root: Path, split: str) -> Path | None:
+    """The file that lists the names of that split, if there is one."""
+    patterns = (f"[Ll]ist/{split}.[Tt][Xx][Tt]", f"{split}_set.[Tt][Xx][Tt]")
+    return next((path for pattern in patterns for path in root.glob(pattern)), None)
+
+
 class Layout:
     """``root/<split>/<folders>``, or ``root/<folders>`` with or without a list of each split.
 
@@ -53,7 +59,7 @@ class Layout:
     def split(self, name: str, list_file: str | None = None) -> dict[str, Files]:
         if not list_file and name in ("train", "val") and self.is_unsplit():
             return self._share_of_unsplit(name)
-        listed = self.root / list_file if list_file else self._list_of(name)
+        listed = self.root / list_file if list_file else list_of(self.root, name)
         folders = self._folders_in(self.root / name)
         if folders is None and listed:
             folders = self._folders_in(self.root)
@@ -66,7 +72,7 @@ class Layout:
 
     def is_unsplit(self) -> bool:
         return (
-            not self._list_of("*")
+            not list_of(self.root, "*")
             and self._folders_in(self.root) is not None
             and not any(self._folders_in(self.root / name) for name in subfolders(self.root))
         )
@@ -107,10 +113,6 @@ class Layout:
             chosen.setdefault(held[homes[0]][0], []).append(stem)
         found = {k: v for item in chosen.items() for k, v in match_by_stem(*item).items()}
         return {stem: found[stem] for stem in stems}
-
-    def _list_of(self, split: str) -> Path | None:
-        patterns = (f"[Ll]ist/{split}.[Tt][Xx][Tt]", f"{split}_set.[Tt][Xx][Tt]")
-        return next((path for pattern in patterns for path in self.root.glob(pattern)), None)
 
     def _folders_in(self, place: Path) -> Files | None:
         present = {name.lower(): name for name in subfolders(place)} if place.is_dir() else {}

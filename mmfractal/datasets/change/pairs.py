@@ -12,7 +12,7 @@ from mmengine.logging import print_log
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.grids import Grid
-from mmfractal.io.rasters import WHOLE, Raster
+from mmfractal.io.rasters import WHOLE, Raster, are_other_bands
 from mmfractal.io.resampling import on_grid, resampling_notes
 from mmfractal.io.scenes import Reading, Source, Units, in_units, open_scene, units_of
 from mmfractal.io.scenes import no_data as no_data
@@ -80,10 +80,8 @@ def open_pair(before: Source, after: Source, reading: Reading | None = None) -> 
 
 
 def _check_same_bands(before: Raster, after: Raster) -> None:
-    names = [[name.casefold() for name in date.band_names] for date in (before, after)]
-    # Files often describe their bands in words of their own, such as the date.
-    are_comparable = (before.is_folder and after.is_folder) or set(names[0]) == set(names[1])
-    if before.bands != after.bands or (are_comparable and names[0] != names[1]):
+    names, are_folders = (before.band_names, after.band_names), before.is_folder and after.is_folder
+    if before.bands != after.bands or are_other_bands(*names, are_folders):
         first, second = (
             f"{date.bands} bands" + f" ({listing(date.band_names, 20)})" * bool(date.band_names)
             for date in (before, after)

@@ -34,8 +34,10 @@ class Census:
     bands: int
     dtype: np.dtype
     resolution: float | None
-    #: Tells it from another scene of the same name.
-    identity: str
+    #: The same for scenes on one grid, whatever their names. Without a CRS, the name counts too.
+    place: str
+    band_names: Sequence[str]
+    is_folder: bool
     notes: Sequence[str]
     #: For each value of the labels, uint16 (rows, columns): its pixels with data in each cell.
     counts: dict[str, np.ndarray] = field(default_factory=dict)
@@ -95,11 +97,13 @@ def _outcome(site: Site, most_pixels: int) -> Outcome:
 
 def _count(site: Site, opened: OpenSite, most_pixels: int) -> Census:
     scene = opened.dates.last
-    place = scene.grid or f"{scene.width}x{scene.height} pixels"
+    place = str(scene.grid or f"{scene.width}x{scene.height} pixels")
     census = Census(
         *(site, scene.height, scene.width, scene.bands, scene.dtype),
         resolution=scene.grid.resolution if scene.grid else None,
-        identity=f"{site.files.name}, {place}",
+        place=place if scene.grid and scene.grid.crs else f"{site.files.name}, {place}",
+        band_names=scene.band_names,
+        is_folder=scene.is_folder,
         notes=opened.dates.notes,
     )
     sample = _Sample(most_pixels)

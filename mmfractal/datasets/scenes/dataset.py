@@ -12,22 +12,22 @@ import numpy as np
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
+from mmfractal.datasets.change.layouts import list_of
 from mmfractal.datasets.change.pairs import band_statistics, check_fit
 from mmfractal.datasets.imagery import OPTIONS
-from mmfractal.datasets.splits import held_out as every_fifth
 from mmfractal.errors import UserError, listing, refuse_samples
 from mmfractal.io.lists import listed_stems
-from mmfractal.io.rasters import GDAL_DRIVERS, Band, gdal_dataset
+from mmfractal.io.rasters import GDAL_DRIVERS, Band, are_other_bands, gdal_dataset
 from mmfractal.io.scenes import Reading, Units, undeclared_filler
+from mmfractal.utils.config_tree import SPLITS
 
-from .blocks import Ground, choose_blocks
+from .blocks import Ground
 from .census import CELL, Census, cells_of, take_censuses
 from .crops import CropSampler
+from .held_out import HeldOut, are_many
 from .layouts import Names, SceneFiles, SceneLayout
 from .sites import Labelling, MissedScene, Window, open_dates
 
-#: With this many scenes, whole ones are held out, and not blocks.
-_MANY_SCENES = 5
 _SCENES_INSPECTED = 4
 _RESOLUTIONS_APART, _SCALES_APART = 1.5, 4
 _WIDEST_STRIP = 4096
@@ -41,7 +41,7 @@ class SceneDataset(BaseDataset):
         balance: the share of crops that are drawn around the rarer classes.
         window: the longest side of a window.
         hold_out: the share of the training scenes' ground that is ``val``, if there is no other.
-        held_out: the blocks that a run held out, as its ``imagery`` lists them.
+        held_out: the ground that a run held out, as its ``imagery`` lists them.
         folders: of each date and of the labels, if they have unusual names. Each may be a file.
         ann_file, names: a list of the scenes to use, or their names.
         aoi: a file or folder of polygons, outside which nothing is learnt or scored.
@@ -88,7 +88,7 @@ class SceneDataset(BaseDataset):
         self.reading = Reading(bands or (), no_data, units or {}, resolution)
         self._has_units = units is not None
         self.grounds: list[Ground] = []
-        #: For a checkpoint to keep, so that edited labels do not move the blocks.
+        #: For a checkpoint to keep, so that edited labels and added scenes do not move the split.
         self.held_out: list[dict[str, Any]] = []
         self._unlabelled, self._missed = list[str](), list[str]()
         self._crop_size = None if crop_size is None else tuple(np.resize(crop_size, 2).tolist())
@@ -144,26 +144,31 @@ class SceneDataset(BaseDataset):
 
     def _scenes(self) -> tuple[list[SceneFiles], bool]:
         """And whether ``train`` and ``val`` share them."""
-        splits, listed = self.layout.splits, self._listed(self.split)
-        if listed is not None:
-            scenes, _ = self.layout.scenes(self.split if self.split in splits else "train")
-            if unknown := sorted({*listed} - {files.name for files in scenes}):
-                raise UserError(f"{self.data_root} has no labelled scene {listing(unknown)}.")
-            return [files for files in scenes if files.name in listed], False
-        if self.split == "test" and "test" not in splits and "val" in splits:
+        if self._names is not None:
+            return self._named(self.split, self._names), False
+        if self._list_file:
+            return self._named(self.split, listed_stems(self.layout.root / self._list_file)), False
+        lists = {split: list_of(self.layout.root, split) for split in (*SPLITS, self.split)}
+        present = {*self.layout.splits, *filter(lists.get, lists)}
+        if self.split == "test" and "test" not in present and "val" in present:
             self.split = "val"  # which must not pass for a test split
-        borrows = self.split in ("val", "test") and self.split not in splits
-        is_shared = borrows or (self.split == "train" and "val" not in splits)
-        scenes, self._unlabelled = self.layout.scenes("train" if is_shared else self.split)
+        borrows = self.split in ("val", "test") and self.split not in present
+        is_shared = borrows or (self.split == "train" and "val" not in present)
+        source = "train" if is_shared else self.split
+        if file := lists[source]:
+            return self._named(source, listed_stems(file)), is_shared
+        scenes, self._unlabelled = self.layout.scenes(source)
+        for split, file in lists.items() if source == "train" else ():
+            if file and split not in self.layout.splits:  # so it lists some of these
+                taken = set(listed_stems(file))
+                scenes = [files for files in scenes if files.name not in taken]
         return scenes, is_shared
 
-    def _listed(self, split: str) -> Sequence[str] | None:
-        if self._names is not None:
-            return self._names
-        usual = (self.layout.root / name for name in (f"list/{split}.txt", f"{split}_set.txt"))
-        found = next((path for path in usual if path.is_file()), None)
-        file = self.layout.root / self._list_file if self._list_file else found
-        return listed_stems(file) if file else None
+    def _named(self, split: str, names: Sequence[str]) -> list[SceneFiles]:
+        scenes, _ = self.layout.scenes(split if split in self.layout.splits else "train")
+        if unknown := sorted((wanted := set(names)) - {files.name for files in scenes}):
+            raise UserError(f"{self.data_root} has no labelled scene {listing(unknown)}.")
+        return [files for files in scenes if files.name in wanted]
 
     def _sound(self, outcomes: Sequence[Census | UserError]) -> list[Census]:
         censuses = [each for each in outcomes if isinstance(each, Census)]
@@ -177,27 +182,25 @@ class SceneDataset(BaseDataset):
         return [census for census in censuses if census not in unlike]
 
     def _share(self, grounds: list[Ground]) -> list[Ground]:
-        recorded = {entry["scene"]: entry["blocks"] for entry in self._recorded or ()}
-        if any(ground.census.identity in recorded for ground in grounds):
-            blocks = [[Window(*b) for b in recorded.get(g.census.identity, ())] for g in grounds]
-        elif self.split == "test" and (recorded or len(grounds) < _MANY_SCENES):
-            return grounds  # the run held out nothing of these, so they are another place
-        elif len(grounds) >= _MANY_SCENES and self._hold_out:
-            self.split = "train" if self.split == "train" else "val"
-            return every_fifth(grounds, self.split)
-        elif self._hold_out:
-            blocks = choose_blocks(grounds, self._hold_out)
-        else:
-            blocks = [[] for _ in grounds]
+        held = HeldOut.of(self._recorded or ())
+        if not any(held.knows(ground.census.place) for ground in grounds):
+            is_of_a_run = self._recorded is not None
+            if self.split == "test" and (is_of_a_run or not are_many(grounds)):
+                if self._recorded:
+                    _warn(
+                        f"The checkpoint held out no ground of {self.data_root}, so all of it is "
+                        f"scored. That is a fair test only if it was trained elsewhere."
+                    )
+                return grounds
+            if self.split == "val" and is_of_a_run and not self._recorded:
+                raise UserError(
+                    f"The run held out no ground, and {self.data_root} has no val split. Give the "
+                    f"val data set its own scenes, or train with --no-validate."
+                )
+            held = HeldOut.choose(grounds, self._hold_out)
         self.split = "train" if self.split == "train" else "val"
-        self.held_out = [
-            {"scene": ground.census.identity, "blocks": list(map(list, own))}
-            for ground, own in zip(grounds, blocks, strict=True)
-        ]
-        return [
-            Ground(ground.census, ground.label_of, own, self.split == "val")
-            for ground, own in zip(grounds, blocks, strict=True)
-        ]
+        self.held_out = held.record()
+        return held.share(grounds, self.split == "val")
 
     # Samples
 
@@ -250,6 +253,8 @@ class SceneDataset(BaseDataset):
         found = {key: reading[key] for key in OPTIONS if reading[key] not in (None, ())}
         if resolutions := self._resolutions():
             found["resolution"] = float(f"{np.median(resolutions):.4g}")
+        if names := self.grounds and self.grounds[0].census.band_names:
+            found["band_names"] = list(names)
         return found | {"scenes": {"held_out": self.held_out}}
 
     def _resolutions(self) -> list[float]:
@@ -325,6 +330,12 @@ class SceneDataset(BaseDataset):
 
 def _unlike(census: Census, first: Census) -> str | None:
     """One 16-bit scene among 8-bit ones would hide in the statistics of the split."""
+    if are_other_bands(census.band_names, first.band_names, census.is_folder and first.is_folder):
+        return (
+            f"{census.site.files.images[-1]} has the bands {listing(census.band_names, 20)}, but "
+            f"{first.site.files.images[-1]} has {listing(first.band_names, 20)}. Choose them by "
+            f"name: --cfg-options scenes.bands=[NAME,NAME]."
+        )
     low, high = sorted(np.nanmax(abs(each.pixels), initial=0) for each in (census, first))
     if census.bands == first.bands and not (
         census.dtype != first.dtype and 0 < low * _SCALES_APART < high

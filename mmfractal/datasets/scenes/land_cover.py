@@ -112,7 +112,15 @@ class LandCoverScenes(SceneDataset):
                 f"label, add --cfg-options scenes.background=NAME."
             )
         first = self.labelling.background
-        return sorted(found, key=lambda v: (v != first, int(v) if v.isdecimal() else np.inf, v))
+        values = sorted(found, key=lambda v: (v != first, int(v) if v.isdecimal() else np.inf, v))
+        for value, name in zip(values, named, strict=False):
+            if value != name and value in named and not value.isdecimal():
+                raise UserError(
+                    f"The classes are {listing(named, 20)}, but the labels, such as {path}, hold "
+                    f"{listing(values, 20)}. Spell them alike, or give recipe.mask_values the "
+                    f"value of each class."
+                )
+        return values
 
     def _legend(self, census: Census) -> dict[str, str]:
         """The name of each value, from a file beside the labels or above them."""
@@ -134,7 +142,9 @@ class LandCoverScenes(SceneDataset):
 
     def imagery(self) -> dict[str, Any]:
         found = super().imagery()
-        found["scenes"]["background"] = self.labelling.background or False
+        background = self.labelling.background or False
+        # A split that lacks a class would otherwise number the rest in its own way.
+        found["scenes"] |= {"background": background, "mask_values": self.mask_values}
         return found | {"tile": self._window}
 
 

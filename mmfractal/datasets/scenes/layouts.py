@@ -1,6 +1,7 @@
 """Finding each scene's images, labels and area of interest."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -27,6 +28,8 @@ LAND_COVER_NAMES: Names = (
     ("img_dir", "ann_dir"),
 )
 _AOI = "aoi"
+#: Words that order two dates, which the alphabet would swap.
+_EARLIER, _LATER = {"before", "pre", "old"}, {"after", "post", "new"}
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class SceneLayout:
         scenes = [p for p in sorted(place.iterdir()) if _is_one_scene(p)]
         if len(self._names[0]) == 2 and scenes:
             return place, *vectors
-        return (*scenes, *vectors) if len(scenes) == 2 else None
+        return (*sorted(scenes, key=_lateness), *vectors) if len(scenes) == 2 else None
 
     def _is_aoi(self, path: Path) -> bool:
         return path == self._aoi or path.stem.lower() == _AOI
@@ -125,15 +128,26 @@ class SceneLayout:
             for n in whole
         ], [name for name in names if name not in labels]
 
-    def _areas(self, labelling: Path, names: Sequence[str]) -> dict[str, Path]:
+    def area_for(self, labelling: Path) -> Path | None:
+        """The file or folder of polygons that is nearest above those labels, or the given one."""
         places = [p for p in (labelling, *labelling.parents) if p.is_relative_to(self.root)]
-        beside = (_entries(place).get(_AOI) for place in places if place.is_dir())
-        source = self._aoi or next((p for p in beside if p and not is_raster_file(p)), None)
+        beside = (p for place in places for p in sorted(place.glob("[Aa][Oo][Ii]*")))
+        named = (p for p in beside if p.stem.lower() == _AOI)
+        found = (p for p in named if is_vector_file(p) or (p.is_dir() and _vector_files(p)))
+        return self._aoi or next(found, None)
+
+    def _areas(self, labelling: Path, names: Sequence[str]) -> dict[str, Path]:
+        source = self.area_for(labelling)
         if source is None or source.is_file():
             return dict.fromkeys(names, source) if source else {}
-        areas = {n: p for n, p in _label_files(source).items() if is_vector_file(p)}
-        if len(areas) == 1 and len(names) == 1:
+        areas = _by_name(source, _vector_files(source))
+        if len(areas) == 1 and areas.keys().isdisjoint(names):
             return dict.fromkeys(names, *areas.values())
+        if lacking := [name for name in names if name not in areas]:
+            raise UserError(
+                f"{source} has no area of interest for {listing(lacking)}. It needs a file of "
+                f"polygons with each scene's name, or one for all."
+            )
         return areas
 
     def _no_split(self, split: str) -> UserError:
@@ -195,13 +209,22 @@ def _is_one_scene(path: Path) -> bool:
     return is_band_folder(path) if path.is_dir() else is_raster_file(path)
 
 
+def _lateness(scene: Path) -> int:
+    words = set(re.findall("[a-z]+", scene.stem.lower()))
+    return bool(words & _LATER) - bool(words & _EARLIER)
+
+
+def _vector_files(folder: Path) -> list[Path]:
+    files = sorted(filter(is_vector_file, folder.rglob("*")))
+    return [path for path in files if not any(map(is_stray, path.relative_to(folder).parts))]
+
+
 def _label_files(place: Path) -> dict[str, Path]:
     """A raster comes before polygons of the same name, from which it was probably burnt."""
     if place.is_file():
         return {place.stem: place}
-    vectors = sorted(filter(is_vector_file, place.rglob("*")))
-    vectors = [path for path in vectors if not any(map(is_stray, path.relative_to(place).parts))]
-    return _by_name(place, vectors) | _by_name(place, find_scenes(place, lambda _: False))
+    rasters = find_scenes(place, lambda _: False)
+    return _by_name(place, _vector_files(place)) | _by_name(place, rasters)
 
 
 def _scenes_in(place: Path, labels: dict[str, Path]) -> dict[str, Path]:
@@ -213,7 +236,10 @@ def _scenes_in(place: Path, labels: dict[str, Path]) -> dict[str, Path]:
         names = (_name(place, file) for file in folder.iterdir() if is_raster_file(file))
         return labels.keys().isdisjoint(names) and is_band_folder(folder)
 
-    return _by_name(place, find_scenes(place, is_one_scene))
+    # A user who works in the data's folder leaves runs and predictions there.
+    ours = {place / "work_dirs", *(file.parent for file in place.glob("*/predictions.json"))}
+    scenes = find_scenes(place, is_one_scene)
+    return _by_name(place, (scene for scene in scenes if ours.isdisjoint(scene.parents)))
 
 
 def _name(place: Path, path: Path) -> str:

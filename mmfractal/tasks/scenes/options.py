@@ -11,7 +11,7 @@ from mmengine.logging import print_log
 from mmfractal.datasets.imagery import OPTIONS
 from mmfractal.errors import UserError, listing
 from mmfractal.io.failures import import_rasterio
-from mmfractal.io.rasters import Band, Raster
+from mmfractal.io.rasters import Band, Raster, band_key
 from mmfractal.io.scenes import Reading, undeclared_filler
 
 _RESOLUTIONS_APART = 1.5
@@ -77,14 +77,25 @@ def report(
         for raster in stored
         if raster.is_folder
     ]
-    found = {
-        "notes": [*folders, *notes],
-        "warnings": [*filter(None, [*map(undeclared_filler, stored), _other_scale(model, scene)])],
-    }
+    doubts = *map(undeclared_filler, stored), _other_bands(model, scene), _other_scale(model, scene)
+    found = {"notes": [*folders, *notes], "warnings": [*filter(None, doubts)]}
     for lines, level in zip(found.values(), (logging.INFO, logging.WARNING), strict=True):
         for line in lines:
             print_log(line, logger="current", level=level)
     return {key: lines for key, lines in found.items() if lines}
+
+
+def _other_bands(model: Any, scene: Raster) -> str | None:
+    if not isinstance(trained := imagery_of(model).get("band_names"), list | tuple):
+        return None
+    own, known = ([band_key(str(name)) for name in names] for names in (scene.band_names, trained))
+    # A file that shares no name may describe the same bands in words of its own.
+    if own == known or not (scene.is_folder or set(own) & set(known)):
+        return None
+    return (
+        f"{scene.name} is read with the bands {listing(scene.band_names, 20)}, but the model was "
+        f"trained on {listing(trained, 20)}. Choose those, in that order, with --bands."
+    )
 
 
 def _other_scale(model: Any, scene: Raster) -> str | None:

@@ -52,7 +52,7 @@ def _is_settled(config: Any) -> bool:
 def _remembered(config: Any) -> Mapping[str, Any] | None:
     """A checkpoint is not trusted with the data sets' other options."""
     stored = config.imagery.get("scenes") if _is_settled(config) else None
-    known = (*_SETTINGS.split(), "held_out")
+    known = (*_SETTINGS.split(), "held_out", "mask_values")
     return {key: stored[key] for key in known if key in stored} if stored is not None else None
 
 
@@ -123,6 +123,8 @@ def _spread_settings(config: Any) -> None:
     for data in _datasets(config, *_WINDOWED):
         data.update({key: value for key, value in known.items() if data.get(key) is None})
         data.update(_settings(config))
+        if "held_out" in known:  # the config's own may be another run's
+            data["held_out"] = known["held_out"]
 
 
 def _wants_windows(config: Any, data: Mapping[str, Any], names: Any) -> bool:
@@ -135,9 +137,11 @@ def _wants_windows(config: Any, data: Mapping[str, Any], names: Any) -> bool:
         layout = SceneLayout(data["data_root"], [data["folders"]] if data.get("folders") else names)
         if any(part.is_file() for parts in layout.splits.values() for part in parts):
             return True
+        if any(layout.area_for(parts[-1]) for parts in layout.splits.values()):
+            return True
         scenes = [files for split in layout.splits for files in layout.scenes(split)[0]]
         paths = (path for files in scenes for path in (*files.images, files.labels))
-        if any(f.aoi for f in scenes) or any(p.suffix.lower() not in IMAGE_SUFFIXES for p in paths):
+        if any(p.suffix.lower() not in IMAGE_SUFFIXES for p in paths):
             return True
         is_scored = config.get("val_dataloader") or not config.get("train_dataloader")
         is_alone = len(scenes) == 1 and list(layout.splits) == ["train"] and is_scored
@@ -182,12 +186,16 @@ def recipe_values(measured: Mapping[str, Any], pixels: float, size: int) -> dict
 
 def remember_scenes(config: Any) -> None:
     """Note in ``config.imagery`` what the run is trained on, and have every split follow."""
-    for data in [] if _is_settled(config) else _datasets(config, *_WINDOWED, splits=("train",))[:1]:
-        with collecting_faults():
-            found = bare_dataset(data, crop_size=None).imagery()
-        own = {key: data[key] for key in _SETTINGS.split() if data.get(key) is not None}
-        found["scenes"] |= own
-        config.imagery = found
-        shared = {key: found[key] for key in OPTIONS if key in found} | found["scenes"]
-        for other in _datasets(config, *_WINDOWED):
-            other.update({key: value for key, value in shared.items() if other.get(key) is None})
+    parts = [] if _is_settled(config) else _datasets(config, *_WINDOWED, splits=("train",))
+    if not parts:
+        return
+    with collecting_faults():
+        found, *others = (bare_dataset(data, crop_size=None).imagery() for data in parts)
+    held_out = [entry for each in (found, *others) for entry in each["scenes"]["held_out"]]
+    own = {key: parts[0][key] for key in _SETTINGS.split() if parts[0].get(key) is not None}
+    found["scenes"] |= own | {"held_out": held_out}
+    config.imagery = found
+    shared = {key: found[key] for key in OPTIONS if key in found} | found["scenes"]
+    for data in _datasets(config, *_WINDOWED):
+        data.update({key: value for key, value in shared.items() if data.get(key) is None})
+        data["held_out"] = held_out  # a resolved config brings that of its own run
