@@ -78,10 +78,14 @@ def _exact_labels(sample: Mapping[str, Any], class_count: int) -> np.ndarray:
         stored = mask.colour_keys()
         labels = _renamed(stored, colour_map, UNKNOWN)
     elif mask.numbers is None:
-        refuse_blurred(path, mask)
+        fault = f"The mask {path} holds colours, not class numbers."
+        try:
+            refuse_blurred(path, mask)
+        except LossyMask as blur:
+            raise LossyMask(f"{fault} {blur}") from None
         raise UserError(
-            f"The mask {path} holds colours, not class numbers. List each class's colour in the "
-            f"data set's mask_values, or save each pixel as the number of its class."
+            f"{fault} List each class's colour in the data set's mask_values, or save each pixel "
+            f"as the number of its class."
         )
     else:
         stored = labels = mask.numbers

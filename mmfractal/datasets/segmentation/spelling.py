@@ -86,10 +86,13 @@ class _Probe:
     def __init__(self, masks: Sequence[Path]) -> None:
         self.has_colours = self.has_palettes = False
         self.greys: set[int] = set()
+        #: How many more files hold colours than numbers.
+        self.colour_lead = 0
         for path in evenly(list(masks), _MASKS_PROBED):
             with suppress(UserError):  # the check of every file names it
                 mask = read_stored_mask(path)
                 self.has_colours |= mask.numbers is None
+                self.colour_lead += 1 if mask.numbers is None else -1
                 self.has_palettes |= mask.palette is not None
                 if mask.numbers is not None and mask.palette is None:
                     self.greys.update(np.unique(mask.numbers).tolist())
@@ -101,8 +104,8 @@ class _Probe:
 def are_painted(masks: Sequence[Path], palette: Sequence[MaskValue]) -> bool:
     """Whether masks that would by default hold class numbers hold ``palette``'s colours."""
     probe = _Probe(masks)
-    if not probe.greys_are_among(palette):  # so one stray colour file gets the blame, not the rest
-        return False
+    if not probe.greys_are_among(palette):  # the fewer kind of file gets the blame
+        return probe.colour_lead >= 0
     is_grey_paint = not probe.has_palettes and max(probe.greys, default=0) >= len(palette)
     return probe.has_colours or is_grey_paint
 
