@@ -46,11 +46,10 @@ def analyze_erf(
 ) -> dict[str, Any]:
     """Writes ``erf.png`` and ``erf.json``, of the mean field over ``images``."""
     shape = (size, size) if isinstance(size, int) else size
-    field = torch.zeros(())
+    field, image_range = torch.zeros(()), common_image_range([model])
     for path in tqdm(images, "Receptive field", unit="image"):
         field = field + receptive_field(
-            model.backbone,
-            normalised(model, resized_image(path, shape, common_image_range([model]))),
+            model.backbone, normalised(model, resized_image(path, shape, image_range))
         )
     field = field / field.max()
     figure = Figure((6.5, 5), layout="constrained")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from mmfractal.errors import UserError
+from mmfractal.utils.imagenet import STANDARD_PIPELINE
 
 from .foreign import read_tensors_only, select_weights
 from .plain import to_plain
@@ -22,18 +23,6 @@ from .vmamba_tensors import (
 
 MODELS = "a VMamba v2 classifier, Mask R-CNN or UPerNet"
 
-_CLASSIFIER_PIPELINE = [
-    {"type": "LoadImageFromFile"},
-    {
-        "type": "ResizeEdge",
-        "scale": 256,
-        "edge": "short",
-        "backend": "pillow",
-        "interpolation": "bicubic",
-    },
-    {"type": "CenterCrop", "crop_size": 224},
-    {"type": "PackInputs"},
-]
 _MASK_LOGITS = "roi_head.mask_head.conv_logits.weight"
 _PYRAMID_POOLING = "decode_head.psp_modules.0.1.conv.weight"
 
@@ -81,7 +70,7 @@ def _classifier(stored: Weights, source: object) -> dict[str, Any]:
         "neck": {"type": "GlobalAveragePooling"},
         "head": {"type": "LinearClsHead", "num_classes": classes, "in_channels": width},
     }
-    config = {"default_scope": "mmpretrain", "model": model, "test_pipeline": _CLASSIFIER_PIPELINE}
+    config = {"default_scope": "mmpretrain", "model": model, "test_pipeline": STANDARD_PIPELINE}
     return {
         "config": config,
         "state_dict": weights,

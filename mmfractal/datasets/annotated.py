@@ -58,7 +58,4 @@ def _share(images: list[LabelledImage], split: str) -> list[LabelledImage]:
     """By name, so that neither the format nor the root changes who is held out."""
     start = commonprefix([image.path for image in images])  # noqa: RUF071
     shared = start.rfind(sep) + 1
-    # Roboflow's augmented copies of a picture differ only after ".rf.", and stay together.
-    return seeded_fifth(
-        images, split, lambda image: image.path[shared:].rpartition(".")[0].partition(".rf.")[0]
-    )
+    return seeded_fifth(images, split, lambda image: image.path[shared:].rpartition(".")[0])

@@ -1,12 +1,12 @@
 """What can be known about one sample without running the model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmfractal.errors import UserError, listing
+from mmfractal.errors import UserError, listing, refuse_samples
 from mmfractal.io.class_maps import IGNORED
 from mmfractal.io.images import image_size
 
@@ -95,6 +95,12 @@ def check_no_class_ignored(dataset: Any, split: str, labels: set[int]) -> None:
             f"The {split} masks hold only class 0 and {IGNORED}, which means ignored. If "
             f"{IGNORED} is a class, give each data set {as_a_class}."
         )
+
+
+def refuse_unmatched(folder: object, kind: str, stems: Sequence[str]) -> None:
+    """For those ``stems``, ``folder`` lacks its ``kind`` of file."""
+    lack = f"{folder} has no {kind} for"
+    refuse_samples([f"{lack} {stem}." for stem in stems], f"{lack} {listing(stems)}.")
 
 
 def check_size(path: str, expected: tuple[int, ...], what: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.images import ImageRange, checked_range
-from mmfractal.utils.config_tree import dictionaries
+from mmfractal.utils.config_tree import dictionaries, type_name
 
 _STEP = "mmfractal.LoadImageFromFile"
 
@@ -23,11 +23,7 @@ def spread_image_range(config: Any) -> None:
     """Give the config's own entry, if it has one, to every loading step."""
     if (image_range := config.get("image_range")) is None:
         return
-    steps = [
-        part
-        for part in dictionaries(dict(config))
-        if str(part.get("type")).rpartition(".")[2] == "LoadImageFromFile"
-    ]
+    steps = [part for part in dictionaries(dict(config)) if type_name(part) == "LoadImageFromFile"]
     if not steps:
         raise UserError(
             "image_range is for LoadImageFromFile, which no pipeline of this config has. Leave it "

@@ -15,7 +15,7 @@ import numpy as np
 from mmfractal.errors import UserError
 from mmfractal.io.images import image_size
 from mmfractal.io.scenes import Reading, is_scene, open_scene
-from mmfractal.utils.config_tree import SPLITS, split_datasets
+from mmfractal.utils.config_tree import SPLITS, split_datasets, type_name
 
 #: The options of a data set that say how its scenes are read.
 OPTIONS = ("bands", "no_data", "units")
@@ -25,7 +25,7 @@ _SCENE_DATASETS = ("ChangeDataset",)
 def scene_datasets(config: Any, *splits: str) -> list[dict[str, Any]]:
     """The configs of those splits' data sets that take the ``OPTIONS``."""
     datasets = split_datasets(config, *splits)
-    return [d for d in datasets if str(d.get("type")).rpartition(".")[2] in _SCENE_DATASETS]
+    return [d for d in datasets if type_name(d) in _SCENE_DATASETS]
 
 
 def spread_options(config: Any) -> None:

@@ -32,7 +32,8 @@ def seeded_fifth(
 
     The draw does not depend on the samples' order, and those of one name stay together.
     """
-    names = list(map(name, samples))
+    # Roboflow's augmented copies of a picture differ only after ".rf.", and count as one name.
+    names = [name(sample).partition(".rf.")[0] for sample in samples]
     drawn = sorted(set(names), key=lambda each: hashlib.sha256(os.fsencode(each)).digest())
     held = set(drawn[: len(held_out(drawn, "val"))])
     return [s for s, n in zip(samples, names, strict=True) if (n in held) != (split == "train")]

@@ -20,17 +20,9 @@ from mmfractal.errors import UserError, building, listing
 from mmfractal.io.failures import naming
 from mmfractal.io.folders import existing_folder
 from mmfractal.registry import METRICS
+from mmfractal.utils.imagenet import STANDARD_PIPELINE as STANDARD_PIPELINE
 
 from .predictor import unlabelled_pipeline
-
-_BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}
-#: The paper's protocol at 224 pixels.
-STANDARD_PIPELINE: list[dict[str, Any]] = [
-    {"type": "LoadImageFromFile"},
-    {"type": "ResizeEdge", "scale": 256, "edge": "short", **_BICUBIC},
-    {"type": "CenterCrop", "crop_size": 224},
-    {"type": "PackInputs"},
-]
 
 
 class Classifier(ABC):

@@ -1,6 +1,6 @@
 """Walking the nested dictionaries and lists of a config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 SPLITS = ("train", "val", "test")
@@ -14,6 +14,11 @@ def dictionaries(node: Any) -> Iterator[dict[str, Any]]:
     if isinstance(node, list | tuple):
         for child in node:
             yield from dictionaries(child)
+
+
+def type_name(part: Mapping[str, Any]) -> str:
+    """Its ``type``, without the scope."""
+    return str(part.get("type")).rpartition(".")[2]
 
 
 def leaf_datasets(dataset: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,4 +1,15 @@
-"""ImageNet-1k's classes, by which a model's outputs meet the folders of any subset."""
+"""ImageNet's classes, and how its test images are prepared."""
+
+from typing import Any
+
+_BICUBIC = {"backend": "pillow", "interpolation": "bicubic"}
+#: The paper's protocol at 224 pixels.
+STANDARD_PIPELINE: list[dict[str, Any]] = [
+    {"type": "LoadImageFromFile"},
+    {"type": "ResizeEdge", "scale": 256, "edge": "short", **_BICUBIC},
+    {"type": "CenterCrop", "crop_size": 224},
+    {"type": "PackInputs"},
+]
 
 _WORDNET_IDS = """
 n01440764 n01443537 n01484850 n01491361 n01494475 n01496331 n01498041 n01514668 n01514859 n01518878

@@ -6,7 +6,8 @@ from typing import Any
 
 from mmseg.datasets import ADE20KDataset, BaseSegDataset
 
-from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.datasets.checks import refuse_unmatched
+from mmfractal.errors import UserError
 from mmfractal.io.class_maps import MaskValue
 from mmfractal.io.folders import matching_images
 from mmfractal.io.lists import listed_stems
@@ -58,8 +59,7 @@ class SegmentationFolder(BaseSegDataset):
         stems, (images, masks) = matching_images(folders, listed)
         for files, kind, key in ((images, "image", "img_path"), (masks, "mask", "seg_map_path")):
             missing = [stem for stem in stems if stem not in files]
-            lack = f"{self.data_prefix[key]} has no {kind} for"
-            refuse_samples([f"{lack} {stem}." for stem in missing], f"{lack} {listing(missing)}.")
+            refuse_unmatched(self.data_prefix[key], kind, missing)
         pairs = [(images[stem], masks[stem]) for stem in stems if stem in images and stem in masks]
         values = self._class_values([mask for _, mask in pairs])
         if values is None and self.ignore_values:

@@ -9,8 +9,9 @@ from typing import Any
 
 from mmfractal.checkpoints.toolbox_tables import ade20k_meta, toolbox_values
 from mmfractal.datasets.annotated import AnnotatedSplits
+from mmfractal.datasets.checks import refuse_unmatched
 from mmfractal.datasets.splits import seeded_fifth
-from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.errors import UserError, listing
 from mmfractal.io.annotations import FORMATS, Layout, fitting_layouts
 from mmfractal.io.folders import existing_folder, split_named, subfolders
 from mmfractal.io.legends import IGNORED_NAMES, Entry, Legend, find_legend
@@ -45,8 +46,7 @@ class MaskFiles:
         pairs = self._stored(self._home(split))
         if not self.holds_out or split == "test":
             return pairs
-        # Roboflow's augmented copies of a picture differ only after ".rf.", and stay together.
-        return seeded_fifth(pairs, split, lambda pair: pair.stem.partition(".rf.")[0])
+        return seeded_fifth(pairs, split, lambda pair: pair.stem)
 
     def count(self, split: str) -> int:
         return sum(bool(pair.image and pair.mask) for pair in self._pairs(split))
@@ -60,8 +60,7 @@ class MaskFiles:
         pairs, folders = self._pairs(split), self.layout.splits[self._home(split)]
         for kind, folder in (("image", folders.images), ("mask", folders.masks)):
             missing = [pair.stem for pair in pairs if not getattr(pair, kind)]
-            lack = f"{folder} has no {kind} for"
-            refuse_samples([f"{lack} {stem}." for stem in missing], f"{lack} {listing(missing)}.")
+            refuse_unmatched(folder, kind, missing)
         return [(pair.image, pair.mask) for pair in pairs if pair.image and pair.mask]
 
     def legend(self, split: str) -> Legend | None:

@@ -8,7 +8,7 @@ from mmfractal.datasets.imagery import OPTIONS, measure_images, spread_options
 from mmfractal.errors import UserError, collecting_faults
 from mmfractal.tasks.dense_scorer import quietly
 from mmfractal.tasks.task import bare_dataset
-from mmfractal.utils.config_tree import split_datasets
+from mmfractal.utils.config_tree import split_datasets, type_name
 
 #: A toolbox's data sets can only be built later, in its scope.
 _MEASURED = ("ChangeDataset", "SegmentationExport", "SegmentationFolder")
@@ -19,7 +19,7 @@ def remember_imagery(config: Any) -> None:
     """Measure ``config.imagery``, unless a resumed run has its own, and have every split follow."""
     is_settled = config.get("resume") and config.get("imagery")
     for data in () if is_settled else split_datasets(config, "train")[:1]:
-        if str(data.get("type")).rpartition(".")[2] in _MEASURED:
+        if type_name(data) in _MEASURED:
             with collecting_faults(), suppress(UserError):  # named when the run builds it
                 config.imagery = _measured(data)
     spread_options(config)

@@ -18,7 +18,7 @@ from mmfractal.io.scenes import is_scene, open_scene
 from mmfractal.models.tiling import SMALLEST_TILE
 from mmfractal.tasks import recipes
 from mmfractal.tasks.task import bare_dataset
-from mmfractal.utils.config_tree import SPLITS, split_datasets
+from mmfractal.utils.config_tree import SPLITS, split_datasets, type_name
 from mmfractal.utils.limits import MAX_DENSE_PIXELS, MAX_LABELLED_VALUES
 
 _WINDOWED = ("ChangeScenes", "LandCoverScenes", "OSCD")
@@ -30,12 +30,8 @@ _SCENES_INSPECTED = 16
 _LARGEST_PHOTO = 2048**2
 
 
-def _kind(part: Mapping[str, Any]) -> str:
-    return str(part.get("type")).rpartition(".")[2]
-
-
 def _datasets(config: Any, *kinds: str, splits: tuple[str, ...] = SPLITS) -> list[dict[str, Any]]:
-    return [data for data in split_datasets(config, *splits) if _kind(data) in kinds]
+    return [data for data in split_datasets(config, *splits) if type_name(data) in kinds]
 
 
 def is_windowed(config: Any) -> bool:
@@ -65,8 +61,10 @@ def window_pairs(config: Any, with_data: bool) -> None:
             data["type"] = "mmfractal.ChangeScenes"
             data.pop("official_size", None)
     for data in _datasets(config, *_WINDOWED):
-        steps = [{"type": _LOAD} if _kind(s) == "LoadPair" else s for s in data.get("pipeline", ())]
-        crop = next((step for step in steps if _kind(step) == "RandomCrop"), None)
+        steps = [
+            {"type": _LOAD} if type_name(s) == "LoadPair" else s for s in data.get("pipeline", ())
+        ]
+        crop = next((step for step in steps if type_name(step) == "RandomCrop"), None)
         if crop and "crop_size" not in data:  # the data set draws the crop
             data["crop_size"] = crop["crop_size"]
             steps.remove(crop)
