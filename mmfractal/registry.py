@@ -75,6 +75,7 @@ DATASETS = _Registry(
         "change.dataset": "ChangeDataset",
         "classification.folder": "ImageFolder",
         "detection": "CocoDataset ObjectDataset",
+        "dots": "Dots",
         "saliency": "SaliencyDataset",
         "scenes.change": "ChangeScenes OSCD",
         "scenes.land_cover": "LandCoverScenes",

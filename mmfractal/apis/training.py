@@ -125,6 +125,18 @@ def evaluate(
     show_dir: str | Path | None = None,
 ) -> dict[str, Any]:
     """The metrics of ``checkpoint`` on the config's test split, on every rank."""
+    return build_tester(config, checkpoint, amp=amp, tta=tta, show_dir=show_dir).test()
+
+
+def build_tester(
+    config: Config,
+    checkpoint: str | Path,
+    *,
+    amp: bool = False,
+    tta: bool = False,
+    show_dir: str | Path | None = None,
+) -> Runner:
+    """The runner of ``evaluate``. It loads the weights at its first ``test`` only."""
     config = copy.deepcopy(config)
     _require(config, "test", "test_dataloader", "test_cfg", "test_evaluator")
     _clear(config, *_TRAINING_KEYS, *_VALIDATION_KEYS)
@@ -147,7 +159,7 @@ def evaluate(
         _spare_the_data(Path(show_dir), runner.test_dataloader.dataset)
     if tta:
         runner.model = MODELS.build({**config.tta_model, "module": runner.bare_model})
-    return runner.test()
+    return runner
 
 
 def _spare_the_data(show_dir: Path, dataset: Any) -> None:

@@ -140,7 +140,10 @@ class Runner(runner.Runner):
         own = {"preflight": PreflightHook(), "freezing": FreezingHook()}
         own |= {"work_dir": self._folder, "validation": ValidationHook()}
         own |= {"curves": self._curves, "review": ReviewHook()}
-        super().register_default_hooks(own | (hooks or {}))
+        merged = own | (hooks or {})
+        if merged["review"] is None:
+            del merged["review"]
+        super().register_default_hooks(merged)
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
         with building("hooks"):
