@@ -1,7 +1,8 @@
 """Stands in for ``mmcv._ext``, the compiled operators that ``mmcv-lite`` lacks.
 
 MMDetection and MMSegmentation import ``mmcv.ops``, which fails without that module, although
-most models call only NMS and RoIAlign. torchvision has both, on CPU and CUDA.
+most models call only NMS and RoIAlign. torchvision has both, on CPU and CUDA. The focal loss and
+deformable attention call it for CUDA tensors only, so a model that works on a CPU needs them too.
 """
 
 from __future__ import annotations
@@ -38,6 +39,10 @@ def install_operator_stand_ins() -> None:
         nms=nms,
         roi_align_forward=roi_align_forward,
         roi_align_backward=roi_align_backward,
+        sigmoid_focal_loss_forward=sigmoid_focal_loss_forward,
+        sigmoid_focal_loss_backward=sigmoid_focal_loss_backward,
+        ms_deform_attn_forward=ms_deform_attn_forward,
+        ms_deform_attn_backward=ms_deform_attn_backward,
         __getattr__=_missing_operator,
     )
     sys.modules[_MODULE] = module
@@ -45,9 +50,10 @@ def install_operator_stand_ins() -> None:
 
 def _refuse(operator: str) -> NoReturn:
     raise UserError(
-        f"This model needs mmcv's compiled operator {operator}. Without compiled mmcv, only NMS "
-        f"and average RoIAlign are available. Replace mmcv-lite with a compiled mmcv 2.1 or 2.2 "
-        f"that matches your PyTorch, or choose a model without this operator."
+        f"This model needs mmcv's compiled operator {operator}. Without compiled mmcv, only NMS, "
+        f"average RoIAlign, the sigmoid focal loss and deformable attention are available. Replace "
+        f"mmcv-lite with a compiled mmcv 2.1 or 2.2 that matches your PyTorch, or choose a model "
+        f"without this operator."
     )
 
 
@@ -112,3 +118,76 @@ def roi_align_backward(
         *(*grad_input.shape, samples, aligned),
     )
     grad_input.copy_(gradient)
+
+
+def _focal_terms(
+    logits: Tensor, target: Tensor, weight: Tensor, gamma: float, alpha: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each (sample, class): +1 or -1 for its truth, the logit signed so, and the factor of
+    its cross-entropy. A target beyond the last class is the background."""
+    import torch
+
+    logits = _at_least_float32(logits)
+    is_target = target[:, None] == torch.arange(logits.shape[1], device=logits.device)
+    sign = is_target.to(logits.dtype) * 2 - 1
+    margin = sign * logits
+    factor = (0.5 + sign * (alpha - 0.5)) * (-margin).sigmoid() ** gamma
+    return sign, margin, factor * weight[target, None] if weight.numel() else factor
+
+
+def sigmoid_focal_loss_forward(
+    logits: Tensor, target: Tensor, weight: Tensor, output: Tensor, gamma: float, alpha: float
+) -> None:
+    """(n, C) logits, (n,) classes, and (C,) or no weights -> the (n, C) losses, in ``output``."""
+    from torch.nn.functional import logsigmoid
+
+    _, margin, factor = _focal_terms(logits, target, weight, gamma, alpha)
+    output.copy_(-factor * logsigmoid(margin))
+
+
+def sigmoid_focal_loss_backward(
+    logits: Tensor, target: Tensor, weight: Tensor, slopes: Tensor, gamma: float, alpha: float
+) -> None:
+    """Each loss's derivative by its logit. Autograd's is NaN at a sure logit if gamma < 1."""
+    from torch.nn.functional import logsigmoid
+
+    sign, margin, factor = _focal_terms(logits, target, weight, gamma, alpha)
+    right, wrong = margin.sigmoid(), (-margin).sigmoid()
+    slopes.copy_(sign * factor * (gamma * right * logsigmoid(margin) - wrong))
+
+
+def ms_deform_attn_forward(
+    value: Tensor,
+    shapes: Tensor,
+    _starts: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    im2col_step: int,
+) -> Tensor:
+    """What mmcv itself computes on a CPU."""
+    from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch as attend
+
+    wide, locations, weights = map(_at_least_float32, (value, locations, weights))
+    return attend(wide, shapes.tolist(), locations, weights).to(value.dtype)
+
+
+def ms_deform_attn_backward(
+    value: Tensor,
+    shapes: Tensor,
+    starts: Tensor,
+    locations: Tensor,
+    weights: Tensor,
+    grad_output: Tensor,
+    *gradients: Tensor,
+    im2col_step: int,
+) -> None:
+    import torch
+
+    leaves = [x.detach().requires_grad_() for x in (value, locations, weights)]
+    value, locations, weights = leaves
+    with torch.enable_grad():
+        output = ms_deform_attn_forward(value, shapes, starts, locations, weights, im2col_step)
+    for room, found in zip(
+        gradients, torch.autograd.grad(output, leaves, grad_output), strict=True
+    ):
+        room.copy_(found)
