@@ -2,7 +2,7 @@
 
 import warnings
 
-from .anchors import keep_anchors_wide
+from .anchors import keep_anchors_wide, keep_regions_wide, widen_scores_for_nms
 from .toolboxes import Patches, patch_after_import
 
 # The toolboxes raise these about their own code and defaults.
@@ -17,6 +17,8 @@ _UNACTIONABLE_WARNINGS = (
 )
 _ADDITIONS: Patches = {
     "mmdet.models.task_modules.prior_generators.anchor_generator": keep_anchors_wide,
+    "mmdet.models.roi_heads.roi_extractors.single_level_roi_extractor": keep_regions_wide,
+    "mmcv.ops.nms": widen_scores_for_nms,
 }
 
 

@@ -1,9 +1,11 @@
-"""MMDetection makes anchors in the dtype of the scores. In 16 bits, its NMS then merges classes."""
+"""Keeps MMDetection's boxes in float32. Beyond pixel 1024, bfloat16 has only every eighth."""
 
+from functools import wraps
 from typing import Any
 
 
 def keep_anchors_wide(anchor_module: Any) -> None:
+    """They take the dtype of the scores. In 16 bits, NMS then merges classes."""
     import torch
 
     make = anchor_module.AnchorGenerator.grid_priors
@@ -14,3 +16,27 @@ def keep_anchors_wide(anchor_module: Any) -> None:
         return make(self, featmap_sizes, wide if in_autocast else dtype or wide, device)
 
     anchor_module.AnchorGenerator.grid_priors = grid_priors
+
+
+def keep_regions_wide(extractor_module: Any) -> None:
+    """RoIAlign's regions are rounded to the dtype of the features."""
+    extract = extractor_module.SingleRoIExtractor.forward
+
+    @wraps(extract)
+    def forward(self: Any, feats: Any, rois: Any, *args: Any, **options: Any) -> Any:
+        wide = [x.float() if x.element_size() == 2 else x for x in feats]
+        return extract(self, wide, rois, *args, **options).to(feats[0].dtype)
+
+    extractor_module.SingleRoIExtractor.forward = forward
+
+
+def widen_scores_for_nms(nms_module: Any) -> None:
+    """From 10,000 boxes on, ``batched_nms`` fails unless the scores have the boxes' dtype."""
+    suppress = nms_module.batched_nms
+
+    @wraps(suppress)
+    def batched_nms(boxes: Any, scores: Any, *args: Any, **options: Any) -> Any:
+        is_narrower = scores.element_size() < boxes.element_size()
+        return suppress(boxes, scores.to(boxes.dtype) if is_narrower else scores, *args, **options)
+
+    nms_module.batched_nms = batched_nms

@@ -91,3 +91,22 @@ def test_another_operator_is_named_with_the_remedy():
 
     with pytest.raises(UserError, match=r"operator softnms\..*compiled mmcv 2\.1 or 2\.2"):
         soft_nms(random_boxes(5), torch.rand(5))
+
+
+def test_regions_keep_their_place_on_bfloat16_features():
+    from mmdet.models.roi_heads import SingleRoIExtractor
+
+    layer = {"type": "RoIAlign", "output_size": 1, "sampling_ratio": 0}
+    stripe = torch.zeros(1, 1, 2, 1100, dtype=torch.bfloat16)
+    stripe[..., 1027:1029] = 1
+    # In bfloat16, this region would span the columns 1024 to 1032.
+    pooled = SingleRoIExtractor(layer, 1, [1])([stripe], torch.tensor([[0.0, 1027, 0, 1029, 2]]))
+    assert (pooled.item(), pooled.dtype) == (1, torch.bfloat16)
+
+
+def test_nms_of_many_boxes_takes_narrow_scores():
+    from mmcv.ops import batched_nms
+
+    boxes, scores = random_boxes(100), (torch.randperm(100) / 128).bfloat16()
+    _, kept = batched_nms(boxes, scores, torch.zeros(100), {"iou_threshold": 0.3, "split_thr": 50})
+    assert kept.tolist() == greedy_nms(boxes, scores, 0.3, 0)
