@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
+from mmfractal.compat.precision import autocast_dtype
 from mmfractal.datasets.splits import evenly
 from mmfractal.engine.folder_lock import claimed
 from mmfractal.errors import UserError
@@ -61,10 +62,13 @@ def sweep(
         finished, cells = _read_finished(out), list[Cell]()
         if amp:
             warn_of_slow_autocast(device)
-        autocast = torch.autocast(torch.device(device).type, enabled=amp)
+        kind, dtype = torch.device(device).type, autocast_dtype(device)
+        autocast = torch.autocast(kind, dtype, enabled=amp)
+        # In the cells of earlier sweeps, True stands for PyTorch's default dtype.
+        precision = amp and (dtype == torch.get_autocast_dtype(kind) or str(dtype))
         try:
             for classifier, images in zip(classifiers, samples, strict=True):
-                identity = _identity(classifier, images, amp)
+                identity = _identity(classifier, images, precision)
                 for size in sizes:
                     key, fault = f"{identity}/{size}", ""
                     if key not in finished:
@@ -85,7 +89,7 @@ def sweep(
     return cells
 
 
-def _identity(classifier: Classifier, samples: list[tuple[str, int]], amp: bool) -> str:
+def _identity(classifier: Classifier, samples: list[tuple[str, int]], amp: bool | str) -> str:
     if missing := next((path for path, _ in samples if not Path(path).is_file()), None):
         raise UserError(f"The image {missing} is missing.")
     files = [(path, label, Path(path).stat().st_size) for path, label in samples]

@@ -12,6 +12,7 @@ from mmengine.runner import IterBasedTrainLoop
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.files import remove_scratch
 
+from .divergence import way_on
 from .run_files import best_name, write_pointer
 
 
@@ -132,7 +133,6 @@ def _require_finite_weights(runner: Any) -> None:
     """A finite loss can have non-finite gradients. All ranks hold the same weights."""
     if not torch.stack([p.isfinite().all() for p in runner.model.parameters()]).all():
         raise UserError(
-            f"The weights are no longer finite, so training stopped without saving them. The "
-            f"checkpoints in {runner.work_dir} are from before that. Go on with --cfg-options "
-            f"load_from=..., no --resume, and a lower learning rate, or clip gradients."
+            f"The weights are no longer finite, so training stopped without saving them. "
+            f"{way_on(runner)}"
         )

@@ -4,16 +4,17 @@ Schedules, EMA, logging and checkpoints then all count accumulated batches.
 """
 
 from contextlib import suppress
+from functools import cached_property
 from itertools import repeat
 from typing import Any
 
 import torch
-from mmengine.dist import all_reduce
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 from mmengine.runner.base_loop import BaseLoop
 
 from mmfractal.errors import UserError
 
+from .divergence import StepGuard
 from .seeding import seed_step
 
 
@@ -70,6 +71,7 @@ class _Steps(BaseLoop):
         # The wrapper counts batches itself, and an epoch's last step may have fewer.
         optimiser._accumulative_counts = len(batches)
         optimiser._inner_count, optimiser._max_counts = 0, -1
+        self._guard.before_step()
         try:
             logs = [runner.model.train_step(batch, optim_wrapper=optimiser) for batch in batches]
         except ValueError as error:
@@ -80,7 +82,7 @@ class _Steps(BaseLoop):
                 "at least 2; model.backbone.with_cp=True saves memory."
             ) from error
         outputs = _mean_of_logs(logs)
-        self._require_finite(outputs["loss"])
+        self._guard.after_step(outputs["loss"])
         runner.call_hook(
             "after_train_iter", batch_idx=index, data_batch=batches[0], outputs=outputs
         )
@@ -88,16 +90,10 @@ class _Steps(BaseLoop):
         if self._is_at_step_limit():
             raise _StepLimitReached
 
-    def _require_finite(self, loss: torch.Tensor) -> None:
-        total = loss.clone()
-        all_reduce(total)  # so that every rank stops, and none waits for another
-        if not total.isfinite():
-            raise UserError(
-                f"The loss is {total.item()} at step {self._iter + 1}, so training stopped. The "
-                f"checkpoints in {self.runner.work_dir} are from before that. Check the data's "
-                f"values, or go on with --cfg-options load_from=..., no --resume, and a lower "
-                f"learning rate."
-            )
+    @cached_property
+    def _guard(self) -> StepGuard:
+        """Made at the first step, since resuming may change the precision."""
+        return StepGuard(self.runner)
 
 
 def _mean_of_logs(logs: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:

@@ -13,6 +13,7 @@ from mmengine.registry import OPTIMIZERS
 from torch import nn
 
 from mmfractal.compat import weight_decay  # noqa: F401
+from mmfractal.compat.precision import autocast_dtype
 from mmfractal.errors import UserError
 from mmfractal.utils.devices import warn_of_slow_autocast
 
@@ -22,35 +23,56 @@ _FOR_FLOAT32 = "pass --cfg-options optim_wrapper.type=OptimWrapper and leave out
 class AutocastOptimWrapper(AmpOptimWrapper):
     """``AmpOptimWrapper`` without its need for a GPU.
 
-    The default ``dtype`` is float16 on a GPU and bfloat16 on a CPU. Only float16 scales the loss.
+    The default ``dtype`` is that of ``autocast_dtype``. Only float16 scales the loss.
     """
+
+    #: Whether the scaler found the last step's gradients non-finite, and left the weights alone.
+    has_skipped = False
 
     def __init__(
         self, loss_scale: str | float | dict = "dynamic", dtype: Any = None, **options: Any
     ) -> None:
         OptimWrapper.__init__(self, **options)
         self._device = get_device()
-        dtype = dtype or ("bfloat16" if self._device == "cpu" else "float16")
+        self._follows_checkpoint = not dtype and self._device != "cpu"
+        dtype = dtype or autocast_dtype(self._device)
         if isinstance(dtype, str) and dtype not in ("float16", "bfloat16"):
             raise UserError(f"optim_wrapper.dtype is float16 or bfloat16, not {dtype!r}.")
         self.cast_dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
         warn_of_slow_autocast(self._device, _FOR_FLOAT32)
         self._scale_update_param = None
+        self._fixed_scale: float | None = None
         scaling = loss_scale if isinstance(loss_scale, dict) else {}
         if isinstance(loss_scale, int | float):
-            self._scale_update_param = float(loss_scale)
+            self._fixed_scale = float(loss_scale)
             scaling = {"init_scale": float(loss_scale)}
         scaling = {"enabled": self.cast_dtype == torch.float16, **scaling}
         self.loss_scaler = torch.amp.GradScaler(self._device, **scaling)
+        print_log(f"Mixed precision uses {self.cast_dtype}.", "current")
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
         with OptimWrapper.optim_context(self, model), torch.autocast(self._device, self.cast_dtype):
             yield
 
+    def step(self, **options: Any) -> None:
+        scale = self.loss_scaler.get_scale()
+        super().step(**options)
+        # A scaler tells of a skipped step only by backing off, so a fixed scale is put back after.
+        self.has_skipped = self.loss_scaler.get_scale() < scale
+        if self._fixed_scale is not None:
+            self.loss_scaler.update(self._fixed_scale)
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if not state_dict.get("loss_scaler"):  # saved without scaling
             state_dict.pop("loss_scaler", None)
+        elif self._follows_checkpoint and not self.loss_scaler.is_enabled():
+            self.cast_dtype, self.loss_scaler = torch.float16, torch.amp.GradScaler(self._device)
+            print_log(
+                "This run keeps the float16 of its checkpoint. To change that, pass "
+                "--cfg-options optim_wrapper.dtype=bfloat16.",
+                "current",
+            )
         super().load_state_dict(state_dict)
 
 

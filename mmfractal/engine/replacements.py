@@ -52,6 +52,8 @@ def replace_optim_wrapper(wrapper: dict[str, Any]) -> dict[str, Any]:
     wrapper = {"constructor": GroupingConstructor, **wrapper}
     if wrapper.get("type") == "AmpOptimWrapper":
         wrapper["type"] = AutocastOptimWrapper
+    elif wrapper.get("type") == "OptimWrapper":  # so that the type alone switches to float32
+        wrapper = {k: v for k, v in wrapper.items() if k not in ("dtype", "loss_scale")}
     return wrapper
 
 

@@ -56,6 +56,10 @@ class Runner(runner.Runner):
         with self._folder.guarding(), self._curves.even_if_stopped(self):
             return super().train()
 
+    def test(self) -> dict[str, Any]:
+        with precision.default_autocast_dtype(get_device()):
+            return super().test()
+
     @master_only
     def dump_config(self) -> None:
         if self._is_built:  # MMEngine's own call comes before any check
