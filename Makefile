@@ -7,6 +7,10 @@ RANGE ?= build/range
 INSTALLED := $(VENV)/.mmfractal-installed
 KERNEL_SOURCES := $(wildcard kernels/*.py kernels/*/*.h kernels/*/*.cpp kernels/*/*.cu*)
 LACKS_NVCC := from kernels.build_cuda import lacks_nvcc_for_gpu as f; raise SystemExit(not f())
+CUDA_LIBRARY := mmfractal/ops/libmmfractal_cuda.so
+HAS_DRIVER := $(shell command -v nvidia-smi)
+# Only a machine with a GPU needs its CUDA library completed before anything runs.
+READY := $(if $(HAS_DRIVER),install,$(INSTALLED))
 
 # Only the modules that are used get compiled, at their first import.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,21 +18,20 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: install packages cuda-library quickstart lint pytest test test-all test-range gpu-check
 .PHONY: test-oldest test-newest
 
+# NVIDIA's compiler wheel comes after PyTorch, whose requirements fix its release.
 install: $(INSTALLED)
+	if $(BIN)/python -c '$(LACKS_NVCC)'; then $(BIN)/python -m pip install 'cuda-toolkit[nvcc]'; fi
+	$(BIN)/python -m kernels.build_cuda --if-needed $(CUDA_LIBRARY)
 
-# Without a GPU, these should not wait for every architecture. `make cuda-library` builds them all.
-quickstart test: export TORCH_CUDA_ARCH_LIST ?= $(if $(shell command -v nvidia-smi),,8.0+PTX)
+# Without a GPU, these should not wait for every architecture. `make install` then builds them all.
+quickstart test: export TORCH_CUDA_ARCH_LIST ?= $(if $(HAS_DRIVER),,8.0+PTX)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # pip uses one core, so the CUDA library is compiled beside it.
-# NVIDIA's compiler wheel comes after PyTorch, whose requirements fix its release.
 $(INSTALLED): setup.py pyproject.toml $(KERNEL_SOURCES) | $(BIN)/python
 	$(MAKE) --jobs 2 packages cuda-library
-	if $(BIN)/python -c '$(LACKS_NVCC)'; then \
-		$(BIN)/python -m pip install 'cuda-toolkit[nvcc]' && $(MAKE) cuda-library; \
-	fi
 	touch $@
 
 # MMEngine requires opencv-python, which cannot be imported without libGL. The headless
@@ -42,23 +45,23 @@ packages: | $(BIN)/python
 	$(call headless_opencv,$(BIN))
 
 cuda-library: | $(BIN)/python
-	$(BIN)/python -m kernels.build_cuda mmfractal/ops/libmmfractal_cuda.so
+	$(BIN)/python -m kernels.build_cuda $(CUDA_LIBRARY)
 
 # DATA travels in the environment, so that no shell reads it as code.
 quickstart: export QUICKSTART_DATA := $(value DATA)
-quickstart: install
+quickstart: $(READY)
 	$(BIN)/python tools/quickstart.py $${QUICKSTART_DATA:+--data "$$QUICKSTART_DATA"}
 
-lint: install
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 # Two single-threaded workers finish sooner than one with two threads.
-pytest: install
+pytest: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-test: install
+test: $(READY)
 	$(MAKE) --jobs 2 lint pytest
 
 # Adds the slow tests, and every paper config at its full size.
@@ -70,7 +73,7 @@ test-all:
 test-range: test-oldest test-newest
 test-oldest: END = $(OLDEST_PYTHON) torch==2.5.1 torchvision==0.20.1
 test-newest: END = $(NEWEST_PYTHON) torch==2.14.1 torchvision==0.29.1
-test-oldest test-newest: test-%: install
+test-oldest test-newest: test-%: $(READY)
 	$(firstword $(END)) -m venv $(RANGE)/$*
 	CXX=none $(RANGE)/$*/bin/pip install --no-compile '.[dev]' $(wordlist 2,3,$(END))
 	$(call headless_opencv,$(RANGE)/$*/bin)

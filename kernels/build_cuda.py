@@ -1,5 +1,7 @@
 """Compiles the CUDA scan into a plain shared library. Needs ``nvcc``, but no GPU."""
 
+import argparse
+import ctypes
 import os
 import re
 import shutil
@@ -16,6 +18,8 @@ from .build_cpu import has_compiler
 SOURCES = Path(__file__).parent
 
 _TURING = 75
+# What `make quickstart` and `make test` build where they see no GPU.
+_QUICK_BUILD = {80}
 # Code for x.0 runs on every x.y, but leaves half the float32 units of an 8.6 idle.
 _WORTH_THEIR_OWN_IMAGE = (86,)
 # PyTorch's names for whole generations.
@@ -132,6 +136,23 @@ def build_cuda_library(
     return output
 
 
+def needs_building(target: Path, nvcc: Path) -> bool:
+    """Whether ``target`` is missing, or lacks an architecture of ``TORCH_CUDA_ARCH_LIST``.
+
+    Without that list, one that was built for chosen GPUs stays, but not a quick build.
+    """
+    try:
+        listing = ctypes.CDLL(str(target.absolute())).mmfractal_architectures
+    except (AttributeError, OSError):
+        return True
+    listing.restype = ctypes.c_char_p
+    built = {int(code) // 10 for code in listing().split(b",")}
+    if not (request := os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()):
+        return built == _QUICK_BUILD
+    wanted = choose_architectures(known_architectures(nvcc), request)
+    return any(architecture.number not in built for architecture in wanted)
+
+
 def kernel_resources(output: str) -> list[Resources]:
     """What each kernel uses, from the output of a build with ``-Xptxas -v``."""
     pattern = r"entry function '(\w+)' for 'sm_(\d+)'.*?(\d+) bytes spill stores.*?Used (\d+) reg"
@@ -148,9 +169,19 @@ def _run(command: Sequence[str | Path]) -> str:
     return result.stdout
 
 
+def _main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", type=Path)
+    parser.add_argument("--if-needed", action="store_true", help="keep a library that is complete")
+    options = parser.parse_args()
+    if os.environ.get("MMFRACTAL_CUDA") == "0" or not (nvcc := find_nvcc()) or not has_compiler():
+        return
+    if not options.if_needed or needs_building(options.target, nvcc):
+        print(build_cuda_library(options.target, nvcc), end="")
+
+
 if __name__ == "__main__":
     try:
-        if os.environ.get("MMFRACTAL_CUDA") != "0" and (compiler := find_nvcc()) and has_compiler():
-            print(build_cuda_library(Path(sys.argv[1]), compiler), end="")
+        _main()
     except CudaBuildError as error:
         sys.exit(f"error: {error}")

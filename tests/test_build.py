@@ -181,3 +181,57 @@ def test_wheel_is_wanted_only_for_a_gpu_without_nvcc(tmp_path, monkeypatch):
     assert lacks_nvcc_for_gpu()
     monkeypatch.setattr(build_cuda, "find_nvcc", lambda: tmp_path / "nvcc")
     assert not lacks_nvcc_for_gpu()
+
+
+# It builds a library that only lists its architectures, and notes them down.
+_LISTING_NVCC = """
+[ "$1" = --list-gpu-arch ] && echo compute_75 compute_80 compute_90 && exit
+list=$(echo "$@" | grep -o 'code=sm_[0-9]*' | sed 's/.*_//; s/$/0/' | paste -sd,)
+echo "$list" >> builds
+for last; do :; done
+echo "const char* mmfractal_architectures() { return \\"$list\\"; }" |
+  cc -x c -shared -fPIC - -o "$last"
+"""
+
+
+@pytest.fixture
+def make(tmp_path, pytestconfig):
+    """Runs the Makefile with pip and the tools left out. Returns what each CUDA build was for."""
+    if not (shutil.which("make") and shutil.which("cc")) or shutil.which("nvidia-smi"):
+        pytest.skip("needs make, a compiler and no GPU")
+    for name in ("Makefile", "setup.py", "pyproject.toml"):
+        shutil.copy(pytestconfig.rootpath / name, tmp_path)
+    shutil.copytree(pytestconfig.rootpath / "kernels", tmp_path / "kernels")
+    python = f'case "$*" in *kernels*) exec {sys.executable} -S "$@";; esac'
+    for tool, body in {"python": python, "ruff": "", "mypy": "", "pytest": ""}.items():
+        write_program(tmp_path / ".venv" / "bin" / tool, body)
+    write_program(tmp_path / "bin" / "nvcc", _LISTING_NVCC)
+
+    def make(goal, **variables):
+        (tmp_path / "builds").write_text("")
+        variables["PATH"] = f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}"
+        subprocess.run(["make", goal], cwd=tmp_path, env=variables, check=True)
+        return (tmp_path / "builds").read_text().split()
+
+    return make
+
+
+@pytest.mark.parametrize("quick", ["quickstart", "test"])
+def test_make_install_completes_a_quick_build(make, quick):
+    assert make(quick) == ["800"]
+    assert make(quick) == make("lint") == make("install", MMFRACTAL_CUDA="0") == []
+    assert make("install") == ["750,800,900"]
+    assert make("install") == make(quick) == []
+
+
+def test_make_keeps_a_library_for_chosen_gpus_until_others_are_named(make):
+    assert make("install", TORCH_CUDA_ARCH_LIST="9.0") == ["900"]
+    assert make("install") == make("quickstart") == []
+    assert make("install", TORCH_CUDA_ARCH_LIST="7.5;9.0") == ["750,900"]
+
+
+@pytest.mark.parametrize("first", [{}, {"MMFRACTAL_CUDA": "0"}])
+def test_quickstart_beside_a_gpu_completes_what_a_login_node_left(make, tmp_path, first):
+    make("quickstart", **first)
+    write_program(tmp_path / "bin" / "nvidia-smi", "echo 'GPU 0: NVIDIA H100'")
+    assert make("quickstart") == ["750,800,900"]

@@ -20,7 +20,7 @@ _TOLERANCE = 1e-4
 
 
 class Finding(NamedTuple):
-    """One line of the report. ``fix`` says what to do when ``ok`` is false."""
+    """One line of the report. ``fix`` says what to do about a fault or a drawback."""
 
     topic: str
     detail: str
@@ -77,7 +77,18 @@ def _gpu(device: torch.device) -> Finding:
     kernel = find_kernel(device)
     if isinstance(kernel, str):
         return _failure(topic, f"{detail}: {kernel}")
+    if isinstance(kernel, CudaKernel) and _runs_from_ptx(kernel, gpu.major, gpu.minor):
+        detail += "; runs from PTX, which the driver compiles at first use and which may be slower"
+        fix = f"reinstall mmfractal with TORCH_CUDA_ARCH_LIST={gpu.major}.{gpu.minor}"
+        return Finding(topic, detail, True, f"{fix}, as by `make install` in a checkout")
     return Finding(topic, detail, True)
+
+
+def _runs_from_ptx(kernel: CudaKernel, major: int, minor: int) -> bool:
+    """Each listed architecture has machine code, which serves only the rest of its generation."""
+    built = [tuple(map(int, name.split("."))) for name in kernel.architectures]
+    usable = [capability for capability in built if capability <= (major, minor)]
+    return bool(usable) and max(usable)[0] < major
 
 
 def _active_backend(device: torch.device) -> Finding:

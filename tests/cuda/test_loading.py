@@ -83,3 +83,14 @@ def test_missing_library_is_a_fault_only_beside_a_gpu(controls, monkeypatch, tmp
     report = findings()
     assert report["CUDA library"].ok and "not built" in report["CUDA library"].detail
     assert "GPU 0" not in report
+
+
+@pytest.mark.parametrize(
+    ("major", "minor", "from_ptx"), [(8, 0, False), (8, 9, False), (9, 0, False), (12, 0, True)]
+)
+def test_a_gpu_without_machine_code_is_said_to_run_from_ptx(controls, major, minor, from_ptx):
+    gpu = torch.cuda.get_device_properties(0)
+    gpu.major, gpu.minor = major, minor
+    finding = findings()["GPU 0"]
+    assert finding.ok and ("from PTX" in finding.detail) == from_ptx
+    assert (f"TORCH_CUDA_ARCH_LIST={major}.{minor}" in (finding.fix or "")) == from_ptx
