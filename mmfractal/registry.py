@@ -91,7 +91,7 @@ TRANSFORMS = _Registry(
         "saliency": "LoadSaliencyMask RandomTrim",
         "scenes.transforms": "LoadWindow",
         "segmentation.labels": "LoadClassMap",
-        "transforms": "LoadImageFromFile",
+        "transforms": "LoadImageFromFile RandomScale",
     },
 )
 METRICS = _Registry(root.METRICS, "mmfractal.evaluation", {"coco_metric": "CocoMetric"})

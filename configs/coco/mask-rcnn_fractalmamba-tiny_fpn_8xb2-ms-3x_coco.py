@@ -1,21 +1,7 @@
 _base_ = "mask-rcnn_fractalmamba-tiny_fpn_8xb2-1x_coco.py"
 
-resize = dict(
-    type="RandomChoiceResize",
-    scales=[(side, 1333) for side in range(480, 801, 32)],
-    keep_ratio=True,
-)
-crop = [
-    dict(
-        type="RandomChoiceResize", scales=[(400, 1333), (500, 1333), (600, 1333)], keep_ratio=True
-    ),
-    dict(
-        type="RandomCrop",
-        crop_type="absolute_range",
-        crop_size=(384, 600),
-        allow_negative_crop=True,
-    ),
-]
+resize = _base_.train_pipeline[2].transforms[0][0]
+crop = _base_.train_pipeline[2].transforms[1][:2]
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     dict(type="LoadAnnotations", with_bbox=True, with_mask=True),

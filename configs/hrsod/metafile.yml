@@ -5,9 +5,9 @@ Collections:
   Paper:
     Title: 'FractalMamba++: Scaling Vision Mamba Across Resolutions via Hilbert Fractal Geometry'
 Models:
-- Name: pgnet_swin-tiny_8xb2-32e_hrsod
+- Name: pgnet_swin-tiny_8xb2-32e_duts
   In Collection: FractalMamba++ HRSOD
-  Config: configs/hrsod/pgnet_swin-tiny_8xb2-32e_hrsod.py
+  Config: configs/hrsod/pgnet_swin-tiny_8xb2-32e_duts.py
   Metadata:
     Paper Rows:
     - X, Swin-T
@@ -17,9 +17,9 @@ Models:
     Metrics:
       maxF (reported): 0.931
       BDE (reported): 46.92
-- Name: pgnet_fractalmamba-tiny_8xb2-32e_hrsod
+- Name: pgnet_fractalmamba-tiny_8xb2-32e_duts
   In Collection: FractalMamba++ HRSOD
-  Config: configs/hrsod/pgnet_fractalmamba-tiny_8xb2-32e_hrsod.py
+  Config: configs/hrsod/pgnet_fractalmamba-tiny_8xb2-32e_duts.py
   Metadata:
     Paper Rows:
     - X, FractalMamba++
@@ -29,3 +29,9 @@ Models:
     Metrics:
       maxF (reported): 0.95
       BDE (reported): 44.72
+- Name: pgnet_swin-tiny_8xb2-32e_hrsod
+  In Collection: FractalMamba++ HRSOD
+  Config: configs/hrsod/pgnet_swin-tiny_8xb2-32e_hrsod.py
+- Name: pgnet_fractalmamba-tiny_8xb2-32e_hrsod
+  In Collection: FractalMamba++ HRSOD
+  Config: configs/hrsod/pgnet_fractalmamba-tiny_8xb2-32e_hrsod.py

@@ -1,4 +1,4 @@
-# Table X. The recipe is PGNet's; the paper does not say which data it trained on.
+# PGNet at its stated rate, trained on HRSOD alone. Table X's recipe is the config ending in _duts.
 _base_ = ["../_base_/runtime.py", "mmseg::_base_/default_runtime.py"]
 
 size = (1024, 1024)

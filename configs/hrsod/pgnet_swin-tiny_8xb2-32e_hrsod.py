@@ -1,5 +1,4 @@
-# Table X's baseline. PGNet's own release uses Swin-B: embed_dims=128, depths=(2, 2, 18) and
-# num_heads=(4, 8, 16).
+# Table X's baseline, trained on HRSOD alone.
 _base_ = "pgnet_fractalmamba-tiny_8xb2-32e_hrsod.py"
 
 model = dict(

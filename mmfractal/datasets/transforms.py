@@ -1,4 +1,4 @@
-"""The loading step that the runner puts in place of mmcv's."""
+"""The steps that stand in for mmcv's own."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -67,3 +67,15 @@ def _check_elongation(path: str, height: int, width: int) -> None:
             f"The image {path} is {width}x{height} pixels, over {MAX_ELONGATION:,} times as long "
             f"as it is wide. Cut it into tiles."
         )
+
+
+@TRANSFORMS.register_module()
+class RandomScale(transforms.RandomChoice):
+    """mmcv's ``RandomChoice`` among ways to resize, in the place of a ``Resize``.
+
+    A config that gives this step a ``scale`` gets that ``Resize`` back, with its other options.
+    """
+
+    def __init__(self, transforms: Sequence[Any], **resize: Any) -> None:
+        fixed = [[{"type": "Resize", "keep_ratio": True, **resize}]]
+        super().__init__(fixed if resize.keys() & {"scale", "scale_factor"} else transforms)

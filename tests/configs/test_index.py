@@ -6,7 +6,7 @@ from ..commands import CONFIGS, ROOT
 def test_the_model_index_lists_every_config_as_its_readme_does():
     models = load(str(ROOT / "model-index.yml")).models
     configs = {p for p in CONFIGS.glob("*/*.py") if p.parent.name not in ("_base_", "examples")}
-    configs.remove(CONFIGS / "robustness/paper.py")  # a protocol, not a model
+    configs -= set(CONFIGS.glob("robustness/paper*.py"))  # protocols, not models
     assert {ROOT / model.config for model in models} == configs
     for model in models:
         path = ROOT / model.config

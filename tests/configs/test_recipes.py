@@ -2,9 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
-from mmengine.registry import MODELS, PARAM_SCHEDULERS, DefaultScope
+from mmengine.registry import MODELS, PARAM_SCHEDULERS, TRANSFORMS, DefaultScope
 
 from mmfractal.apis import load_config
 from mmfractal.engine.replacements import replace_optim_wrapper
@@ -131,13 +132,56 @@ def test_coco(path):
     expected[:1000] = torch.linspace(1e-7, 1e-4, 1000, dtype=torch.float64).tolist()
     assert learning_rates(config, 200, epochs) == pytest.approx(expected)
     steps = steps_of(config)
-    if epochs == 12:
-        assert steps["Resize"].scale == (1333, 800)
+    assert steps["RandomFlip"].prob == 0.5
+    choice = steps["mmfractal.RandomScale" if epochs == 12 else "RandomChoice"]
+    [resize], [shrink, crop, again] = choice.transforms
+    assert resize.scales == [(480 + 32 * i, 1333) for i in range(11)]
+    assert [side for side, _ in shrink.scales] == [400, 500, 600]
+    assert (crop.crop_type, crop.crop_size, again) == ("absolute_range", (384, 600), resize)
+    assert config.test_dataloader.dataset.pipeline[1].scale == (1333, 800)
+
+
+@pytest.mark.parametrize("scale", [None, (1333, 800)])
+def test_coco_1x_draws_its_scale_unless_a_config_sets_one(scale):
+    options = {"train_dataloader.dataset.pipeline.2.scale": scale} if scale else {}
+    config = load_config("mask-rcnn_fractalmamba-tiny_fpn_8xb2-1x_coco", options=options)
+    with DefaultScope.overwrite_default_scope("mmdet"):
+        step = TRANSFORMS.build(config.train_dataloader.dataset.pipeline[2])
+    np.random.seed(0)
+    sample = {"img": np.zeros((60, 60, 1), np.uint8), "img_shape": (60, 60)}
+    shapes = [step(dict(sample))["img"].shape[:2] for _ in range(40)]
+    if scale:
+        assert set(shapes) == {(800, 800)}
     else:
-        [resize], [shrink, crop, again] = steps["RandomChoice"].transforms
-        assert [side for side, _ in resize.scales] == [480 + 32 * i for i in range(11)]
-        assert [side for side, _ in shrink.scales] == [400, 500, 600]
-        assert (crop.crop_type, crop.crop_size, again) == ("absolute_range", (384, 600), resize)
+        assert len({min(shape) for shape in shapes} & set(range(480, 801, 32))) > 5
+        assert any(height != width for height, width in shapes)  # which only a crop gives
+
+
+@each(sorted((CONFIGS / "hrsod").glob("*_duts.py")))
+def test_pgnet_on_duts(path):
+    config = load_config(path, data_root="sod")
+    train, test = config.train_dataloader.dataset, config.test_dataloader.dataset
+    assert (train.data_root, test.data_root) == ("sod", "sod")
+    assert list(train.data_prefix.values()) == ["DUTS-TR/DUTS-TR-Image", "DUTS-TR/DUTS-TR-Mask"]
+    assert test.data_prefix.img_path == "HRSOD_release/HRSOD_test"
+    assert config.val_dataloader == config.test_dataloader
+    assert config.model.cnn.init_cfg.checkpoint == "timm:resnet18.tv_in1k"
+    assert (batch(config), config.train_cfg.max_epochs) == (16, 32)
+    assert config.model.train_sizes == (960, 992, 1024, 1056, 1088)
+    rates = learning_rates(config, steps_per_epoch=10, epochs=32)
+    assert (max(rates), np.argmax(rates)) == (pytest.approx(0.015), 159)
+
+    # PGNet's own step: its loss halved, at its stated rate and decay.
+    stated = {"lr": 0.03, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4}
+    ours = {key: value for key, value in config.optim_wrapper.optimizer.items() if key != "type"}
+    weights = [torch.ones(3, dtype=torch.float64, requires_grad=True) for _ in range(2)]
+    for weight, options, share in zip(weights, (stated, ours), (0.5, 1), strict=True):
+        optimiser = torch.optim.SGD([weight], **options)
+        for _ in range(5):
+            weight.grad = share * torch.arange(3) * weight.detach()
+            optimiser.step()
+    torch.testing.assert_close(*weights)
+    assert config.optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult == 0.1
 
 
 @each(ADE20K)

@@ -93,11 +93,11 @@ def test_each_paper_config_steps_and_evaluates_on_real_images(shared, tmp_path, 
     assert len(optimiser["state"]) == len(list(runner.model.parameters()))
     assert all(state["momentum_buffer"].isfinite().all() for state in optimiser["state"].values())
     backbone = {id(parameter) for parameter in runner.model.backbone.parameters()}
+    rate = 0.015 if path.stem.endswith("duts") else 0.03
     for group in runner.optim_wrapper.optimizer.param_groups:
         for parameter in group["params"]:
-            assert group["initial_lr"] == pytest.approx(
-                0.003 if id(parameter) in backbone else 0.03
-            )
+            share = 0.1 if id(parameter) in backbone else 1
+            assert group["initial_lr"] == pytest.approx(share * rate)
     (tmp_path / "iter_1.pth").unlink()
 
 
