@@ -22,8 +22,8 @@ ROWS = [
     "evaluation",
     "engine",
     "tasks",
-    "apis analysis",
-    "robustness diagnosis timm_models",
+    "apis",
+    "analysis robustness diagnosis timm_models",
     "cli",
     "__main__",
 ]

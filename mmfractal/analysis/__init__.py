@@ -5,6 +5,7 @@ from mmfractal import compat  # noqa: F401
 from .curves import analyze_curve
 from .flops import analyze_flops, count_operations
 from .maps import analyze_cam, analyze_erf
+from .state_use import analyze_state_use
 from .states import analyze_states
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "analyze_curve",
     "analyze_erf",
     "analyze_flops",
+    "analyze_state_use",
     "analyze_states",
     "count_operations",
 ]

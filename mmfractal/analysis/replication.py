@@ -109,6 +109,7 @@ def _warm_start(run: Run) -> dict[str, float]:
 
 def _complete(run: Run) -> None:
     torch.set_num_threads(1)
+    multiprocessing.set_start_method(None, force=True)  # or MMEngine warns as it sets its own
     with redirect_stdout(StringIO()):  # the run's folder has its log
         _train_and_test(run)
 

@@ -10,11 +10,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from matplotlib.figure import Figure
 from mmengine.config import Config
 from torch import Tensor, nn
 
 from mmfractal.apis.training import build_tester
 from mmfractal.errors import UserError
+from mmfractal.registry import TASKS
+from mmfractal.utils.reporting import plot_text, save_analysis
 
 INTACT, EVERYWHERE = "nowhere", "everywhere"
 _PARTS_OF_A_PLAIN_STACK = 4
@@ -74,7 +77,7 @@ def scores_without_state(
         cases = {INTACT: [], **(groups if by_stage and len(groups) > 1 else {}), EVERYWHERE: every}
         scores = {}
         for where, weights in cases.items():
-            with zeroed(weights):
+            with zeroed(weights):  # the first case loads the checkpoint
                 found = runner.test()
             scores[where] = {
                 name: float(value)
@@ -82,3 +85,24 @@ def scores_without_state(
                 if not name.endswith("time") and not isinstance(value, str | list | dict)
             }
         return scores
+
+
+def analyze_state_use(config: Config, checkpoint: str | Path, out: str | Path) -> dict[str, Any]:
+    """Score the config's test split with the state removed nowhere, in each stage and everywhere.
+
+    Writes ``state-use.png`` and ``state-use.json``. The plot shows the task's main ``metric``.
+    """
+    scores = scores_without_state(config, checkpoint)
+    names, headline = list(scores[INTACT]), TASKS.of_config(config).headline
+    if not names:
+        raise UserError("The config's test_evaluator gave no score.")
+    metric = next((name for name in names if headline and name.endswith(headline)), names[0])
+    figure = Figure((6, 1.2 + 0.4 * len(scores)), layout="constrained")
+    axes = figure.subplots()
+    values = [found.get(metric, 0.0) for found in scores.values()]
+    axes.bar_label(axes.barh(list(map(plot_text, scores)), values), fmt="%.4g", padding=3)
+    axes.axvline(values[0], color="black", linewidth=0.8, linestyle=":")
+    axes.set(xlabel=plot_text(metric), ylabel="State removed")
+    axes.margins(x=0.12)
+    axes.invert_yaxis()
+    return save_analysis(out, "state-use", figure, {"metric": metric, "scores": scores})

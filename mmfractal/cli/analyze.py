@@ -9,10 +9,12 @@ from mmfractal.errors import UserError
 from .arguments import (
     add_checkpoint,
     add_command,
+    add_config,
     add_config_options,
     add_device,
     add_trusted_config,
     chosen_device,
+    given_config,
     positive_integer,
     shape,
 )
@@ -20,6 +22,7 @@ from .arguments import (
 _EXAMPLES = {
     "curves": "--curve hilbert --grid 8x12",
     "states": "model.pth photo.jpg",
+    "state-use": "imagenette work_dirs/imagenette --data-root photos",
     "erf": "model.pth more_photos",
     "cam": "model.pth photo.jpg",
     "flops": "fractalmamba-tiny_8xb128_in1k --size 512",
@@ -62,6 +65,10 @@ def add_commands(commands: Any) -> None:
         "--sizes", nargs="+", type=shape, default=[(512, 512), (1024, 1024)], metavar="HxW"
     )
     states.add_argument("--baseline", metavar="CHECKPOINT", help="default: the model at gamma = 0")
+
+    use = add("state-use", _state_use, "the test score without the scan's state, stage by stage")
+    add_config(use)
+    add_checkpoint(use)
 
     erf = add("erf", _erf, "the effective receptive field", True)
     erf.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="images or folders")
@@ -107,6 +114,18 @@ def _states(analysis: Any, args: argparse.Namespace) -> None:
 
     baseline = args.baseline and load_model(args.baseline, chosen_device(args))
     analysis.analyze_states(_model(args), args.image, args.out, args.sizes, baseline)
+
+
+def _state_use(analysis: Any, args: argparse.Namespace) -> None:
+    from prettytable import PrettyTable
+
+    numbers = analysis.analyze_state_use(given_config(args), args.checkpoint, args.out)
+    metric = numbers["metric"]
+    scores = {where: found.get(metric, 0.0) for where, found in numbers["scores"].items()}
+    intact, table = next(iter(scores.values())), PrettyTable(["State removed", metric, "Change"])
+    table.add_rows([[where, f"{v:.4g}", f"{v - intact:+.4g}"] for where, v in scores.items()])
+    print(table)
+    print("The curve, the skip edges and the rotation act only through the state.")
 
 
 def _erf(analysis: Any, args: argparse.Namespace) -> None:

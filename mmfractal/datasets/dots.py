@@ -1,6 +1,6 @@
 """Two made-up tasks that a model can solve only by carrying information across the image."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,12 +84,13 @@ class Dots(BaseDataset):
     def load_data_list(self) -> list[dict[str, Any]]:
         return [{"number": number} for number in range(self._length)]
 
-    def draw(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        size = self._sizes[number // self._batch_size % len(self._sizes)]
-        return draw_dots(self._question, size, (self._seed, number))
+    def read_sample(self, info: Mapping[str, Any]) -> tuple[list[np.ndarray], np.ndarray]:
+        size = self._sizes[info["number"] // self._batch_size % len(self._sizes)]
+        image, answer = draw_dots(self._question, size, (self._seed, info["number"]))
+        return [image], answer
 
     def prepare_data(self, index: int) -> Any:
         info = self.get_data_info(index)
-        image, answer = self.draw(info["number"])
+        [image], answer = self.read_sample(info)
         info |= {"img": image, "gt_seg_map": answer, "seg_fields": ["gt_seg_map"]}
         return self.pipeline(info | dict.fromkeys(("img_shape", "ori_shape"), answer.shape))
