@@ -5,8 +5,7 @@ from typing import Any
 from mmengine.runner.checkpoint import CheckpointLoader
 
 from mmfractal.errors import UserError
-
-TIMM_PREFIX = "timm:"
+from mmfractal.utils.timm_names import TIMM_PREFIX as TIMM_PREFIX
 
 
 def load_timm_model(name: str, **options: Any) -> Any:

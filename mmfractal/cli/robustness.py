@@ -35,9 +35,9 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add(
         "models",
-        nargs="+",
+        nargs="*",
         metavar="MODEL",
-        help="CHECKPOINT, CONFIG.py CHECKPOINT, or timm:<name>",
+        help="CHECKPOINT, CONFIG.py CHECKPOINT, or timm:<name>; a --protocol may list more",
     )
     add_trusted_config(parser)
     add_labelled_images(parser)

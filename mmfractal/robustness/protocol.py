@@ -53,6 +53,7 @@ class Protocol:
     frequency_epsilons: Sequence[float] = (8,)
     attack_steps: int = 20
     attack_step: float = 2
+    models: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         for entry in fields(self):
@@ -103,7 +104,7 @@ _RULES: dict[str, _Rule] = {
     "shuffle_grids": ("(rows, columns) pairs", _is_grid),
     "scanline_modes": _one_of(SCANLINE_MODES),
     "scanline_directions": _one_of(DIRECTIONS),
-    "saliency_model": ("a model's name", lambda value: isinstance(value, str)),
+    **dict.fromkeys(("models", "saliency_model"), ("a model's name", lambda v: isinstance(v, str))),
     "saliency_head": ("a head's number", lambda value: isinstance(value, int) and value >= 0),
     "corruptions": _one_of(CORRUPTIONS),
     "severities": _one_of(range(1, 6)),

@@ -67,6 +67,8 @@ def run_study(
     """
     protocol, shifts = protocol or Protocol(), shifts or {}
     tests = list(Protocol(tests=only).tests or protocol.tests)
+    if not (models := [*models, *(name for name in protocol.models if name not in models)]):
+        raise UserError("Name a model, or a --protocol that lists some: robustness/paper-models.")
     subjects = _open_models(models, device)
     names = [subject.name for subject in subjects]
     reference = reference or next((name for name in names if "resnet50" in name), names[0])

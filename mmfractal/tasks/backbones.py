@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any
 
 import torch
+from mmengine.logging import print_log
 
 from mmfractal.checkpoints.catalogue import CATALOGUE
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
@@ -55,6 +56,9 @@ def swap_backbone(config: Any, name: str, pooled_size: tuple[int, int] | None) -
     if pooled_size and not old.get("out_indices"):  # a transformer's head needs no pooling
         config.model.neck = config.model.get("neck") or {"type": "GlobalAveragePooling"}
     new.pop("init_cfg", None)
+    if is_of_type(new, TIMM) and new.get("drop_path_rate") and _lacks_drop_path(new):
+        print_log(f"{name} has no drop path, so it trains without.", logger="current")
+        del new["drop_path_rate"]
     if keeps_own_weights(old):
         new["init_cfg"] = old["init_cfg"]
     elif brings_weights(name):
@@ -89,6 +93,15 @@ def _sketch(backbone: Mapping[str, Any]) -> Any:
     """The module, without memory or weights."""
     with building("backbone"), torch.device("meta"):
         return MODELS.build({**backbone, "init_cfg": None})
+
+
+def _lacks_drop_path(backbone: Mapping[str, Any]) -> bool:
+    """timm tells only by refusing the argument."""
+    try:
+        _sketch(backbone)
+    except UserError as error:
+        return "drop_path_rate" in str(error)
+    return False
 
 
 def _adopt_normalisation(config: Any, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:

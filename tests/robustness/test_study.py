@@ -8,6 +8,7 @@ import torch
 from scipy.stats import binomtest
 
 from mmfractal.apis.config import read_config
+from mmfractal.checkpoints.catalogue import CATALOGUE
 from mmfractal.cli import main
 from mmfractal.robustness import Protocol, tally
 from mmfractal.robustness.results import Row
@@ -221,3 +222,24 @@ def test_labels_that_do_not_fit_and_an_unknown_model_are_refused(classifier, tmp
     assert "zebra" in refusal(capsys, "robustness", classifier.checkpoint, *options)
     assert "Cannot load timm:absent" in refusal(capsys, "robustness", "timm:absent", *options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_protocol_may_list_the_models(classifier, tmp_path, capsys):
+    first, second = str(classifier.checkpoint), str(classifier.work_dir / "epoch_1.pth")
+    (tmp_path / "mine.py").write_text(f"tests = ['clean']\nmodels = {[first, second]!r}\n")
+    arguments = ["--data", classifier.data, "--workers", 0, "--out", tmp_path / "out"]
+    assert "Name a model" in refusal(capsys, "robustness", *arguments)
+    run("robustness", second, *arguments, "--protocol", tmp_path / "mine.py")
+    assert [model for model, *_ in results(tmp_path / "out")] == [second, first]
+
+
+def test_the_papers_models_are_known_to_timm_or_the_catalogue():
+    main, whole = (
+        Protocol.from_options(read_config(f"robustness/paper-{name}").to_dict())
+        for name in ("models", "appendix-models")
+    )
+    assert (len(set(main.models)), len(set(whole.models))) == (13, 20)
+    assert main.drop_runs == 3
+    assert set(whole.models) <= {*CATALOGUE, *(f"timm:{name}" for name in timm.list_pretrained())}
+    shapes = [CATALOGUE[name].arch for name in main.models if name in CATALOGUE]
+    assert [(a["depths"][2], a["ssm_ratio"]) for a in shapes] == [(5, 2), (15, 2), (15, 2)]

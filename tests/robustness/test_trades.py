@@ -52,6 +52,35 @@ def test_the_loss_is_cross_entropy_plus_beta_times_a_maximised_divergence():
     assert all(parameter.grad is not None for parameter in model.parameters())
 
 
+@pytest.mark.parametrize(
+    "backbone",
+    [
+        "timm:test_resnet.r160_in1k",
+        "timm:test_vit.r160_in1k",  # made for one size, which is not CIFAR's
+        "timm:densenet121.tv_in1k",  # has no drop path
+        pytest.param("timm:swin_tiny_patch4_window7_224.ms_in1k", marks=pytest.mark.slow),
+        pytest.param("timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k", marks=pytest.mark.slow),
+        pytest.param("nano", marks=pytest.mark.slow),
+    ],
+)
+def test_any_backbone_is_fine_tuned_and_attacked(tmp_path, downloads, backbone):
+    data = write_class_folders(tmp_path / "data", train=1, val=1)
+    (data / "test").symlink_to("val")
+    options = ["model.train_steps=1", "model.test_steps=2", "train_dataloader.batch_size=3"]
+    options += [f"{split}_dataloader.num_workers=0" for split in ("train", "val")]
+    arguments = ("--data-root", data, "--work-dir", tmp_path, "--backbone", backbone)
+    config = "trades_fractalmamba-tiny_8xb128_cifar10"
+    run("train", config, *arguments, "--max-steps", 1, "--cfg-options", *options)
+    assert downloads == [backbone.removeprefix("timm:")] * backbone.startswith("timm:")
+    scalars = next(tmp_path.glob("*/vis_data/scalars.json")).read_text().splitlines()
+    scores = json.loads(scalars[-1])
+    attacked, clean = (round(3 * scores[f"{name}/top1"] / 100) for name in ("pgd", "accuracy"))
+    assert 0 <= attacked <= clean  # images, of three
+    # The attack's passes must leave BatchNorm's statistics alone: only the two of the loss count.
+    buffers = load_model(tmp_path).named_buffers()
+    assert {int(count) for name, count in buffers if name.endswith("_tracked")} <= {2}
+
+
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("robustness/trades*")), ids=lambda p: p.stem)
 def test_config_fine_tunes_and_reports_both_accuracies(classifier, tmp_path, path):
     data = write_class_folders(tmp_path / "data", train=1, val=1)

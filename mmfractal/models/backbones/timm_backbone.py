@@ -1,8 +1,6 @@
 """Any of timm's models, behind the interface of our own backbone."""
 
-import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import timm
@@ -14,6 +12,7 @@ from mmfractal.checkpoints import load_weights, read_checkpoint
 from mmfractal.checkpoints.timm_hub import TIMM_PREFIX, load_timm_model
 from mmfractal.errors import UserError, listing
 from mmfractal.registry import MODELS
+from mmfractal.utils.timm_names import timm_settings
 
 from .native import InitCfg, StrictlyPretrained
 
@@ -49,7 +48,7 @@ class TimmBackbone(StrictlyPretrained):
     ) -> None:
         super().__init__()
         self.model_name, self.in_channels, self.out_indices = model_name, in_channels, out_indices
-        released = _released_settings(model_name)
+        released = timm_settings(model_name)
         #: What its released weights expect of RGB values from 0 to 255.
         self.normalisation = {
             key: [round(255 * value, 3) for value in getattr(released, key)]
@@ -106,19 +105,6 @@ class TimmBackbone(StrictlyPretrained):
                     weights[name] = timm.models.adapt_input_conv(self.in_channels, weights[name])
         load_weights(self, weights, path)
         return f"Backbone: loaded {path}."
-
-
-def _released_settings(name: str) -> Any:
-    # timm would fetch or read the settings of a name such as hf-hub:owner/model.
-    known = re.fullmatch(r"[\w.-]+", name) and timm.is_model(name)
-    try:
-        if known and (settings := timm.get_pretrained_cfg(name)):
-            return settings
-    except RuntimeError:  # an unknown tag
-        pass
-    similar = get_close_matches(name, timm.list_pretrained(), 3)
-    hint = f" Did you mean {listing(TIMM_PREFIX + other for other in similar)}?" if similar else ""
-    raise UserError(f"timm has no model {name}.{hint}")
 
 
 def _map_options(name: str, levels: Sequence[int], has_one_size: bool) -> dict[str, Any]:
