@@ -9,7 +9,7 @@ from mmfractal.nn import FractalBlock, FractalMamba
 from mmfractal.ops import grid_scan, routes, unfuse
 from mmfractal.ops.library import grid_scan_op
 
-from . import conformance
+from . import conformance, layers
 from .conformance import Case, differentiate, make_inputs, relative_error
 from .suite import assert_identical, poisoned_memory
 
@@ -173,6 +173,10 @@ CHECKS = {
     for check in (
         bit_reproducible,
         side_stream,
+        layers.tables_of_the_host,
+        layers.fused_norm,
+        layers.fused_convolution,
+        layers.prepared_inference,
         autocast,
         float16_sums_beyond_its_range,
         more_than_65535_routes_or_channels,

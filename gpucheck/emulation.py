@@ -14,8 +14,8 @@ from unittest import mock
 import torch
 
 from kernels.build_cuda import SOURCES
+from mmfractal.nn import prepared
 from mmfractal.ops import backends, convolution, dispatch
-from mmfractal.ops.abi import ScanProblem
 from mmfractal.ops.cuda import CudaKernel
 
 EMULATOR = Path(__file__).with_name("emulator")
@@ -51,7 +51,7 @@ class Controls(ctypes.Structure):
     _fields_ = tuple(
         (name, ctypes.c_int64)
         for name in (
-            *("order", "driver_version", "load_error", "failing_launch"),
+            *("order", "driver_version", "load_error", "failing_launch", "only_counts"),
             *("launches", "device", "stream"),
         )
     )
@@ -64,19 +64,20 @@ class EmulatedKernel(CudaKernel):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self.checked = set(self.dtypes)  # so that the launches are the caller's alone
         self.controls = Controls.in_dll(self.library, "emulator_controls")
         ctypes.memset(ctypes.byref(self.controls), 0, ctypes.sizeof(Controls))
 
     def on_device(self, device: torch.device) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def configure(self, problem: ScanProblem, device: torch.device) -> None:
+    def queue(self, device: torch.device) -> tuple[int, int]:
         with mock.patch.multiple(
             torch.cuda,
             current_device=lambda: self.device_index,
             current_stream=lambda _: SimpleNamespace(cuda_stream=self.stream_handle),
         ):
-            super().configure(problem, device)
+            return super().queue(device)
 
 
 @contextmanager
@@ -86,7 +87,11 @@ def emulated_kernel(library: Path, order: str = "shuffled") -> Iterator[Emulated
     kernel.controls.order = ORDERS.index(order)
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(backends, "find_kernel", lambda device: kernel))
-        for module in (convolution, dispatch):  # as on a GPU, the CPU's fused layers stay out
+        for module in (
+            convolution,
+            dispatch,
+            prepared,
+        ):  # each then chooses as on a GPU
             stack.enter_context(mock.patch.object(module, "select_backend", lambda _: "cuda"))
         stack.enter_context(mock.patch.dict(os.environ, MMFRACTAL_BACKEND="auto"))
         yield kernel

@@ -1,56 +1,58 @@
-"""FractalMamba++ Tiny beside ConvNeXt-T and Swin-T, as classifiers under bfloat16 autocast."""
+"""``mmfractal benchmark`` of Tiny beside ConvNeXt-T under bfloat16 autocast, with its targets."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
-from mmfractal.benchmark.timing import Effort, measure, measure_replay
-from mmfractal.benchmark.workloads import PEERS, Builders, Classifier, Workload
+from mmfractal.benchmark.comparison import Case, Measurement, Settings, compare
+from mmfractal.benchmark.workloads import Builders, Workload
 
-TINY, PEER = "FractalMamba++ Tiny", "ConvNeXt-T"
-#: (batch, side of the image)
-SIZES = ((32, 224), (4, 1024))
-MODELS: Builders = {**PEERS, TINY: Classifier}
+PEER = "ConvNeXt-T"
+#: A case, and how its ``Settings`` differ.
+Run = tuple[Case, dict[str, Any]]
+
+_INFER_128, _INFER_32 = Case("inference", 128, 224), Case("inference", 32, 224)
+_TRAIN_128, _TRAIN_32 = Case("training", 128, 224), Case("training", 32, 224)
+HEADLINE: Sequence[Run] = (
+    *((case, {}) for case in (_INFER_128, _INFER_32, _TRAIN_128, _TRAIN_32)),
+    *((case, {"graphs": True}) for case in (_INFER_128, _INFER_32)),
+)
+WITH_SWIN: Sequence[Run] = [
+    (case, {"peers": (PEER, "Swin-T")})
+    for case in (_INFER_32, Case("inference", 4, 1024), Case("training", 4, 1024))
+]
+COMPILED: Sequence[Run] = [(_INFER_128, {"compile": True})]
 
 
-def _measure(workload: Workload, effort: Effort) -> dict[str, Any]:
-    batch, device = len(workload.images), workload.images.device
-    workload.model.eval()
-    eager, replayed = measure(workload.infer, effort), measure_replay(workload.infer, effort)
-    workload.model.train()
-    torch.cuda.reset_peak_memory_stats(device)
-    step = measure(workload.train, effort)
-    return {
-        "images_per_second": batch / eager.seconds,
-        "images_per_second_replayed": batch / replayed.seconds,
-        "training_step_ms": 1e3 * step.seconds,
-        "training_gigabytes": torch.cuda.max_memory_allocated(device) / 1e9,
-        "spread": max(eager.spread, replayed.spread, step.spread),
-    }
+def _targets(case: Case, tiny: Measurement) -> dict[str, bool]:
+    if case == _INFER_128:
+        return {"above 7,200 images/s": tiny.images_per_second > 7200}
+    if case == _INFER_32:
+        return {"above 1,916 images/s": tiny.images_per_second > 1916}
+    if case in (_TRAIN_128, _TRAIN_32):
+        return {f"training step within 1.5x of {PEER}": tiny.time_ratio <= 1.5}
+    return {}
 
 
 def benchmark_models(
-    device: torch.device,
-    effort: Effort,
-    sizes: Sequence[tuple[int, int]] = SIZES,
-    models: Builders = MODELS,
+    device: torch.device, runs: Sequence[Run], rounds: int = 5, models: Builders | None = None
 ) -> Iterator[dict[str, Any]]:
-    """One row for each size and model, with its ratios to the first model at that size."""
-    for batch, side in sizes:
-        peer = None
-        for name, build in models.items():
-            row = _measure(Workload(build(), batch, side, device, torch.bfloat16), effort)
-            torch.cuda.empty_cache()
-            peer = peer or row
-            row["throughput_over_peer"] = row["images_per_second"] / peer["images_per_second"]
-            row["training_step_over_peer"] = row["training_step_ms"] / peer["training_step_ms"]
-            if name == TINY and (batch, side) == SIZES[0]:
-                row["targets_met"] = {
-                    "above 1,916 images/s": row["images_per_second"] > 1916,
-                    f"training step within 1.5x of {PEER}": row["training_step_over_peer"] <= 1.5,
-                }
-            yield {"name": f"{name}, {batch} x {side}x{side}", **row}
+    """One row for each run and model. The ratios are to the first model, and the last is ours."""
+    for case, options in runs:
+        common: dict[str, Any] = {
+            "peers": (PEER,),
+            "device": str(device),
+            "dtype": "bfloat16",
+            "rounds": rounds,
+        }
+        results = list(compare(case, Settings(**common | options), models))
+        torch.cuda.empty_cache()
+        manner = "".join(f", {name}" for name, value in options.items() if value is True)
+        for result in results:
+            name = f"{result.model}, {case.mode} {case.batch}x{case.side}{manner}"
+            targets = _targets(case, result) if result is results[-1] else {}
+            yield {"name": name, **result._asdict(), "targets_met": targets}
 
 
 def profile_kernels(workload: Workload, count: int = 25) -> Iterator[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Builds the CUDA scan, checks it on this machine's GPU, benchmarks it and writes one report.
 
-It needs PyTorch, torchvision and nvcc, and takes at most eight minutes. Every step is a process
+It needs PyTorch, torchvision and nvcc, and takes under ten minutes. Every step is a process
 of its own, since a CUDA fault spoils the process in which it happens.
 """
 
@@ -29,9 +29,18 @@ from .synthetic import SMALL_EXAMPLES, offline_options
 Result = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[1]
-STEPS = ("doctor", "conformance", "sanitizer", "checks", "scan", "models", "profile", "training")
+STEPS = (
+    *("doctor", "models", "scan", "conformance", "training", "checks"),
+    *("compiled", "large", "profile", "sanitizer"),
+)
+#: Deterministic algorithms may refuse cuBLAS unless this was set before its first use.
+DETERMINISTIC_CUBLAS = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
 _SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 _TRAINING_STEPS = 20
+# The made-up data sets are too small for more.
+_MOST_RANKS = 2
+# Its focal loss takes another branch on a GPU. It is too large for a rehearsal.
+_RETINANET = ROOT / "configs/examples/retinanet.py"
 _WRITE_DATA = """
 import pathlib, sys
 from gpucheck.synthetic import write_example_data
@@ -124,7 +133,7 @@ class Check:
             return _skipped("compute-sanitizer does not support this device")
         return result
 
-    def train(self, config: Path) -> Result:
+    def train(self, config: Path, ranks: int = 1) -> Result:
         data, work = (self.folder / config.stem / name for name in ("data", "work"))
         data.mkdir(parents=True)
         result = self.command(sys.executable, "-c", _WRITE_DATA, config, data)
@@ -132,8 +141,8 @@ class Check:
             return result
         # --standalone would look the host's name up, which can hang without a network.
         address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
-        launcher = ("-m", "torch.distributed.run", "--nproc-per-node=1", *address)
-        return self.command(
+        launcher = ("-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address)
+        return {"ranks": ranks} | self.command(
             *(sys.executable, *launcher, "tools/train.py", config, "--launcher", "pytorch"),
             *("--amp", "--max-steps", str(_TRAINING_STEPS)),
             *("--data-root", data, "--work-dir", work),
@@ -145,7 +154,8 @@ class Check:
 
         def timed(job: Callable[[], Result]) -> Result:
             start = time.monotonic()
-            return job() | {"seconds": round(time.monotonic() - start, 1)}
+            result, end = job(), time.monotonic()
+            return result | {"seconds": round(end - start, 1), "ended_at": round(end - self.start)}
 
         workers = 1 if self.rehearse else max(2, min(6, (os.cpu_count() or 1) // 2))
         with ThreadPoolExecutor(workers) as pool:
@@ -190,31 +200,39 @@ def _run_all(check: Check, chosen: Sequence[str]) -> None:
     if not check.run({"build": partial(check.build, machine["capability"])}):
         return
 
-    def steps(*names: str) -> dict[str, Callable[[], Result]]:
-        return {name: partial(check.step, name) for name in names if name in chosen}
+    def steps(*names: str, **variables: str) -> dict[str, Callable[[], Result]]:
+        return {name: partial(check.step, name, **variables) for name in names if name in chosen}
 
-    together = steps("conformance", "doctor")
-    if "sanitizer" in chosen:
-        together |= {tool: partial(check.sanitize, tool) for tool in _SANITIZER_TOOLS}
-    check.run(together)
-    for name in ("checks", "scan", "models", "profile"):  # these need the GPU to themselves
+    # Whatever is timed has the GPU to itself. The figures come first, since time may run out.
+    for name in ("doctor", "models", "scan"):
         check.run(steps(name))
+    untimed = steps("conformance", **DETERMINISTIC_CUBLAS)
+    if "compiled" in chosen and not check.rehearse:  # fills the compiler's cache meanwhile
+        untimed["compiling"] = lambda: check.step("compiled") | {"rows": []}
     if "training" in chosen and not machine["openmmlab"]:
-        check.run({"training": lambda: _skipped("the OpenMMLab packages are not installed")})
+        untimed["training"] = lambda: _skipped("the OpenMMLab packages are not installed")
     elif "training" in chosen:
-        check.run({f"training {path.stem}": partial(check.train, path) for path in SMALL_EXAMPLES})
+        ranks = min(machine["gpus"], _MOST_RANKS)
+        for path in SMALL_EXAMPLES if check.rehearse else (_RETINANET, *SMALL_EXAMPLES):
+            untimed[f"training {path.stem}"] = partial(check.train, path, ranks)
+    check.run(untimed)
+    check.run(steps("checks", **DETERMINISTIC_CUBLAS))  # one of them needs most of the memory
+    for name in ("compiled", "large", "profile"):
+        check.run(steps(name))
+    if "sanitizer" in chosen:  # the slowest by far
+        check.run({tool: partial(check.sanitize, tool) for tool in _SANITIZER_TOOLS})
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=ROOT / "work_dirs" / "gpu-check.json")
     parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS, help="steps to run")
-    parser.add_argument("--seconds", type=float, help="time limit (470, or 1800 in a rehearsal)")
+    parser.add_argument("--seconds", type=float, help="time limit (570, or 1800 in a rehearsal)")
     parser.add_argument(
         "--rehearse", action="store_true", help="run on the CPU, through the emulator"
     )
     options = parser.parse_args()
-    seconds = options.seconds or (1800 if options.rehearse else 470)
+    seconds = options.seconds or (1800 if options.rehearse else 570)
     with tempfile.TemporaryDirectory() as folder:
         check = Check(options.out, Path(folder), options.rehearse, seconds)
         _run_all(check, options.only)

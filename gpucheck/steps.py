@@ -47,6 +47,7 @@ def environment(device):
         "name": gpu.name,
         "capability": f"{gpu.major}.{gpu.minor}",
         "multiprocessors": gpu.multi_processor_count,
+        "gpus": torch.cuda.device_count(),
         "torch": torch.__version__,
         "openmmlab": all(map(importlib.util.find_spec, packages)),
     }
@@ -99,26 +100,34 @@ def scan(device):
     return benchmark_scan(device, Effort())
 
 
-def models(device):
-    from . import model_benchmark as models  # the other steps do without torchvision
+def _benchmark(device, name):
+    from mmfractal.benchmark.workloads import Classifier  # the other steps do without torchvision
 
-    if device.type == "cpu":
-        small = {**models.MODELS, models.TINY: lambda: models.Classifier(_REHEARSAL_ARCH)}
-        return models.benchmark_models(device, _REHEARSAL_EFFORT, [(1, 32)], small)
-    torch.backends.cudnn.benchmark = True
-    return models.benchmark_models(device, Effort(samples=5, sample_seconds=0.2))
+    from . import model_benchmark
+
+    runs = getattr(model_benchmark, name)
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+        return model_benchmark.benchmark_models(device, runs)
+    small = {name: partial(Classifier, _REHEARSAL_ARCH) for name in ("peer", "ours")}
+    runs = [(case._replace(batch=1, side=32), options) for case, options in runs]
+    return model_benchmark.benchmark_models(device, runs, 1, small)
 
 
 def profile(device):
-    from .model_benchmark import SIZES, Classifier, Workload, profile_kernels
+    from mmfractal.benchmark.workloads import Classifier, Workload
 
-    arch, size = (_REHEARSAL_ARCH, (1, 32)) if device.type == "cpu" else ("tiny", SIZES[0])
+    from .model_benchmark import profile_kernels
+
+    arch, *size = (_REHEARSAL_ARCH, 1, 32) if device.type == "cpu" else ("tiny", 128, 224)
     return profile_kernels(Workload(Classifier(arch), *size, device, torch.bfloat16))
 
 
 STEPS = {
-    step.__name__: step
-    for step in (environment, doctor, conformance, sample, checks, scan, models, profile)
+    **{s.__name__: s for s in (environment, doctor, conformance, sample, checks, scan, profile)},
+    "models": partial(_benchmark, name="HEADLINE"),
+    "large": partial(_benchmark, name="WITH_SWIN"),
+    "compiled": partial(_benchmark, name="COMPILED"),
 }
 
 

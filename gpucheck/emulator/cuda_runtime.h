@@ -47,6 +47,9 @@ inline unsigned __float_as_uint(float value) {
   memcpy(&bits, &value, sizeof bits);
   return bits;
 }
+inline void sincospi(double x, double* sine, double* cosine) {
+  *sine = sin(M_PI * x), *cosine = cos(M_PI * x);
+}
 inline float __fdividef(float a, float b) { return a / b; }
 
 // A GPU's exp2f may be two units off in the last place. Here it always is, and to one side, so

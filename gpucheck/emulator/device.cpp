@@ -36,6 +36,7 @@ struct Controls {
   int64_t driver_version;
   int64_t load_error;      // what loading a kernel gives
   int64_t failing_launch;  // the value of `launches` at which one fails, or 0
+  int64_t only_counts;     // launches are checked and counted, but do not run
   int64_t launches, device;
   cudaStream_t stream;  // of the last launch
 };
@@ -246,6 +247,7 @@ cudaError_t emulator::launch(const std::function<void()>& thread, dim3 grid, dim
   if (grid.x == 0 || grid.x > INT32_MAX || grid.y * grid.z * block.y * block.z != 1 ||
       block.x == 0 || block.x > kMostThreads || block.x % kWarpSize != 0 || shared > kSharedBytes)
     return cudaErrorInvalidConfiguration;
+  if (emulator_controls.only_counts) return cudaSuccess;
   kernel = &thread;
   gridDim = grid;
   blockDim = block;

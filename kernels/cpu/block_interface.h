@@ -1,5 +1,6 @@
 // What the CPU library exports beside the scan: the layers of a block before and after it.
-// mmfractal/ops/abi.py mirrors this, under kInterfaceVersion. All tensors are contiguous.
+// mmfractal/ops/abi.py mirrors this, under kInterfaceVersion. Tensors are contiguous,
+// unless they come with strides.
 #pragma once
 
 #include "scan_interface.h"
@@ -38,6 +39,25 @@ struct BlockProblem {
   float* y;  // like x; before the scan it is like u, and room to work in
 };
 
-// Both return null, or the reason for a failure.
+// One of the two strides is 1.
+struct Matrix {
+  const float* data;
+  int64_t row_stride, column_stride;
+  int64_t takes_gelu;  // on the left, only with a column stride of 1
+};
+
+// result = left (rows, depth) * right (depth, columns) + bias, times gelu'(gelu_inputs).
+struct ProductProblem {
+  int64_t rows, columns, depth;
+  int64_t threads, instruction_set;
+  Matrix left, right;
+  const float* bias;         // (columns,), or null
+  const float* gelu_inputs;  // like result, or null
+  int64_t accumulates;       // adds to what `result` holds
+  float* result;
+};
+
+// All return null, or the reason for a failure.
 MMFRACTAL_EXPORT const char* mmfractal_convolve(const ConvolutionProblem* problem);
 MMFRACTAL_EXPORT const char* mmfractal_half_block(const BlockProblem* problem);
+MMFRACTAL_EXPORT const char* mmfractal_multiply(const ProductProblem* problem);

@@ -75,3 +75,8 @@ const char* mmfractal_half_block(const BlockProblem* problem) {
   if (const char* reason = refusal(problem->instruction_set)) return reason;
   return kVariants[problem->instruction_set]->half_block(*problem) ? nullptr : "out of memory";
 }
+
+const char* mmfractal_multiply(const ProductProblem* problem) {
+  if (const char* reason = refusal(problem->instruction_set)) return reason;
+  return kVariants[problem->instruction_set]->product(*problem) ? nullptr : "out of memory";
+}

@@ -15,10 +15,12 @@ constexpr int kPanelVectors = 3;
 constexpr int kOutputRows = kLanes == 16 ? 8 : 4;  // with 3 vectors, 3/4 of the registers
 constexpr int kSummedInputs = 192;  // summed apart, which keeps rounding errors as small as a BLAS's
 
-// x * Phi(x). The exponent is a minimax fit, which leaves it within 3e-8 before rounding.
-SCAN_INLINE Bundle gelu(Bundle x) {
-  const auto bounded = [](Vec v) -> Vec { return v > 14.0f ? Vec{} + 14.0f : v; };
-  const Bundle a = each(bounded, BundleMath::magnitude(x));
+SCAN_INLINE Bundle bounded_magnitude(Bundle x) {
+  return each([](Vec v) -> Vec { return v > 14.0f ? Vec{} + 14.0f : v; }, BundleMath::magnitude(x));
+}
+
+// Phi(-a). The exponent is a minimax fit, which leaves a * Phi(-a) within 3e-8 before rounding.
+SCAN_INLINE Bundle normal_tail(Bundle a) {
   Bundle p = a * -1.716770104e-06f + 2.676460009e-05f;
   p = p * a - 1.304030983e-04f;
   p = p * a - 2.602826783e-04f;
@@ -26,7 +28,21 @@ SCAN_INLINE Bundle gelu(Bundle x) {
   p = p * a - 5.258221420e-02f;
   p = p * a - 4.591850451e-01f;
   p = p * a - 1.151107196e+00f;
-  return BundleMath::where_positive(x, x, Bundle{}) - a * BundleMath::exp2(p * a - 1.0f);
+  return BundleMath::exp2(p * a - 1.0f);
+}
+
+// x * Phi(x)
+SCAN_INLINE Bundle gelu(Bundle x) {
+  const Bundle a = bounded_magnitude(x);
+  return BundleMath::where_positive(x, x, Bundle{}) - a * normal_tail(a);
+}
+
+// Phi(x) + x * phi(x)
+SCAN_INLINE Bundle gelu_slope(Bundle x) {
+  const Bundle a = bounded_magnitude(x);
+  const Bundle density = BundleMath::exp2(a * a * (-0.5f * scan::kLog2E)) * 0.3989422804f;
+  const Bundle below = normal_tail(a) - a * density;
+  return BundleMath::where_positive(x, below * -1.0f + 1.0f, below);
 }
 
 struct Range {

@@ -6,6 +6,7 @@
 #include "forward.h"
 #include "fusions.h"
 #include "half_block.h"
+#include "product.h"
 
 namespace {
 
@@ -88,4 +89,4 @@ void backward(const ScanProblem& problem, const ScanGradients& grad, float* work
 
 }  // namespace
 
-const ScanVariant SCAN_VARIANT = {forward, backward, convolve, half_block};
+const ScanVariant SCAN_VARIANT = {forward, backward, convolve, half_block, product};

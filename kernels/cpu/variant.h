@@ -7,9 +7,10 @@
 struct ScanVariant {
   void (*forward)(const ScanProblem&, float* y, float* workspace);
   void (*backward)(const ScanProblem&, const ScanGradients&, float* workspace);
-  // These two are false if there is no memory.
+  // These are false if there is no memory.
   bool (*convolve)(const ConvolutionProblem&);
   bool (*half_block)(const BlockProblem&);
+  bool (*product)(const ProductProblem&);
 };
 
 extern const ScanVariant baseline, avx2, avx512;

@@ -7,15 +7,18 @@
 #include "carry.cuh"
 #include "forward.cuh"
 #include "fusions.cuh"
+#include "layers.cuh"
 #include "summary.cuh"
 #include "sums.cuh"
+#include "tables.cuh"
 
 namespace {
 
 // Launches kernels on a problem's device and stream, and stops at the first failure.
 class Queue {
  public:
-  explicit Queue(const ScanProblem& p) : stream((cudaStream_t)p.stream) {
+  template <class Problem>
+  explicit Queue(const Problem& p) : stream((cudaStream_t)p.stream) {
     check("selecting the device", cudaSetDevice((int)p.device));
   }
 
@@ -117,11 +120,21 @@ void stage(Queue& queue, Job& job) {
   p.C = packed_rows(p, staged + job.plan.staged_rank + p.states, width);
 }
 
+// Calls run(queue, format) with the type that fits the problem.
+template <class Problem, class Run>
+const char* with_format(const Problem& p, Run run) {
+  if (p.dtype < kFloat32 || p.dtype > kFloat16) return "unknown dtype";
+  Queue queue(p);
+  if (p.dtype == kFloat32) run(queue, Float32());
+  if (p.dtype == kBfloat16) run(queue, Bfloat16());
+  if (p.dtype == kFloat16) run(queue, Float16());
+  return queue.failure;
+}
+
 // Calls run(queue, format, band) with the types that fit the job.
 template <class Run>
 const char* dispatch(Job& job, Run run) {
-  Queue queue(job.p);
-  auto with_format = [&](auto format) {
+  return with_format(job.p, [&](Queue& queue, auto format) {
     if (job.p.rank) stage<decltype(format)>(queue, job);
     if (job.plan.band_decays > 1)
       run(queue, format, BandShape<kStateDecayBand, kStateDecayBand>());
@@ -129,17 +142,17 @@ const char* dispatch(Job& job, Run run) {
       run(queue, format, BandShape<kChannelDecayBand, 1>());
     else
       run(queue, format, BandShape<1, 1>());
-  };
-  if (job.p.dtype == kFloat32) with_format(Float32());
-  if (job.p.dtype == kBfloat16) with_format(Bfloat16());
-  if (job.p.dtype == kFloat16) with_format(Float16());
-  return queue.failure;
+  });
+}
+
+template <class... Pointers>
+bool hold_pairs(Pointers... pointers) {
+  return ((uintptr_t)pointers | ...) % sizeof(Pair) == 0;
 }
 
 bool is_aligned(const void* pointer) { return (uintptr_t)pointer % kCopyBytes == 0; }
 
 const char* refusal(const ScanProblem& p) {
-  if (p.dtype < kFloat32 || p.dtype > kFloat16) return "unknown dtype";
   if (p.length > 1 << 30 || p.channels > 1 << 29) return "L must not exceed 2^30, nor E 2^29";
   if (p.rank > kMostRank || (p.rank && p.channels > kMostNormChannels))
     return "the fusions take a rank of at most 48, and at most 2048 channels";
@@ -216,4 +229,35 @@ const char* mmfractal_scan_backward(const ScanProblem* problem, const ScanGradie
   return dispatch(job, [&](Queue& queue, auto format, auto band) {
     backward<decltype(format), decltype(band)>(queue, job);
   });
+}
+
+const char* mmfractal_normalise(const NormProblem* problem) {
+  const NormProblem& p = *problem;
+  if (p.channels % 2 || p.channels > kMostNormChannels ||
+      !hold_pairs(p.residual, p.branch, p.shift, p.weight, p.bias, p.y))
+    return "the norm takes an even number of at most 2048 channels, aligned to 8 bytes";
+  return with_format(p, [&](Queue& queue, auto format) {
+    queue.launch("add_and_normalise", add_and_normalise<decltype(format)>,
+                 ceil_div(p.tokens, kNormWarps), kNormWarps * kWarpSize,
+                 kNormWarps * p.channels * sizeof(float), p);
+  });
+}
+
+const char* mmfractal_filter(const FilterProblem* problem) {
+  const FilterProblem& p = *problem;
+  if (p.channels % 2 || !hold_pairs(p.x, p.taps, p.y) || filter_threads(p) > INT32_MAX)
+    return "the convolution takes an even number of channels, aligned to 8 bytes, and 2^34 values";
+  return with_format(p, [&](Queue& queue, auto format) {
+    queue.launch("filter_and_gate", filter_and_gate<decltype(format)>,
+                 ceil_div(filter_threads(p), kSumThreads), kSumThreads, 0, p);
+  });
+}
+
+const char* mmfractal_tabulate(const TableProblem* problem) {
+  const int64_t length = problem->height * problem->width;
+  if (length > 1 << 30) return "L must not exceed 2^30";
+  Queue queue(*problem);
+  queue.launch("tabulate", tabulate, ceil_div(kTableRoutes * length, kSumThreads), kSumThreads, 0,
+               *problem);
+  return queue.failure;
 }

@@ -25,7 +25,7 @@ _PARTS_OF_A_PLAIN_STACK = 4
 
 def state_weights(model: nn.Module) -> dict[str, list[Tensor]]:
     """The weights that give B and C, by stage. Vim has no stages, so its blocks go by quarters."""
-    groups = defaultdict(list)
+    groups: dict[str, list[Tensor]] = defaultdict(list)
     for name, weight in model.named_parameters():
         if not name.endswith(".factor_weight"):
             continue

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -9,12 +10,13 @@ from typing import NamedTuple
 import torch
 
 from mmfractal.errors import UserError
+from mmfractal.nn import prepared_weights
 from mmfractal.nn.backbone import resolve_arch
 from mmfractal.ops import using_backend
 
 from .memory import peak_bytes
-from .timing import Effort, Timing, sample_in_turn
-from .workloads import PEERS, Builders, Classifier, Workload
+from .timing import Effort, Timing, capture, sample_in_turn
+from .workloads import PEERS, Builders, Classifier, Workload, peer_builder
 
 #: In one batch: 128 images of 1024 pixels a side.
 MAX_PIXELS = 2**27
@@ -37,12 +39,13 @@ class Settings:
     compile: bool = False
     with_cp: bool = False
     rounds: int = 7
+    graphs: bool = False
 
-    def builders(self) -> Builders:
+    def builders(self, side: int = 224) -> Builders:
         for arch in self.archs:
             resolve_arch(arch)
         ours = {f"FractalMamba++ {a}": partial(Classifier, a, self.with_cp) for a in self.archs}
-        return {name: PEERS[name] for name in self.peers} | ours
+        return {name: peer_builder(name, side) for name in self.peers} | ours
 
 
 class Measurement(NamedTuple):
@@ -78,15 +81,18 @@ def compare(
     training = case.mode == "training"
     workloads = {
         name: Workload(build().train(training), case.batch, case.side, device, dtype)
-        for name, build in (models or settings.builders()).items()
+        for name, build in (models or settings.builders(case.side)).items()
     }
     if settings.compile:
         torch.compiler.reset()
         for workload in workloads.values():
             workload.model.compile()
     works = [load.train if training else load.infer for load in workloads.values()]
-    with using_backend(settings.backend):
-        times = sample_in_turn(works, Effort(1 + settings.compile, settings.rounds, 0.2), device)
+    with using_backend(settings.backend), ExitStack() as stack:
+        for load in workloads.values():
+            stack.enter_context(prepared_weights(load.model))
+        timed = [capture(work)[0].replay for work in works] if settings.graphs else works
+        times = sample_in_turn(timed, Effort(1 + settings.compile, settings.rounds, 0.2), device)
         working = [peak_bytes(work, device) / 1e6 for work in works]
     peaks = [w.resident_bytes() / 1e6 + m for w, m in zip(workloads.values(), working, strict=True)]
     for index, name in enumerate(workloads):

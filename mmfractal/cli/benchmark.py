@@ -23,16 +23,19 @@ def add_commands(commands: Any) -> None:
         "benchmark",
         "speed and memory beside ConvNeXt-T and Swin-T",
         "--arch nano --inference 1x224 8x512",
+        "--peers VMamba Vim timm:mambaout_tiny --inference 32x224",
     )
     add = parser.add_argument
     add("--arch", nargs="+", default=["tiny"], help="nano, micro, tiny, small or base")
     for mode, cases in _USUAL_CASES.items():
         usual = f"if neither is given: {' '.join(f'{batch}x{side}' for batch, side in cases)}"
         add(f"--{mode}", nargs="+", type=_batch_and_side, metavar="BATCHxSIDE", help=usual)
-    add("--peers", nargs="*", choices=_PEERS, default=_PEERS, help="ratios are to the first")
+    text = "ConvNeXt-T, Swin-T, VMamba, Vim or timm:NAME; ratios are to the first"
+    add("--peers", nargs="*", default=_PEERS, metavar="PEER", help=text)
     add("--dtype", choices=("float32", "bfloat16", "float16"), default="float32")
     add("--backend", default="auto", help="of the scan")
     add("--compile", action="store_true", help="torch.compile every model")
+    add("--graphs", action="store_true", help="replay each inference as a CUDA graph")
     add("--with-cp", action="store_true", help="recompute FractalMamba++'s blocks in backward")
     add("--rounds", type=positive_integer, default=7, help="timings of each model (default: 7)")
     add("--threads", type=positive_integer, help="default: PyTorch's")
@@ -50,14 +53,17 @@ def _benchmark(args: argparse.Namespace) -> None:
     from mmfractal.utils.devices import usable_device
 
     given = {mode: getattr(args, mode) for mode in _USUAL_CASES if getattr(args, mode)}
-    cases = [Case(mode, *size) for mode, sizes in (given or _USUAL_CASES).items() for size in sizes]
+    usual = {"inference": _USUAL_CASES["inference"]} if args.graphs else _USUAL_CASES
+    cases = [Case(mode, *size) for mode, sizes in (given or usual).items() for size in sizes]
     for case in cases:
         check_case(case)
     torch.set_num_threads(args.threads or torch.get_num_threads())
-    options = (args.dtype, args.backend, args.compile, args.with_cp, args.rounds)
+    options = (args.dtype, args.backend, args.compile, args.with_cp, args.rounds, args.graphs)
     settings = Settings(tuple(args.arch), tuple(args.peers), chosen_device(args), *options)
     if usable_device(settings.device).type not in ("cpu", "cuda"):
         raise UserError(f"The benchmark runs on cpu and cuda, not on {settings.device}.")
+    if args.graphs and (args.training or not settings.device.startswith("cuda")):
+        raise UserError("--graphs is for inference on a GPU. Leave it out, or --training.")
     print(", ".join(f"{k} {v}" for k, v in report.environment(settings).items() if v is not None))
     rows: list[Measurement] = []
     for case in tqdm(cases, unit="case"):

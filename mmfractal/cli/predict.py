@@ -85,6 +85,7 @@ def _bands(text: str) -> list[int | str]:
 
 def _predict(args: argparse.Namespace) -> int:
     from mmfractal.apis import load_model
+    from mmfractal.nn import prepared_weights
     from mmfractal.registry import TASKS
     from mmfractal.tasks.outputs import RESULTS
 
@@ -93,7 +94,8 @@ def _predict(args: argparse.Namespace) -> int:
     options = {name: v for name, v in given.items() if v is not None and v is not False}
     options |= {"score_threshold": args.score_thr, "pictures": not args.no_pictures}
     task = TASKS.of(model)
-    records = task.predict(model, args.inputs, args.out.expanduser(), **options)
+    with prepared_weights(model):
+        records = task.predict(model, args.inputs, args.out.expanduser(), **options)
     errors = [record["error"] for record in records if "error" in record]
     for record in records[:_RESULTS_SHOWN]:
         if line := "error" not in record and task.describe(record, args.out):

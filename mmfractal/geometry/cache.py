@@ -1,6 +1,7 @@
 """A bounded, per-device cache for tensors that depend only on a grid."""
 
 import operator
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -24,10 +25,18 @@ def forget_everywhere(name: str) -> None:
 
 
 class GridCache:
-    """Keeps the latest results of ``build`` on each device. Callers must not write to them."""
+    """Keeps the latest results of ``build`` on each device. Callers must not write to them.
 
-    def __init__(self, build: Callable[..., Tensors], capacity: int = 64) -> None:
-        self._build = build
+    ``build_on_gpu(device, *key)`` is asked first for a GPU, and may return ``None``.
+    """
+
+    def __init__(
+        self,
+        build: Callable[..., Tensors],
+        capacity: int = 64,
+        build_on_gpu: Callable[..., Tensors | None] = lambda *_: None,
+    ) -> None:
+        self._build, self._build_on_gpu = build, build_on_gpu
         self._capacity = capacity
         self._recent: dict[torch.device, OrderedDict[_Key, Tensors]] = {}
         self._captured: dict[tuple[torch.device, _Key], Tensors] = {}
@@ -85,24 +94,31 @@ class GridCache:
         return tensors
 
     def _create(self, device: torch.device, key: _Key) -> Tensors:
-        # Tensors made under inference_mode or torch.func could not serve a later training step.
-        with torch.inference_mode(False), temporarily_clear_interpreter_stack():
-            tensors = self._build(*key)
-            if device.type != "cuda":
-                return tuple(tensor.to(device) for tensor in tensors)
+        if device.type != "cuda":
+            # Tensors made under inference_mode or torch.func could not serve a later training step.
+            with torch.inference_mode(False), temporarily_clear_interpreter_stack():
+                return tuple(tensor.to(device) for tensor in self._build(*key))
         if device.index is None:
             device = torch.device("cuda", torch.cuda.current_device())
         # torch.compile's graphs claim whatever the calling thread allocates while they warm up.
-        with ThreadPoolExecutor(1) as helper:
-            return helper.submit(_upload, tensors, device).result()
+        return _helper(os.getpid()).submit(self._create_on_gpu, device, key).result()
+
+    def _create_on_gpu(self, device: torch.device, key: _Key) -> Tensors:
+        """Finished tensors, which any stream may read. They wait for no kernel of the caller."""
+        stream = _upload_stream(device)
+        with torch.cuda.device(device), torch.cuda.stream(stream):
+            if tensors := self._build_on_gpu(device, *key):
+                stream.synchronize()
+                return tensors
+            return tuple(tensor.to(device) for tensor in self._build(*key))
+
+
+@cache
+def _helper(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a fork copies no thread."""
+    return ThreadPoolExecutor(1)
 
 
 @cache
 def _upload_stream(device: torch.device) -> torch.cuda.Stream:
-    return torch.cuda.Stream(device)
-
-
-def _upload(tensors: Tensors, device: torch.device) -> Tensors:
-    """Finished copies, which any stream may read. They do not wait for the caller's kernels."""
-    with torch.cuda.device(device), torch.cuda.stream(_upload_stream(device)):
-        return tuple(tensor.to(device) for tensor in tensors)
+    return torch.cuda.Stream(device, priority=-1)  # the host waits for it

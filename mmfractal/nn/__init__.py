@@ -4,6 +4,7 @@ from .backbone import ARCHITECTURES, FractalMamba
 from .block import FractalBlock
 from .decay import never_decayed
 from .mixer import FractalMixer
+from .prepared import prepared_weights
 from .scan import MixerScan, SequenceScan
 from .vim import Vim
 
@@ -16,4 +17,5 @@ __all__ = [
     "SequenceScan",
     "Vim",
     "never_decayed",
+    "prepared_weights",
 ]

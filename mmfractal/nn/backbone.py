@@ -11,7 +11,9 @@ from mmfractal.ops.dispatch import is_traced
 from mmfractal.utils.limits import check_input_size
 
 from .block import FractalBlock
+from .fusion import fused_as
 from .layers import Downsample
+from .prepared import infer_prepared
 
 ARCHITECTURES: dict[str, dict[str, Any]] = {
     "tiny": {"embed_dims": 96, "depths": (2, 2, 8, 2), "ssm_ratio": 1.0},
@@ -123,6 +125,10 @@ class FractalMamba(nn.Module):
             )
         if not is_traced():
             check_input_size(*images.shape[2:])
+        return self._features(images)
+
+    @fused_as(infer_prepared)
+    def _features(self, images: Tensor) -> tuple[Tensor, ...]:
         x = self.stem(images.permute(0, 2, 3, 1).contiguous())
         features = []
         for stage, blocks in enumerate(self.stages):

@@ -7,26 +7,28 @@ each, and returns ``None`` if it does not apply. The plain method then runs.
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import _AttrProxy
 from torch.nn.modules import module as every_module
 
 from mmfractal.ops import convolve_silu, mixer_scan
 from mmfractal.ops.convolution import has_convolution_kernel
-from mmfractal.ops.dispatch import is_plain_cpu, is_traced
+from mmfractal.ops.dispatch import is_compiled_in_place, is_traced
 from mmfractal.ops.half_block import FirstHalf, SecondHalf, after_scan, before_scan, can_run_halves
 from mmfractal.ops.mixer import has_mixer_kernel
 from mmfractal.ops.mixer_kernel import mixer_scan_op
 from mmfractal.ops.mlp import LeanMlp
+from mmfractal.ops.product import Projection, has_products
 from mmfractal.ops.transforms import is_transformed
 
 from .layers import ChannelsLastConv2d, DropPathResidual
 from .scan import MixerScan
 
-Step = Callable[..., Tensor]
+Result = TypeVar("Result")
 
 # Unfused inference on a CPU takes a large map through the MLP in slabs. Their hidden layer stays
 # in the cache, where a whole one would be the largest tensor of all, and on fresh pages each time.
@@ -37,12 +39,14 @@ _KINDS_AROUND_THE_SCAN = (
 )
 
 
-def fused_as(equivalent: Callable[..., Tensor | None]) -> Callable[[Step], Step]:
+def fused_as(
+    equivalent: Callable[..., Any],
+) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """Marks a plain method that ``equivalent``, of the same arguments, may stand in for."""
 
-    def decorate(plain: Step) -> Step:
+    def decorate(plain: Callable[..., Result]) -> Callable[..., Result]:
         @wraps(plain)
-        def step(*arguments: Any, **named: Any) -> Tensor:
+        def step(*arguments: Any, **named: Any) -> Result:
             y = equivalent(*arguments, **named)
             return plain(*arguments, **named) if y is None else y
 
@@ -51,7 +55,9 @@ def fused_as(equivalent: Callable[..., Tensor | None]) -> Callable[[Step], Step]
     return decorate
 
 
-def is_stock(layer: Any, kind: Any, *, but_for_forward_hooks: bool = False) -> bool:
+def is_stock(
+    layer: Any, kind: Any, *, but_for_forward_hooks: bool = False, with_any_options: bool = False
+) -> bool:
     """Whether ``layer`` is a ``kind`` as a block builds it, so that nobody misses its call."""
     return (
         _is_stock_class(type(layer), kind)
@@ -60,7 +66,7 @@ def is_stock(layer: Any, kind: Any, *, but_for_forward_hooks: bool = False) -> b
         and not (layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
         and not (every_module._global_forward_hooks or every_module._global_forward_pre_hooks)
         and not (every_module._global_backward_hooks or every_module._global_backward_pre_hooks)
-        and _has_stock_options(layer, kind)
+        and (with_any_options or _has_stock_options(layer, kind))
     )
 
 
@@ -151,27 +157,47 @@ def add_mlp(block: Any, x: Tensor) -> Tensor | None:
 
 def run_mlp(mlp: Any, x: Tensor) -> Tensor:
     """``mlp(x)``, keeping less for the backward pass."""
-    if torch.is_grad_enabled() and is_plain_cpu(x) and is_stock(mlp, nn.Sequential):
+    if has_products(x) and is_stock(mlp, nn.Sequential):
         weights = mlp.fc1.weight, mlp.fc1.bias, mlp.fc2.weight, mlp.fc2.bias
-        if is_plain_cpu(*weights):
+        if has_products(x, *weights):
             return LeanMlp.apply(x, *weights)
     return mlp(x)
 
 
-def infer_fused(block: Any, x: Tensor) -> Tensor | None:
-    """A whole block's inference in three calls of the CPU library."""
-    if not x.is_cpu or torch.is_grad_enabled() or is_traced():
-        return None
+def project(layer: Any, x: Tensor) -> Tensor:
+    """``layer(x)``, for a linear layer."""
+    is_usual = has_products(x) and is_stock(layer, nn.Linear) and layer.bias is None
+    return linear(x, layer.weight) if is_usual else layer(x)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    return Projection.apply(x, weight) if has_products(x, weight) else F.linear(x, weight)
+
+
+def has_stock_layers(block: Any) -> bool:
+    """Whether all around the block's scan is as it was built, and in evaluation mode."""
     from .mixer import FractalMixer  # which imports this module
 
-    norm1, mixer, norm2, mlp = block.norm1, block.mixer, block.norm2, block.mlp
+    mixer, residual = block.mixer, block.residual
     if not is_stock(mixer, FractalMixer):
+        return False
+    in_proj, out_proj = mixer.in_proj, mixer.out_proj
+    layers = block.norm1, block.norm2, in_proj, out_proj, mixer.conv, block.mlp, residual
+    return (
+        all(map(is_stock, layers, _KINDS_AROUND_THE_SCAN))
+        and in_proj.bias is out_proj.bias is None
+        and not residual.training
+    )
+
+
+def infer_fused(block: Any, x: Tensor) -> Tensor | None:
+    """A whole block's inference in three calls of the CPU library."""
+    if not x.is_cpu or torch.is_grad_enabled() or (is_traced() and not is_compiled_in_place()):
         return None
-    in_proj, conv, out_proj, residual = mixer.in_proj, mixer.conv, mixer.out_proj, block.residual
-    layers = norm1, norm2, in_proj, out_proj, conv, mlp, residual
-    if not all(map(is_stock, layers, _KINDS_AROUND_THE_SCAN)):
+    if x.ndim != 4 or not has_stock_layers(block):
         return None
-    fc1, _, fc2 = mlp
+    norm1, mixer, norm2, (fc1, _, fc2) = block.norm1, block.mixer, block.norm2, block.mlp
+    in_proj, conv, out_proj = mixer.in_proj, mixer.conv, mixer.out_proj
     first = FirstHalf(
         *(norm1.weight, norm1.bias, in_proj.weight, conv.weight),
         *(mixer.step_down_weight, mixer.factor_weight),
@@ -179,10 +205,9 @@ def infer_fused(block: Any, x: Tensor) -> Tensor | None:
     second = SecondHalf(
         out_proj.weight, norm2.weight, norm2.bias, fc1.weight, fc1.bias, fc2.weight, fc2.bias
     )
-    is_usual = in_proj.bias is out_proj.bias is None and x.ndim == 4 and not residual.training
-    if not (is_usual and can_run_halves(x, *first, *second)):
+    if not can_run_halves(x, *first, *second):
         return None
-    is_profiled = torch.autograd._profiler_enabled()  # which sees no direct call
+    is_profiled = not is_traced() and torch.autograd._profiler_enabled()  # it sees no direct call
     with torch.profiler.record_function("mmfractal::block") if is_profiled else nullcontext():
         scanned = mixer.scan_tokens(*before_scan(x, first, norm1.eps), (x.shape[1], x.shape[2]))
         return after_scan(x, scanned, second, norm2.eps)

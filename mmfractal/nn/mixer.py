@@ -52,12 +52,16 @@ class FractalMixer(nn.Module):
         self.out_proj = linear(channels, dim, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        u = self._convolve(self.in_proj(x))
+        u = self._convolve(fusion.project(self.in_proj, x))
         u, grid = u.flatten(1, 2), (u.shape[1], u.shape[2])
         # Each token chooses its own step size, B and C, for each route.
-        weight = torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
-        projected = F.linear(u, weight).unflatten(2, (ROUTES, -1))
-        return self.out_proj(self.scan_tokens(u, projected, grid)).unflatten(1, grid)
+        projected = fusion.linear(u, self.projection_weight()).unflatten(2, (ROUTES, -1))
+        scanned = self.scan_tokens(u, projected, grid)
+        return fusion.project(self.out_proj, scanned).unflatten(1, grid)
+
+    def projection_weight(self) -> Tensor:
+        """(K * (R + 2N), E): for each route, the rows that give the low-rank step, B and C."""
+        return torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
 
     @fusion.fused_as(fusion.convolve)
     def _convolve(self, u: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The ctypes mirror of ``scan_interface.h`` and ``block_interface.h``, in ``kernels/``."""
+"""The ctypes mirror of the ``*_interface.h`` files in ``kernels/``."""
 
 import ctypes
 from ctypes import POINTER, c_char_p, c_double, c_int64, c_void_p
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-INTERFACE_VERSION = 4
+INTERFACE_VERSION = 5
 DTYPE_CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 
 
@@ -78,6 +78,51 @@ class BlockProblem(ctypes.Structure):
         ("hidden", c_int64),
         *((name, c_void_p) for name in ("scanned", "out_proj", "fc1_weight", "fc1_bias")),
         *((name, c_void_p) for name in ("fc2_weight", "fc2_bias", "y")),
+    )
+
+
+class Matrix(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        *((name, c_int64) for name in ("row_stride", "column_stride", "takes_gelu")),
+    )
+
+
+class ProductProblem(ctypes.Structure):
+    _fields_ = (
+        *((name, c_int64) for name in ("rows", "columns", "depth", "threads", "instruction_set")),
+        *((name, Matrix) for name in ("left", "right")),
+        *((name, c_void_p) for name in ("bias", "gelu_inputs")),
+        ("accumulates", c_int64),
+        ("result", c_void_p),
+    )
+
+
+_QUEUE = (("device", c_int64), ("stream", c_void_p))
+
+
+class NormProblem(ctypes.Structure):
+    _fields_ = (
+        *_QUEUE,
+        *((name, c_int64) for name in ("tokens", "channels", "dtype", "is_y_wide", "takes_gelu")),
+        ("epsilon", c_double),
+        *((name, c_void_p) for name in ("residual", "branch", "shift", "weight", "bias", "y")),
+    )
+
+
+class FilterProblem(ctypes.Structure):
+    _fields_ = (
+        *_QUEUE,
+        *((size, c_int64) for size in ("batch", "height", "width", "channels", "dtype")),
+        *((name, c_void_p) for name in ("x", "taps", "y")),
+    )
+
+
+class TableProblem(ctypes.Structure):
+    _fields_ = (
+        *_QUEUE,
+        *((name, c_int64) for name in ("height", "width", "curve", "rope", "pairs")),
+        *((name, c_void_p) for name in ("order", "phases")),
     )
 
 

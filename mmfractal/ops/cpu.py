@@ -8,7 +8,7 @@ import torch
 
 from mmfractal.errors import UserError
 
-from .abi import BlockProblem, ConvolutionProblem, KernelUnavailableError
+from .abi import BlockProblem, ConvolutionProblem, KernelUnavailableError, ProductProblem
 from .kernel import Kernel
 
 LIBRARY_PATH = Path(__file__).with_name("libmmfractal_cpu.so")
@@ -30,6 +30,7 @@ class CpuKernel(Kernel):
         self._layers = {
             ConvolutionProblem: self.library.mmfractal_convolve,
             BlockProblem: self.library.mmfractal_half_block,
+            ProductProblem: self.library.mmfractal_multiply,
         }
         for problem, function in self._layers.items():
             function.restype, function.argtypes = c_char_p, [POINTER(problem)]
@@ -57,7 +58,7 @@ class CpuKernel(Kernel):
         problem.threads = torch.get_num_threads()
         problem.instruction_set = INSTRUCTION_SETS.index(self.instruction_set)
 
-    def run(self, problem: ConvolutionProblem | BlockProblem) -> None:
+    def run(self, problem: ConvolutionProblem | BlockProblem | ProductProblem) -> None:
         """One of the layers around the scan."""
         self.configure(problem)
         if failure := self._layers[type(problem)](problem):

@@ -2,12 +2,12 @@
 
 import os
 from contextlib import AbstractContextManager
-from ctypes import c_char_p, c_int64
+from ctypes import POINTER, c_char_p, c_int64
 from pathlib import Path
 
 import torch
 
-from .abi import KernelUnavailableError, ScanProblem
+from .abi import FilterProblem, KernelUnavailableError, NormProblem, ScanProblem, TableProblem
 from .kernel import Kernel
 
 LIBRARY_PATH = Path(__file__).with_name("libmmfractal_cuda.so")
@@ -54,6 +54,13 @@ class CudaKernel(Kernel):
         library.mmfractal_driver_version.restype = c_int64
         library.mmfractal_architectures.restype = c_char_p
         library.mmfractal_probe.restype, library.mmfractal_probe.argtypes = c_char_p, [c_int64]
+        self._others = {
+            NormProblem: library.mmfractal_normalise,
+            FilterProblem: library.mmfractal_filter,
+            TableProblem: library.mmfractal_tabulate,
+        }
+        for problem, function in self._others.items():
+            function.restype, function.argtypes = c_char_p, [POINTER(problem)]
 
     @classmethod
     def open(cls, device: torch.device) -> "CudaKernel":
@@ -116,7 +123,19 @@ class CudaKernel(Kernel):
     def on_device(self, device: torch.device) -> AbstractContextManager[object]:
         return torch.cuda.device(device)
 
+    def queue(self, device: torch.device) -> tuple[int, int]:
+        """The index of the current device, and the handle of its current stream."""
+        return torch.cuda.current_device(), torch.cuda.current_stream(device).cuda_stream
+
     def configure(self, problem: ScanProblem, device: torch.device) -> None:
-        problem.device = torch.cuda.current_device()
-        problem.stream = torch.cuda.current_stream(device).cuda_stream
+        problem.device, problem.stream = self.queue(device)
         problem.multiprocessors = self.multiprocessors
+
+    def run(
+        self, problem: NormProblem | FilterProblem | TableProblem, device: torch.device
+    ) -> None:
+        """One of the kernels beside the scan."""
+        with self.on_device(device):
+            problem.device, problem.stream = self.queue(device)
+            if failure := self._others[type(problem)](problem):
+                raise RuntimeError(f"The CUDA kernel failed: {failure.decode()}.")

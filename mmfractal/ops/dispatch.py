@@ -3,12 +3,18 @@
 import torch
 from torch import Tensor, nn
 
-from .backends import select_backend
+from .backends import cpu_kernel, select_backend
 from .transforms import is_transformed
 
 
 def is_traced() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def is_compiled_in_place() -> bool:
+    """Whether ``torch.compile`` is tracing. An exported program may move to another device."""
+    is_exporting = getattr(torch.compiler, "is_exporting", None)  # from PyTorch 2.7
+    return torch.compiler.is_dynamo_compiling() and is_exporting is not None and not is_exporting()
 
 
 def is_eager(*tensors: Tensor) -> bool:
@@ -31,9 +37,18 @@ def is_unobserved(*tensors: Tensor) -> bool:
 
 def is_plain_cpu(*tensors: Tensor) -> bool:
     """Whether these are float32 in eager mode, on the ``cpu`` back end."""
+    return is_eager(*tensors) and is_for_cpu_kernel(*tensors)
+
+
+def is_for_cpu_kernel(*tensors: Tensor) -> bool:
     return (
-        is_eager(*tensors)
-        and all(x.is_cpu and x.dtype == torch.float32 for x in tensors)
+        all(x.is_cpu and x.dtype == torch.float32 for x in tensors)
         and not torch.is_autocast_enabled("cpu")
         and select_backend(tensors[0].device) == "cpu"
     )
+
+
+@torch.compiler.assume_constant_result
+def has_wide_vectors() -> bool:
+    """Without AVX2 or AVX-512, the platform's BLAS is faster than the CPU library's products."""
+    return cpu_kernel().instruction_set != "baseline"

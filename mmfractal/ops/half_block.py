@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .abi import BlockProblem
 from .backends import cpu_kernel
-from .dispatch import is_plain_cpu
+from .dispatch import has_wide_vectors, is_compiled_in_place, is_eager, is_for_cpu_kernel
 
 
 class FirstHalf(NamedTuple):
@@ -30,21 +30,30 @@ class SecondHalf(NamedTuple):
 
 
 def can_run_halves(x: Tensor, *weights: Tensor) -> bool:
-    """For float32 inference with wide vectors. Without them, the platform's BLAS is faster."""
+    """For float32 inference with wide vectors."""
     return (
         not torch.is_grad_enabled()
-        and is_plain_cpu(x, *weights)
+        and (is_compiled_in_place() or is_eager(x, *weights))
+        and is_for_cpu_kernel(x, *weights)
         and x.numel() > 0
-        and cpu_kernel().instruction_set != "baseline"
+        and has_wide_vectors()
     )
 
 
 def before_scan(x: Tensor, weights: FirstHalf, eps: float) -> tuple[Tensor, Tensor]:
     """x (b, H, W, dim) -> the ``u`` and ``projected`` of ``MixerOperands``."""
-    batch, height, width, dim = x.shape
+    return (_before_op if torch.compiler.is_compiling() else _before_scan)(x, list(weights), eps)
+
+
+def _empty_operands(x: Tensor, given: list[Tensor], *_: float) -> tuple[Tensor, Tensor]:
+    weights, tokens = FirstHalf(*given), (x.shape[0], x.shape[1] * x.shape[2])
     (routes, rank, channels), factors = weights.step_down.shape, weights.factor.shape[1]
-    u = x.new_empty(batch, height * width, channels)
-    projected = x.new_empty(batch, height * width, routes, rank + factors)
+    return x.new_empty(*tokens, channels), x.new_empty(*tokens, routes, rank + factors)
+
+
+def _before_scan(x: Tensor, given: list[Tensor], eps: float) -> tuple[Tensor, Tensor]:
+    weights, dim, (u, projected) = FirstHalf(*given), x.shape[3], _empty_operands(x, given)
+    (routes, rank, channels), factors = weights.step_down.shape, weights.factor.shape[1]
     problem = BlockProblem(*x.shape, channels, norm_epsilon=eps)
     problem.routes, problem.rank, problem.factors = routes, rank, factors
     shapes = (
@@ -57,6 +66,12 @@ def before_scan(x: Tensor, weights: FirstHalf, eps: float) -> tuple[Tensor, Tens
 
 def after_scan(x: Tensor, scanned: Tensor, weights: SecondHalf, eps: float) -> Tensor:
     """Adds the projection of ``scanned`` (b, L, E) to x (b, H, W, dim), and then its MLP."""
+    run = _after_op if torch.compiler.is_compiling() else _after_scan
+    return run(x, scanned, list(weights), eps)
+
+
+def _after_scan(x: Tensor, scanned: Tensor, given: list[Tensor], eps: float) -> Tensor:
+    weights = SecondHalf(*given)
     dim, channels, hidden = x.shape[3], scanned.shape[2], weights.fc1_bias.shape[0]
     scanned, y = scanned.reshape(*x.shape[:3], channels).float(), x.new_empty(x.shape)
     problem = BlockProblem(*x.shape, channels, norm_epsilon=eps, hidden=hidden)
@@ -79,3 +94,9 @@ def _run(
     for name, tensor in tensors.items():
         setattr(problem, name, tensor.data_ptr())
     cpu_kernel().run(problem)
+
+
+_before_op = torch.library.custom_op("mmfractal::before_scan", _before_scan, mutates_args=())
+_after_op = torch.library.custom_op("mmfractal::after_scan", _after_scan, mutates_args=())
+_before_op.register_fake(_empty_operands)
+_after_op.register_fake(lambda x, *_: x.new_empty(x.shape))

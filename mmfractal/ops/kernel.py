@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem, load_lib
 from .operands import Operands, output_dtype
 from .routes import Routes
 from .transforms import refuse_transforms
+
+_DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 
 
 def empty_gradients(operands: Operands) -> Operands:
@@ -59,6 +62,8 @@ class Kernel(ABC):
 
     def __init__(self, path: Path) -> None:
         self.library = load_library(path)
+        #: The dtypes in which this kernel has matched the portable scan, or is being compared.
+        self.checked: set[torch.dtype] = set()
 
     @abstractmethod
     def describe(self) -> str:
@@ -130,6 +135,8 @@ class Kernel(ABC):
     ) -> None:
         """The forward pass into the address ``outputs``, or else the backward pass."""
         refuse_transforms()  # an exported program calls its operators without choosing a back end
+        if (dtype := _DTYPES[problem.dtype]) not in self.checked:
+            self._check(device, dtype)
         library, backward = self.library, isinstance(outputs, ScanGradients)
         function = library.mmfractal_scan_backward if backward else library.mmfractal_scan_forward
         with self.on_device(device):
@@ -143,3 +150,16 @@ class Kernel(ABC):
             workspace = torch.empty(size, dtype=torch.uint8, device=device)
             if failure := function(problem, outputs, workspace.data_ptr()):
                 raise RuntimeError(f"The scan kernel failed: {failure.decode()}.")
+
+    def _check(self, device: torch.device, dtype: torch.dtype) -> None:
+        from .self_check import check_kernel  # which imports this module
+
+        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            return  # the comparison waits for the GPU, which would end the capture
+        self.checked.add(dtype)
+        try:
+            with ThreadPoolExecutor(1) as helper:
+                helper.submit(check_kernel, device, dtype).result()
+        except BaseException:
+            self.checked.discard(dtype)
+            raise

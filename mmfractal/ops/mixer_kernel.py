@@ -113,12 +113,9 @@ mixer_scan_op = torch.library.custom_op(
 )
 
 
-@torch.library.custom_op(
-    "mmfractal::mixer_scan_backward",
-    mutates_args=(),
-    schema=f"(Tensor grad, Tensor sums, Tensor moments, {_ARGUMENTS}) -> Tensor[]",
-)
-def _backward_op(grad: Tensor, sums: Tensor, moments: Tensor, *arguments: Any) -> list[Tensor]:
+def run_mixer_scan_backward(
+    grad: Tensor, sums: Tensor, moments: Tensor, *arguments: Any
+) -> list[Tensor]:
     operands = MixerOperands(*arguments[:_COUNT])
     if not len(grad):
         return [x.new_zeros(x.shape) for x in operands]
@@ -147,6 +144,14 @@ def _backward_op(grad: Tensor, sums: Tensor, moments: Tensor, *arguments: Any) -
     grad_projected = torch.cat([grad_low_rank.unflatten(0, u.shape[:2]), *grad_factors], dim=3)
     grads = (grad_u, grad_projected, grad_step_weight, *grad_weights, *grad_norm)
     return [_native(grad, x.dtype) for grad, x in zip(grads, operands, strict=True)]
+
+
+_backward_op = torch.library.custom_op(
+    "mmfractal::mixer_scan_backward",
+    run_mixer_scan_backward,
+    mutates_args=(),
+    schema=f"(Tensor grad, Tensor sums, Tensor moments, {_ARGUMENTS}) -> Tensor[]",
+)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

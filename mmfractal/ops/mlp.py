@@ -1,7 +1,7 @@
 """The MLP in training on a CPU, where a second GELU costs less than fresh pages.
 
-Only the input of the GELU is ever whole. Its result and the gradients of both are slabs of tokens.
-The GELU is PyTorch's own, so that it rounds as in a compiled or exported model.
+Only the input of the GELU is ever whole. Its result exists only inside the matrix products, and its
+gradient in slabs of tokens.
 """
 
 import math
@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .transforms import is_transformed_gradient
+from .product import multiply, needs_plain_gradients
 
 # Small enough for malloc to reuse, and large enough for the matrix products.
 _SLAB_FLOATS = 2**21
@@ -42,31 +42,26 @@ class LeanMlp(torch.autograd.Function):
     def forward(
         ctx: Any, x: Tensor, weight1: Tensor, bias1: Tensor, weight2: Tensor, bias2: Tensor
     ) -> Tensor:
-        hidden, y = F.linear(x, weight1, bias1), x.new_empty(*x.shape[:-1], len(weight2))
+        rows, y = x.flatten(0, -2), x.new_empty(*x.shape[:-1], len(weight2))
+        hidden = multiply(rows, weight1.T, bias=bias1)
         ctx.save_for_backward(hidden, x, weight1, bias1, weight2)
-        for inner, outputs in _slabs(hidden, y):
-            torch.addmm(bias2, F.gelu(inner), weight2.T, out=outputs)
+        multiply(hidden, weight2.T, y.flatten(0, -2), bias=bias2, gelu_of="left")
         return y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         hidden, x, weight1, bias1, weight2 = ctx.saved_tensors
-        if torch.is_grad_enabled() or is_transformed_gradient(grad):
+        if needs_plain_gradients(grad):
             return _plain_gradients(grad, x, weight1, bias1, weight2)
         _, trains_weight1, _, trains_weight2, _ = ctx.needs_input_grad
-        grad_x = grad.new_empty(*grad.shape[:-1], weight1.shape[1])
-        grad_weight1 = torch.zeros_like(weight1) if trains_weight1 else None
-        grad_weight2 = torch.zeros_like(weight2) if trains_weight2 else None
-        grad_bias1, grad_bias2 = grad.new_zeros(len(weight1)), grad.new_zeros(len(weight2))
+        grad, grad_x = grad.flatten(0, -2), x.new_empty(x.shape)
+        grad_weight1, grad_bias1 = None, grad.new_zeros(len(weight1))
         for inner, rows, from_y, to_x in _slabs(hidden, x, grad, grad_x):
-            to_inner = torch.empty_like(inner) if grad_weight2 is None else F.gelu(inner)
-            if grad_weight2 is not None:
-                grad_weight2.addmm_(from_y.T, to_inner)
-            torch.mm(from_y, weight2, out=to_inner)
-            torch.ops.aten.gelu_backward(to_inner, inner, grad_input=to_inner)
-            torch.mm(to_inner, weight1, out=to_x)
-            if grad_weight1 is not None:
-                grad_weight1.addmm_(to_inner.T, rows)
+            to_inner = multiply(from_y, weight2, gelu_inputs=inner)
+            multiply(to_inner, weight1, to_x)
+            if trains_weight1:
+                adds = grad_weight1 is not None
+                grad_weight1 = multiply(to_inner.T, rows, grad_weight1, adds=adds)
             grad_bias1 += to_inner.sum(0)
-            grad_bias2 += from_y.sum(0)
-        return grad_x, grad_weight1, grad_bias1, grad_weight2, grad_bias2
+        grad_weight2 = multiply(grad.T, hidden, gelu_of="right") if trains_weight2 else None
+        return grad_x, grad_weight1, grad_bias1, grad_weight2, grad.sum(0)

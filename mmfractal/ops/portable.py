@@ -17,9 +17,14 @@ def portable_scan(operands: Operands, order: Tensor, edges: Edges) -> Tensor:
     if torch.is_grad_enabled() and not (torch.compiler.is_compiling() or _is_forward_transformed()):
         # Autograd would otherwise keep several (b, L, K, E, N) tensors for every block.
         return checkpoint(
-            _scan, order, edges, *operands, use_reentrant=False, preserve_rng_state=False
+            uncheckpointed_scan,
+            order,
+            edges,
+            *operands,
+            use_reentrant=False,
+            preserve_rng_state=False,
         )
-    return _scan(order, edges, *operands)
+    return uncheckpointed_scan(order, edges, *operands)
 
 
 def _is_forward_transformed() -> bool:
@@ -27,7 +32,7 @@ def _is_forward_transformed() -> bool:
     return is_transformed() and torch._C._current_graph_task_id() == -1
 
 
-def _scan(order: Tensor, edges: Edges, *operands: Tensor) -> Tensor:
+def uncheckpointed_scan(order: Tensor, edges: Edges, *operands: Tensor) -> Tensor:
     u, delta, A, B, C, D, delta_bias, gamma = operands
     routes = order.shape[0]
     # One permutation of all (token, route) pairs: no index repeats, so its backward pass

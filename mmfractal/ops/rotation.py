@@ -6,7 +6,9 @@ from torch import Tensor
 from mmfractal.geometry.angles import rotary_phases
 from mmfractal.geometry.cache import GridCache
 
-_phases = GridCache(lambda *key: (rotary_phases(*key),), capacity=32)
+from .gpu_tables import phases_on_gpu
+
+_phases = GridCache(lambda *key: (rotary_phases(*key),), 32, phases_on_gpu)
 
 
 def cached_phases(

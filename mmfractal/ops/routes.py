@@ -15,6 +15,7 @@ from mmfractal.geometry import route_orders
 from mmfractal.geometry.cache import GridCache, Tensors
 from mmfractal.geometry.hierarchy import edge_pairs
 
+from .gpu_tables import order_on_gpu
 from .transforms import as_lists
 
 #: Of the backbone: the curve, that of the transposed grid, and the reverse of each.
@@ -130,7 +131,10 @@ def _constant_edges(length: int, rule: str | None) -> Edges:
     return _rule_edges(length, rule)
 
 
-_orders = GridCache(lambda curve, height, width: (route_orders(curve, height, width).int(),))
+_orders = GridCache(
+    lambda curve, height, width: (route_orders(curve, height, width).int(),),
+    build_on_gpu=order_on_gpu,
+)
 _chunks = GridCache(
     lambda length, rule, chunk_length: _plan(length, _rule_edges(length, rule), chunk_length)
 )

@@ -6,7 +6,7 @@ from PIL import Image
 
 from mmfractal.benchmark import timing
 from mmfractal.benchmark.memory import peak_bytes
-from mmfractal.benchmark.workloads import Classifier, Workload
+from mmfractal.benchmark.workloads import Classifier, Workload, peer_builder
 
 from ..commands import refusal, run
 
@@ -53,9 +53,26 @@ def test_the_command_reports_ratios_to_its_first_model(tmp_path, capsys):
     assert Image.open(tmp_path / "benchmark.png").width > 500
 
 
+@pytest.mark.parametrize(("name", "count"), [("VMamba", 30_705_832), ("vim", 7_148_008)])
+def test_the_mamba_peers_have_their_authors_parameter_counts(name, count):
+    with torch.device("meta"):
+        assert sum(map(torch.numel, peer_builder(name, 224)().parameters())) == count
+
+
+def test_peers_of_any_kind_are_timed_at_any_size(tmp_path, downloads):
+    peers = ["timm:test_vit", "timm:test_resnet.r160_in1k", "Vim"]  # the first takes one size
+    cases = ("--inference", 64, "--rounds", 1, "--out", tmp_path)
+    run("benchmark", "--arch", "nano", "--peers", *peers, *cases)
+    rows = json.loads((tmp_path / "benchmark.json").read_text())["rows"]
+    assert [row["model"] for row in rows] == [*peers, "FractalMamba++ nano"]
+    assert (rows[0]["time_ratio"], downloads) == (1, [])
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
+        (["--peers", "GrootV"], "VMamba, Vim and timm:NAME"),
+        (["--peers", "timm:resnet5O"], "Did you mean"),
         (["--arch", "huge"], "Unknown arch"),
         (["--inference", 10**5], "at most"),
         (["--device", "gpu"], "Cannot use the device"),
@@ -64,3 +81,7 @@ def test_the_command_reports_ratios_to_its_first_model(tmp_path, capsys):
 )
 def test_mistakes_are_named(capsys, options, cause):
     assert cause in refusal(capsys, "benchmark", *options)
+
+
+def test_graphs_are_for_inference_on_a_gpu(capsys):
+    assert "for inference on a GPU" in refusal(capsys, "benchmark", "--graphs", "--device", "cpu")

@@ -1,6 +1,11 @@
+import os
+
 import pytest
 
 from gpucheck.emulation import build_emulated_library, emulated_kernel
+from gpucheck.run import DETERMINISTIC_CUBLAS
+
+os.environ.update(DETERMINISTIC_CUBLAS)
 
 
 @pytest.fixture(scope="session")

@@ -65,3 +65,11 @@ def test_capture_of_a_new_grid_asks_for_a_warm_up(gpu, tables):
     gpu.capturing = True
     with pytest.raises(RuntimeError, match="before capturing"):
         tables.get(GPU, "a")
+
+
+def test_a_table_that_the_gpu_builds_is_finished_before_it_is_read(gpu, monkeypatch):
+    events, table = [], SimpleNamespace(record_stream=lambda stream: events.append("read"))
+    stream = SimpleNamespace(synchronize=lambda: events.append("finished"))
+    monkeypatch.setattr(cache, "_upload_stream", lambda device: stream)
+    tables = cache.GridCache(None, build_on_gpu=lambda *_: events.append(gpu.stream) or (table,))
+    assert tables.get(GPU, "a") == (table,) and events == [stream, "finished", "read"]

@@ -9,7 +9,8 @@ from .test_backbone import gradients
 
 
 @pytest.fixture
-def model():
+def model(monkeypatch):
+    monkeypatch.setenv("MMFRACTAL_CPU_ISA", "baseline")  # so that all use PyTorch's products
     torch.compiler.reset()
     model = FractalMamba({"embed_dims": 8, "depths": (1, 1)}, out_indices=(0, 1))
     for block in (model.stages[0][0], model.stages[1][0]):

@@ -124,3 +124,14 @@ def test_a_hook_on_the_convolution_sees_it_before_its_activation():
     block.mixer.conv.register_forward_hook(lambda _, __, y: seen.append(y.min()))
     torch.testing.assert_close(block.mixer(x), expected)
     assert seen[0] < -0.279  # SiLU's least value
+
+
+def test_a_compiled_block_takes_the_fused_path_and_an_exported_one_does_not():
+    (block, x), graphs = make((2, 3, 5, 10)), []
+    torch.compiler.reset()
+    compiled = torch.compile(block, fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+    assert_matches_the_layers(block, x, compiled(x))
+    if hasattr(torch.compiler, "is_exporting"):
+        assert "before_scan" in graphs[0].code and "after_scan" in graphs[0].code
+    for strict in (False, True):
+        assert "after_scan" not in torch.export.export(block, (x,), strict=strict).graph_module.code
