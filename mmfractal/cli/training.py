@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mmfractal.utils.reporting import save_json
+from mmfractal.utils.threads import shorten_spinning
 from mmfractal.utils.trackers import TRACKERS
 
 from .arguments import (
@@ -96,6 +97,7 @@ def _launched(args: argparse.Namespace) -> Iterator[Any]:
 
 
 def _train(args: argparse.Namespace) -> None:
+    shorten_spinning()
     from mmfractal.apis import train
 
     with _launched(args) as config:
