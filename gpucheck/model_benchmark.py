@@ -7,6 +7,7 @@ import torch
 
 from mmfractal.benchmark.comparison import Case, Measurement, Settings, compare
 from mmfractal.benchmark.workloads import Builders, Workload
+from mmfractal.nn import prepared_weights
 
 PEER = "ConvNeXt-T"
 #: A case, and how its ``Settings`` differ.
@@ -60,10 +61,12 @@ def profile_kernels(workload: Workload, count: int = 25) -> Iterator[dict[str, A
     on_gpu = workload.images.is_cuda
     place = torch.autograd.DeviceType.CUDA if on_gpu else torch.autograd.DeviceType.CPU
     for name, work in (("inference", workload.infer), ("training step", workload.train)):
-        work()
-        with torch.profiler.profile() as profile:
+        workload.model.train(name != "inference")
+        with prepared_weights(workload.model):
             work()
-            torch.cuda.synchronize()
+            with torch.profiler.profile() as profile:
+                work()
+                torch.cuda.synchronize()
         microseconds = {
             event.key: event.self_device_time_total if on_gpu else event.self_cpu_time_total
             for event in profile.key_averages()

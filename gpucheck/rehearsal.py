@@ -47,7 +47,11 @@ def pretend_gpu():
         "stream": lambda stream: nullcontext(),
         "synchronize": lambda device=None: None,
     }
-    classes = {"CUDAGraph": Graph, "Stream": lambda device=None: stream, "graph": lambda g: g}
+    classes = {
+        "CUDAGraph": Graph,
+        "Stream": lambda device=None: stream,
+        "graph": lambda g, stream: g,
+    }
     with ExitStack() as stack:
         for name, function in behaviour.items():
             stack.enter_context(

@@ -18,3 +18,15 @@ def test_training_spins_briefly_unless_the_user_has_chosen(given, spins):
     environment = inherited | given | {"OMP_DISPLAY_ENV": "verbose"}
     result = subprocess.run(COMMAND, env=environment, capture_output=True, text=True)
     assert f"GOMP_SPINCOUNT = '{spins}'" in result.stderr
+
+
+def test_a_thread_that_outlives_the_main_one_can_start_a_helper():
+    script = """
+import threading
+from mmfractal.utils.threads import run_in_new_thread
+def serve():
+    threading.main_thread().join()
+    run_in_new_thread(print, "served")
+threading.Thread(target=serve).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "served\n"

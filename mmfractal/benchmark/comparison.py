@@ -89,11 +89,17 @@ def compare(
             workload.model.compile()
     works = [load.train if training else load.infer for load in workloads.values()]
     with using_backend(settings.backend), ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(torch.cuda.device(device))  # a graph captures the current one
         for load in workloads.values():
             stack.enter_context(prepared_weights(load.model))
         timed = [capture(work)[0].replay for work in works] if settings.graphs else works
         times = sample_in_turn(timed, Effort(1 + settings.compile, settings.rounds, 0.2), device)
-        working = [peak_bytes(work, device) / 1e6 for work in works]
+    working = []
+    for load, work in zip(workloads.values(), works, strict=True):
+        # Prepared anew, so that the copy of the weights counts.
+        with using_backend(settings.backend), prepared_weights(load.model):
+            working.append(peak_bytes(work, device) / 1e6)
     peaks = [w.resident_bytes() / 1e6 + m for w, m in zip(workloads.values(), working, strict=True)]
     for index, name in enumerate(workloads):
         seconds, spread = Timing.of(times[index])

@@ -5,7 +5,6 @@ each, and returns ``None`` if it does not apply. The plain method then runs.
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -17,7 +16,7 @@ from torch.nn.modules import module as every_module
 
 from mmfractal.ops import convolve_silu, mixer_scan
 from mmfractal.ops.convolution import has_convolution_kernel
-from mmfractal.ops.dispatch import is_compiled_in_place, is_traced
+from mmfractal.ops.dispatch import is_compiled_in_place, is_traced, shown_to_profiler
 from mmfractal.ops.half_block import FirstHalf, SecondHalf, after_scan, before_scan, can_run_halves
 from mmfractal.ops.mixer import has_mixer_kernel
 from mmfractal.ops.mixer_kernel import mixer_scan_op
@@ -207,7 +206,6 @@ def infer_fused(block: Any, x: Tensor) -> Tensor | None:
     )
     if not can_run_halves(x, *first, *second):
         return None
-    is_profiled = not is_traced() and torch.autograd._profiler_enabled()  # it sees no direct call
-    with torch.profiler.record_function("mmfractal::block") if is_profiled else nullcontext():
+    with shown_to_profiler("mmfractal::block"):
         scanned = mixer.scan_tokens(*before_scan(x, first, norm1.eps), (x.shape[1], x.shape[2]))
         return after_scan(x, scanned, second, norm2.eps)

@@ -1,5 +1,7 @@
 """When a kernel may take the place of PyTorch's layers, or be called without an operator."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor, nn
 
@@ -17,12 +19,16 @@ def is_compiled_in_place() -> bool:
     return torch.compiler.is_dynamo_compiling() and is_exporting is not None and not is_exporting()
 
 
+def are_plain_tensors(*tensors: Tensor) -> bool:
+    return all(type(x) in (Tensor, nn.Parameter) for x in tensors)
+
+
 def is_eager(*tensors: Tensor) -> bool:
     """Whether no tracer, transform or tensor subclass needs to see each operator."""
     return (
         not (is_traced() or torch._C._len_torch_dispatch_stack())
         and not is_transformed()
-        and all(type(x) in (Tensor, nn.Parameter) for x in tensors)
+        and are_plain_tensors(*tensors)
     )
 
 
@@ -52,3 +58,9 @@ def is_for_cpu_kernel(*tensors: Tensor) -> bool:
 def has_wide_vectors() -> bool:
     """Without AVX2 or AVX-512, the platform's BLAS is faster than the CPU library's products."""
     return cpu_kernel().instruction_set != "baseline"
+
+
+def shown_to_profiler(name: str) -> AbstractContextManager[object]:
+    """For a direct call of a library, which PyTorch's profiler would not see."""
+    is_profiled = not is_traced() and torch.autograd._profiler_enabled()
+    return torch.profiler.record_function(name) if is_profiled else nullcontext()

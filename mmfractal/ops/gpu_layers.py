@@ -109,7 +109,11 @@ def _run(problem: NormProblem | FilterProblem, y: Tensor) -> Tensor:
 
 
 _normalise_op = torch.library.custom_op(
-    "mmfractal::add_and_normalise", _normalise, mutates_args=("residual",)
+    "mmfractal::add_and_normalise",
+    _normalise,
+    mutates_args=("residual",),
+    schema="(Tensor(a!)? residual, Tensor? branch, Tensor norm, float eps, ScalarType dtype, "
+    "bool gelu) -> Tensor",
 )
 _filter_op = torch.library.custom_op("mmfractal::filter_and_gate", _filter, mutates_args=())
 _normalise_op.register_fake(_empty_normed)

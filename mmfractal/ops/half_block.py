@@ -7,7 +7,13 @@ from torch import Tensor
 
 from .abi import BlockProblem
 from .backends import cpu_kernel
-from .dispatch import has_wide_vectors, is_compiled_in_place, is_eager, is_for_cpu_kernel
+from .dispatch import (
+    are_plain_tensors,
+    has_wide_vectors,
+    is_compiled_in_place,
+    is_eager,
+    is_for_cpu_kernel,
+)
 
 
 class FirstHalf(NamedTuple):
@@ -33,7 +39,8 @@ def can_run_halves(x: Tensor, *weights: Tensor) -> bool:
     """For float32 inference with wide vectors."""
     return (
         not torch.is_grad_enabled()
-        and (is_compiled_in_place() or is_eager(x, *weights))
+        and (is_compiled_in_place() or is_eager())
+        and are_plain_tensors(x, *weights)
         and is_for_cpu_kernel(x, *weights)
         and x.numel() > 0
         and has_wide_vectors()
@@ -96,7 +103,18 @@ def _run(
     cpu_kernel().run(problem)
 
 
-_before_op = torch.library.custom_op("mmfractal::before_scan", _before_scan, mutates_args=())
-_after_op = torch.library.custom_op("mmfractal::after_scan", _after_scan, mutates_args=())
+# Before 2.7, PyTorch infers no schema from `list[Tensor]`.
+_before_op = torch.library.custom_op(
+    "mmfractal::before_scan",
+    _before_scan,
+    mutates_args=(),
+    schema="(Tensor x, Tensor[] given, float eps) -> (Tensor, Tensor)",
+)
+_after_op = torch.library.custom_op(
+    "mmfractal::after_scan",
+    _after_scan,
+    mutates_args=(),
+    schema="(Tensor x, Tensor scanned, Tensor[] given, float eps) -> Tensor",
+)
 _before_op.register_fake(_empty_operands)
 _after_op.register_fake(lambda x, *_: x.new_empty(x.shape))

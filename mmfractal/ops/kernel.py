@@ -2,13 +2,14 @@
 
 import math
 from abc import ABC, abstractmethod
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from mmfractal.utils.threads import run_in_new_thread
 
 from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem, load_library
 from .operands import Operands, output_dtype
@@ -158,8 +159,7 @@ class Kernel(ABC):
             return  # the comparison waits for the GPU, which would end the capture
         self.checked.add(dtype)
         try:
-            with ThreadPoolExecutor(1) as helper:
-                helper.submit(check_kernel, device, dtype).result()
+            run_in_new_thread(check_kernel, device, dtype)
         except BaseException:
             self.checked.discard(dtype)
             raise

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .abi import Matrix, ProductProblem
 from .backends import cpu_kernel
-from .dispatch import has_wide_vectors, is_plain_cpu
+from .dispatch import has_wide_vectors, is_eager, is_plain_cpu, shown_to_profiler
 from .transforms import is_transformed_gradient
 
 
@@ -43,9 +43,10 @@ def multiply(
             raise ValueError(f"Expected float32 of shape {shape}, got {x.dtype} {tuple(x.shape)}.")
     if not out.is_contiguous():
         raise ValueError("out must be contiguous.")
-    if not (depth and has_wide_vectors()):
+    if not (depth and has_wide_vectors() and is_eager()):  # an observer must see the product
         left = F.gelu(left) if gelu_of == "left" else left
-        out.addmm_(left, F.gelu(right) if gelu_of == "right" else right, beta=int(adds))
+        right = F.gelu(right) if gelu_of == "right" else right
+        torch.addmm(out, left, right, beta=int(adds), out=out)
         if bias is not None:
             out += bias
         if gelu_inputs is not None:
@@ -64,7 +65,8 @@ def multiply(
         result=out.data_ptr(),
     )
     if out.numel():
-        cpu_kernel().run(problem)
+        with shown_to_profiler("mmfractal::multiply"):
+            cpu_kernel().run(problem)
     return out
 
 
@@ -83,7 +85,7 @@ class Projection(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight)
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
         y = x.new_empty(*x.shape[:-1], len(weight))
         multiply(x.flatten(0, -2), weight.T, y.flatten(0, -2))
         return y
@@ -94,6 +96,6 @@ class Projection(torch.autograd.Function):
         product = torch.mm if needs_plain_gradients(grad) else multiply
         needs_x, needs_weight = ctx.needs_input_grad
         return (
-            product(from_y, weight).reshape(x.shape) if needs_x else None,
+            product(from_y, weight).reshape(*grad.shape[:-1], weight.shape[1]) if needs_x else None,
             product(from_y.T, x.flatten(0, -2)) if needs_weight else None,
         )

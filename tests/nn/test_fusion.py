@@ -110,6 +110,9 @@ def test_wrapped_weights_never_reach_the_library():
     block, x = make((2, 3, 5, 10))
     block.mlp.fc1.weight = nn.Parameter(block.mlp.fc1.weight.as_subclass(Wrapped))
     assert infer_fused(block, x) is None
+    graphs = []
+    torch.compile(block, backend=lambda graph, _: graphs.append(graph) or graph)(x)
+    assert graphs and not any("after_scan" in graph.code for graph in graphs)
 
 
 def test_a_wrong_width_never_reaches_the_library():

@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils.flop_counter import FlopCounterMode
 
 from gpucheck.suite import poisoned_memory
 from mmfractal.ops.backends import cpu_kernel
@@ -87,3 +88,11 @@ def test_a_projection_has_the_first_and_second_derivatives_of_a_linear_layer():
         return y, first, torch.autograd.grad(sum(x.cos().mean() for x in first), inputs)
 
     torch.testing.assert_close(derivatives(Projection.apply), derivatives(F.linear))
+
+
+def test_a_flop_counter_sees_the_backward_pass():
+    x, weight = torch.randn(5, 7, requires_grad=True), torch.randn(3, 7, requires_grad=True)
+    y = Projection.apply(x, weight).sum()
+    with FlopCounterMode(display=False) as counter:
+        y.backward()
+    assert counter.get_total_flops() == 2 * (2 * 5 * 7 * 3)
