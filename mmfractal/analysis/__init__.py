@@ -5,6 +5,7 @@ from mmfractal import compat  # noqa: F401
 from .curves import analyze_curve
 from .flops import analyze_flops, count_operations
 from .maps import analyze_cam, analyze_erf
+from .method import analyze_method
 from .state_use import analyze_state_use
 from .states import analyze_states
 
@@ -13,6 +14,7 @@ __all__ = [
     "analyze_curve",
     "analyze_erf",
     "analyze_flops",
+    "analyze_method",
     "analyze_state_use",
     "analyze_states",
     "count_operations",

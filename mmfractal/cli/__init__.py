@@ -17,6 +17,7 @@ from . import (
     convert,
     doctor,
     export,
+    make_data,
     predict,
     replicate,
     robustness,
@@ -40,6 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     for module in (
         configs,
         weights,
+        make_data,
         check_data,
         training,
         predict,

@@ -20,6 +20,7 @@ from .arguments import (
 )
 
 _EXAMPLES = {
+    "method": "--out figures",
     "curves": "--curve hilbert --grid 8x12",
     "states": "model.pth photo.jpg",
     "state-use": "imagenette work_dirs/imagenette --data-root photos",
@@ -51,6 +52,8 @@ def add_commands(commands: Any) -> None:
             add_trusted_config(kind)
             add_device(kind)
         return kind
+
+    add("method", _method, "four figures that explain the method")
 
     curves = add("curves", _curves, "a curve with its skip edges and levels, and Table I")
     curves.add_argument("--curve", default="hilbert")
@@ -90,13 +93,18 @@ def _run(args: argparse.Namespace) -> None:
     from mmfractal import analysis
 
     args.analyse(analysis, args)
-    print(f"Wrote {args.kind}.png and {args.kind}.json to {args.out}.")
+    stem = "method-*" if args.kind == "method" else args.kind
+    print(f"Wrote {stem}.png and {stem}.json to {args.out}.")
 
 
 def _model(args: argparse.Namespace) -> Any:
     from mmfractal.apis import load_model
 
     return load_model(args.checkpoint, chosen_device(args), config=args.config)
+
+
+def _method(analysis: Any, args: argparse.Namespace) -> None:
+    analysis.analyze_method(args.out)
 
 
 def _curves(analysis: Any, args: argparse.Namespace) -> None:
