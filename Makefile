@@ -15,7 +15,7 @@ READY := $(if $(HAS_DRIVER),install,$(INSTALLED))
 # Only the modules that are used get compiled, at their first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install packages cuda-library quickstart lint pytest test test-all test-range gpu-check
+.PHONY: install packages cuda-library quickstart lint docs pytest test test-all test-range gpu-check
 .PHONY: test-oldest test-newest
 
 # NVIDIA's compiler wheel comes after PyTorch, whose requirements fix its release.
@@ -57,12 +57,16 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Strict, so a dead link fails.
+docs: $(READY)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
 # Two single-threaded workers finish sooner than one with two threads.
 pytest: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test: $(READY)
-	$(MAKE) --jobs 2 lint pytest
+	$(MAKE) --jobs 2 lint pytest docs
 
 # Adds the slow tests, and every paper config at its full size.
 test-all:

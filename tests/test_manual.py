@@ -4,12 +4,15 @@ import contextlib
 import re
 import shlex
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 from mmfractal.cli import build_parser
+from mmfractal.geometry import curves
 from mmfractal.utils.shipped import find_config
 
 from .change.geotiff import save_geotiff
@@ -18,10 +21,13 @@ from .commands import ROOT, run
 from .scene_training.sites import outlines, save_polygons
 from .synthetic import save, write_class_folders
 
+TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+EVERY_PAGE = [*PAGES, *TUTORIALS, *ROOT.glob("configs/*/README.md")]
+WORDS_IN_FIVE_MINUTES = 1200
 # A command with one of these needs data, weights or time that a test lacks. It is only parsed.
 BEYOND_A_TEST = re.compile(
-    r"\b([A-Z]{3,}|imagenet|in1k|vssm1_tiny|benchmark"
+    r"\b([A-Z]{3,}|imagenet|in1k|vssm1_tiny|benchmark|replicate"
     r"|MambaBCD\w+|(v|change)mamba-[a-z]+|https|hf-hub|timm|boats)\b"
 )
 
@@ -32,8 +38,27 @@ def blocks(page, *languages):
 
 
 def commands(text):
+    """The arguments of each ``mmfractal``, also behind a launcher."""
     lines = (shlex.split(line, comments=True) for line in text.replace("\\\n", "").splitlines())
-    return [words[1:] for words in lines if words[:1] == ["mmfractal"]]
+    return [
+        words[words.index("mmfractal") + 1 :]
+        for words in lines
+        if "mmfractal" in words and words[0] in ("mmfractal", "torchrun", "srun")
+    ]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def parser_of(words):
+    """That of the command which the first words name."""
+    parser = build_parser()
+    for word in words:
+        if not parser._subparsers or word.startswith("-") or word == "…":
+            break
+        parser = parser._subparsers._group_actions[0].choices[word]
+    return parser
 
 
 def split_redirect(words):
@@ -66,6 +91,10 @@ def workspace(tmp_path, monkeypatch, classifier, change_checkpoint):
     return {"before": dates[0], "after": dates[1]}
 
 
+def offline(words):
+    return [word for word in words if not re.match("--backbone|timm:", word)]
+
+
 def run_command(words):
     words, target = split_redirect(words)
     shorter = {"train": ["--max-steps", 1]} | dict.fromkeys(
@@ -92,10 +121,8 @@ def test_each_page_works_as_written(page, workspace, tmp_path):
         if language != "python":
             for words in commands(text):
                 arguments = build_parser().parse_args(split_redirect(words)[0])
-                if (
-                    words[:2] == ["train", "classify"] and "DIR" not in words
-                ):  # later lines use its run
-                    run_command([word for word in words if not re.match("--backbone|timm:", word)])
+                if words[:2] == ["train", "classify"] and "DIR" not in words:
+                    run_command(offline(words))  # later lines use its run
                 elif not BEYOND_A_TEST.search(" ".join(words)):
                     run_command(words)
                 elif not (getattr(arguments, "config", None) or "X").isupper():
@@ -107,17 +134,63 @@ def test_each_page_works_as_written(page, workspace, tmp_path):
             exec(text, workspace)
 
 
-def test_every_link_leads_to_a_file_and_a_heading():
-    for page in (*PAGES, *ROOT.glob("configs/*/README.md")):
-        for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text(encoding="utf-8")):
-            path, _, anchor = link.partition("#")
-            target = page.parent / path if path else page
-            assert target.exists(), (page, link)
-            if anchor:
-                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
-                assert anchor in [
-                    re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
-                ]
+@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+def test_each_tutorial_runs_for_one_step_and_writes_what_it_names(page, tmp_path, monkeypatch):
+    """tests/test_fresh_install.py runs them as they are written."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(curves, "_BUILDERS", dict(curves._BUILDERS))
+    for language, text in blocks(page, "sh", "python"):
+        if named := re.match(r"# (\w+\.py)", text):
+            (tmp_path / named[1]).write_text(text)
+        elif language == "python":
+            exec(text, {})
+        for words in commands(text) if language == "sh" else ():
+            arguments = build_parser().parse_args(words)
+            if page.stem != "reproduce":
+                run_command([word.replace("size=256", "size=32") for word in offline(words)])
+            elif words[0] == "train":
+                find_config(arguments.config)
+    sys.modules.pop("my_curve", None)
+    assert [name for name in results_named_in(page) if not Path(name).exists()] == []
+
+
+def results_named_in(page):
+    return re.findall(r"`((?:results|figures)/[^`]+)`", prose(page))
+
+
+def test_every_command_and_flag_in_a_sentence_exists():
+    parsers = [build_parser()]
+    for parser in parsers:
+        parsers += (
+            parser._subparsers._group_actions[0].choices.values() if parser._subparsers else ()
+        )
+    ours = {flag for parser in parsers for flag in parser._option_string_actions}
+    of_other_programs = {"--seconds", "--force-reinstall", "--no-deps", "--no-cache-dir"}
+    for page in EVERY_PAGE:
+        for span in re.findall(r"`([^`]+)`", prose(page)):
+            flags = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", span))
+            if span.startswith("mmfractal "):
+                assert flags <= parser_of(span.split()[1:])._option_string_actions.keys(), span
+            elif span.startswith("--"):
+                assert flags <= ours | of_other_programs, (page, span)
+            elif span.startswith("make "):
+                assert f"\n{span.split()[1]}:" in (ROOT / "Makefile").read_text(), (page, span)
+
+
+def test_each_page_is_short_and_repeats_no_sentence_of_another():
+    home = {}
+    for page in (*PAGES, *TUTORIALS):
+        text = re.sub(r"\]\([^)]*\)", "]", prose(page))
+        assert len(re.findall(r"\S*\w\S*", text)) <= WORDS_IN_FIVE_MINUTES, page
+        for sentence in re.split(r"(?<=[.:]) |\|", " ".join(text.split())) if page in PAGES else ():
+            if len(sentence.split()) > 9:
+                assert home.setdefault(sentence, page) == page, sentence
+
+
+def test_the_contents_list_every_page():
+    listed = re.findall(r"\]\(([\w/]+\.md)\)", (ROOT / "docs/README.md").read_text("utf-8"))
+    assert {ROOT / "docs" / name for name in (*listed, "README.md")} == {*PAGES[2:], *TUTORIALS}
 
 
 def test_every_command_has_an_example_that_parses():

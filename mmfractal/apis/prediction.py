@@ -32,7 +32,7 @@ def predict(
             A record's ``image`` is the file, or else the position in ``inputs``.
         out: a folder for ``predictions.json``, the maps and the pictures. Without one, nothing is
             written or drawn, and ``class_map`` and ``saliency_map`` are (H, W) arrays.
-        **options: for a segmentation model, those of docs/scenes.md. For a detector, a
+        **options: for a segmentation model, those of docs/scene_prediction.md. For a detector, a
             ``format``, coco or yolo, in which to also write its objects as annotations.
     """
     folder = None if out is None else Path(out).expanduser()

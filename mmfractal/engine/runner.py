@@ -40,7 +40,7 @@ _runners_built = count()
 
 @RUNNERS.register_module()
 class Runner(runner.Runner):
-    """MMEngine's runner. docs/training.md lists what differs, and the config keys of its own."""
+    """MMEngine's runner. docs/runner.md lists what differs, and the config keys of its own."""
 
     _train_dataloader: Any
 

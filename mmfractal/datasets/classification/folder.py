@@ -40,7 +40,7 @@ class ImageFolder(BaseDataset):
     """The images of ``data_root/split/<class>/``, or those that ``meta/<split>.txt`` lists.
 
     If ``data_root`` itself holds the class folders, every fifth image of each class is ``val``.
-    A CSV or TSV of files and labels in ``data_root`` serves likewise: see docs/data.md.
+    A CSV or TSV of files and labels in ``data_root`` serves too: see docs/classification_data.md.
 
     Its ``metainfo`` has ``classes``, the names to show, and ``folders``, the folder name of each
     class where that is known. Given ``folders``, a split may lack some classes and still gets

@@ -37,7 +37,7 @@ def predict_pairs(
 
     Returns the records of ``predictions.json``, which is written last, also if the run is cut
     short. In folders, a pair that cannot be read does not stop the rest: its record has an
-    ``error``. ``options`` are the other flags of docs/scenes.md.
+    ``error``. ``options`` are the other flags of docs/scene_prediction.md.
     """
     before, after, out = (Path(path).expanduser() for path in (before, after, out))
     tiling = checked_tiling(model, tile, overlap)

@@ -80,7 +80,7 @@ def predict_change(
             files, so RGB for ordinary pictures. NaN and masked values mean no data.
         tile, overlap: in pixels. By default those of the model's ``test_cfg``.
         probabilities: return float32 probabilities of change instead, NaN where there is no data.
-        bands, no_data, resolution, threshold, min_area: as the flags of docs/scenes.md.
+        bands, no_data, resolution, threshold, min_area: as the flags of docs/scene_prediction.md.
     """
     tiling = checked_tiling(model, tile, overlap)
     options = SceneOptions(

@@ -19,7 +19,7 @@ _RESOLUTIONS_APART = 1.5
 
 @dataclass(frozen=True)
 class SceneOptions:
-    """The flags of docs/scenes.md. None leaves the choice to the model."""
+    """The flags of docs/scene_prediction.md. None leaves the choice to the model."""
 
     tile: int | None = None
     overlap: int | None = None
