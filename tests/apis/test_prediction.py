@@ -144,7 +144,7 @@ def test_the_manuals_grad_cam_is_the_class_activation_map(classifier, tmp_path, 
     save(noise(80, 80), tmp_path / "photo.jpg")
     model = load_model(classifier.checkpoint)
     model.cfg.test_pipeline[1].scale = model.cfg.test_pipeline[2].crop_size = 96
-    [snippet] = [t for _, t in blocks(ROOT / "docs/checkpoints.md", "python") if "heat =" in t]
+    [snippet] = [t for _, t in blocks(ROOT / "docs/prediction.md", "python") if "heat =" in t]
     exec(snippet, names := {"model": model, "torch": torch})
     weights = model.head.fc.weight[names["logits"].argmax()]
     expected = torch.einsum("c,bchw->bhw", weights, model.backbone(names["images"])[0]).relu() / 9
