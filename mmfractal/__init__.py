@@ -2,6 +2,6 @@
 
 from .utils.moved import serve_former_modules
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 serve_former_modules()
