@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-# The others are full-size recipes, which tests/configs/test_inheritance.py shrinks and trains.
+# The others are full-size recipes, which tests/configs/test_inheritance.py shrinks and trains, and
+# the replication's tasks, which read no data.
 SMALL_EXAMPLES = [
     path
     for path in sorted(Path(__file__).resolve().parents[1].glob("configs/examples/*.py"))
-    if not path.stem.startswith(("custom-", "retinanet"))
+    if not path.stem.startswith(("custom-", "retinanet", "nearest-dot", "dot-direction"))
 ]
 
 

@@ -203,7 +203,13 @@ def make(tmp_path, pytestconfig):
         shutil.copy(pytestconfig.rootpath / name, tmp_path)
     shutil.copytree(pytestconfig.rootpath / "kernels", tmp_path / "kernels")
     python = f'case "$*" in *kernels*) exec {sys.executable} -S "$@";; esac'
-    for tool, body in {"python": python, "ruff": "", "mypy": "", "pytest": ""}.items():
+    for tool, body in {
+        "python": python,
+        "ruff": "",
+        "mypy": "",
+        "mkdocs": "",
+        "pytest": "",
+    }.items():
         write_program(tmp_path / ".venv" / "bin" / tool, body)
     write_program(tmp_path / "bin" / "nvcc", _LISTING_NVCC)
 

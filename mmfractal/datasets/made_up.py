@@ -55,7 +55,7 @@ def _save(image: Image.Image, path: Path) -> None:
 def _shapes(random: Generator, out: Path) -> None:
     for name, radii in _CORNERS.items():
         angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
-        outline = (radii * np.stack([np.cos(angles), np.sin(angles)])).T
+        outline = np.multiply(radii, [np.cos(angles), np.sin(angles)]).T
         paths = [out / "photos" / name / f"{index:02}.jpg" for index in range(25)]
         for path in (*paths, out / "new" / f"{name}.jpg"):
             image = _ground(random, (256, 256), tuple(random.integers(20, 110, 3)))

@@ -11,7 +11,7 @@ import torch
 
 from mmfractal import registry
 from mmfractal.apis import load_config, train
-from mmfractal.cli import main
+from mmfractal.cli import build_parser, main
 from mmfractal.errors import UserError
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.ops.cuda import library_path
@@ -110,10 +110,20 @@ def test_commands_keep_their_arguments():
     for command, arguments in RELEASED["commands"].items():
         for name, released in arguments.items():
             now = present[command][name]
-            assert (now["nargs"], now["default"]) == (released["nargs"], released["default"]), name
+            # A list that may now be empty still takes every list that it took.
+            allowed = ("+", "*") if released["nargs"] == "+" else (released["nargs"],)
+            assert now["nargs"] in allowed, name
+            assert now["default"] == released["default"], name
             assert not now["choices"] or set(released["choices"]) <= set(now["choices"]), name
         required = {name for name, argument in present[command].items() if argument["required"]}
         assert required <= {name for name in arguments if arguments[name]["required"]}, command
+
+
+@pytest.mark.parametrize(
+    "line", ["a b --data d --out o", "--data d a b --out o", "--data d --out o a b"]
+)
+def test_a_studys_models_may_stand_anywhere_among_its_flags(line):
+    assert build_parser().parse_args(["robustness", *line.split()]).models == ["a", "b"]
 
 
 def test_each_name_still_finds_its_config():
