@@ -17,12 +17,13 @@ from mmfractal.cli import build_parser
 ROOT = Path(__file__).resolve().parents[1]
 _PAGES_OUTSIDE = ("README.md", "CONTRIBUTING.md", "configs/*/README.md")
 _FILES_OUTSIDE = ("LICENSE", "CITATION.cff", "configs/*/*.py")
+_FILES_INSIDE = ("docs/**/*.md", "docs/*.json", "docs/pictures/*")
 # Such as [`curve_order`](../mmfractal/geometry/curves.py), or a package with its __init__.py.
 _LINK_TO_SOURCE = re.compile(r"\[`([\w.]+)`\]\(\.\./(mmfractal/[\w/]+)\.py\)")
 
 
 def on_files(files: Files, config: Any) -> Files:
-    patterns = (*_PAGES_OUTSIDE, *_FILES_OUTSIDE, "docs/**/*.md", "docs/pictures/*")
+    patterns = (*_PAGES_OUTSIDE, *_FILES_OUTSIDE, *_FILES_INSIDE)
     paths = sorted(path.relative_to(ROOT) for pattern in patterns for path in ROOT.glob(pattern))
     own = [File(p.as_posix(), str(ROOT), config.site_dir, config.use_directory_urls) for p in paths]
     return Files([*own, *(file for file in files if file.src_dir != config.docs_dir)])
