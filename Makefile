@@ -50,7 +50,7 @@ cuda-library: | $(BIN)/python
 # DATA travels in the environment, so that no shell reads it as code.
 quickstart: export QUICKSTART_DATA := $(value DATA)
 quickstart: $(READY)
-	$(BIN)/python tools/quickstart.py $${QUICKSTART_DATA:+--data "$$QUICKSTART_DATA"}
+	$(BIN)/python tools/quickstart.py $${QUICKSTART_DATA:+--data-root "$$QUICKSTART_DATA"}
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -36,6 +36,7 @@ nav:
       - docs/tutorials/change.md
       - docs/tutorials/reproduce.md
       - docs/tutorials/curve.md
+      - docs/tutorials/mixer.md
   - How-to:
       - Data:
           - docs/data.md
@@ -48,6 +49,7 @@ nav:
           - docs/resuming.md
           - docs/distributed.md
           - docs/results.md
+          - docs/distillation.md
           - docs/gpu.md
       - Remote sensing:
           - docs/change_detection.md
@@ -56,6 +58,7 @@ nav:
           - docs/scene_prediction.md
       - Using a model:
           - docs/prediction.md
+          - docs/pretrained.md
           - docs/weights.md
           - docs/backbone.md
           - docs/deployment.md
@@ -93,3 +96,4 @@ nav:
       - docs/fusion.md
       - docs/cuda_kernels.md
       - CONTRIBUTING.md
+      - CHANGELOG.md

@@ -8,6 +8,7 @@ _base_ = [
 ]
 
 recipe_choices = dict(
+    backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 1)),
     stages=(0, 1, 2),
     size=128,
@@ -24,6 +25,7 @@ recipe_choices = dict(
     mean=[123.675, 116.28, 103.53],
     std=[58.395, 57.12, 57.375],
     on_gpu=dict(
+        backbone="fractalmamba-tiny",
         arch="nano",
         stages=(0, 1, 2, 3),
         size=256,

@@ -7,6 +7,7 @@ _base_ = [
 ]
 
 recipe_choices = dict(
+    backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 2, 1)),
     size=224,
     batch_size=16,
@@ -18,7 +19,14 @@ recipe_choices = dict(
     layout=None,
     columns=None,
     image_folder=None,
-    on_gpu=dict(arch="nano", batch_size=32, effort=500, validations=10, workers=8),
+    on_gpu=dict(
+        backbone="fractalmamba-tiny",
+        arch="nano",
+        batch_size=32,
+        effort=500,
+        validations=10,
+        workers=8,
+    ),
     from_scratch=dict(size=64, batch_size=32, backbone_lr_share=1.0, effort=1500, validations=5),
     from_scratch_on_gpu=dict(size=224, batch_size=128, lr=1e-3, effort=10000, validations=10),
     frozen=dict(lr=5e-3),
@@ -62,13 +70,11 @@ train_dataloader = dict(
     sampler=dict(type="InfiniteSampler", shuffle=True),
     dataset=dict(**photos, split="train", pipeline=train_pipeline),
 )
-val_dataloader = test_dataloader = dict(
-    **loader,
-    sampler=dict(type="DefaultSampler", shuffle=False),
-    dataset=dict(**photos, split="val", pipeline=test_pipeline),
-)
+scoring = dict(**loader, sampler=dict(type="DefaultSampler", shuffle=False))
+val_dataloader = dict(**scoring, dataset=dict(**photos, split="val", pipeline=test_pipeline))
+test_dataloader = dict(**scoring, dataset=dict(**photos, split="test", pipeline=test_pipeline))
 val_evaluator = test_evaluator = dict(type="Accuracy", topk=(1, 5))
-del bicubic, photos, loader
+del bicubic, photos, loader, scoring
 
 default_hooks = dict(
     logger=dict(interval=10, log_metric_by_epoch=False),

@@ -7,6 +7,7 @@ _base_ = [
 ]
 
 recipe_choices = dict(
+    backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 2, 1)),
     size=192,
     width=64,
@@ -26,6 +27,7 @@ recipe_choices = dict(
     palette=None,
     reduce_zero_label=False,
     on_gpu=dict(
+        backbone="fractalmamba-tiny",
         arch="nano",
         size=512,
         width=256,

@@ -15,7 +15,7 @@ from mkdocs.structure.files import File, Files
 from mmfractal.cli import build_parser
 
 ROOT = Path(__file__).resolve().parents[1]
-_PAGES_OUTSIDE = ("README.md", "CONTRIBUTING.md", "configs/*/README.md")
+_PAGES_OUTSIDE = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "configs/*/README.md")
 _FILES_OUTSIDE = ("LICENSE", "CITATION.cff", "configs/*/*.py")
 _FILES_INSIDE = ("docs/**/*.md", "docs/*.json", "docs/pictures/*")
 # Such as [`curve_order`](../mmfractal/geometry/curves.py), or a package with its __init__.py.

@@ -42,7 +42,7 @@ def collecting_faults() -> Iterator[list[str]]:
 
 
 @contextmanager
-def building(part: str, *more: type[Exception]) -> Iterator[None]:
+def build_errors(part: str, *more: type[Exception]) -> Iterator[None]:
     """A part refuses a wrong name or option in many ways. Make one message of them."""
     refusals = _REFUSALS + more
     try:
@@ -52,3 +52,7 @@ def building(part: str, *more: type[Exception]) -> Iterator[None]:
     except refusals as error:
         cause = error.args[0] if isinstance(error, KeyError) and error.args else error
         raise UserError(f"Cannot build the config's {part}: {cause or repr(error)}") from error
+
+
+def flags(names: Iterable[str]) -> str:
+    return " and ".join(f"--{name.replace('_', '-')}" for name in names)

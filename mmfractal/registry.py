@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from importlib import import_module
-from importlib.util import resolve_name
 from typing import Any
 
 from . import compat  # noqa: F401
@@ -10,24 +9,28 @@ from . import compat  # noqa: F401
 # isort: split
 from mmengine import registry as root
 
+#: The module that registers each type, so that a toolbox is imported only when a config needs it.
+_homes: dict[str, str] = {}
+
+
+def register_lazily(package: str, **modules: str) -> None:
+    """Name the types, separated by spaces, that each of these modules of ``package`` registers."""
+    for module, names in modules.items():
+        _homes.update(dict.fromkeys(names.split(), f"{package}.{module}"))
+
 
 class _Registry(root.Registry):
-    """Imports a toolbox only when an entry that builds on it is asked for.
-
-    ``homes`` maps a module, relative to ``location``, to the names that it registers.
-    """
-
-    def __init__(self, parent: Any, location: str, homes: Mapping[str, str] | None = None) -> None:
+    def __init__(self, parent: Any, location: str = __name__) -> None:
         super().__init__(parent.name, parent=parent, scope="mmfractal", locations=[location])
-        self._home_of = {
-            name: resolve_name(f".{module}", location)
-            for module, names in (homes or {}).items()
-            for name in names.split()
-        }
 
     def get(self, key: str) -> Any:
-        if home := self._home_of.get(key.removeprefix("mmfractal.")):
-            import_module(home)
+        name = key.removeprefix("mmfractal.")
+        self.import_from_location()
+        if name not in self.module_dict:
+            if name not in _homes:
+                TASKS.import_from_location()
+            if name in _homes:
+                import_module(_homes[name])
         return super().get(key)
 
 
@@ -54,54 +57,33 @@ class _Tasks(root.Registry):
             return self.of(models.get(kind) if isinstance(kind, str) else kind)
 
 
-MODELS = _Registry(
-    root.MODELS,
-    "mmfractal.models",
-    {
-        "backbones.timm_backbone": "TimmBackbone",
-        "change.decoder": "ChangeDecoder",
-        "change.detector": "SiameseSegmentor PairPreprocessor",
-        "change.loss": "ChangeLoss",
-        "classification.multi_scale": "MultiScalePreprocessor",
-        "saliency.pgnet": "PGNet",
-        "scene_preprocessor": "ScenePreprocessor",
-        "classification.trades": "TradesClassifier",
-    },
-)
-DATASETS = _Registry(
-    root.DATASETS,
-    "mmfractal.datasets",
-    {
-        "change.dataset": "ChangeDataset",
-        "classification.folder": "ImageFolder",
-        "detection": "CocoDataset ObjectDataset",
-        "dots": "Dots",
-        "saliency": "SaliencyDataset",
-        "scenes.change": "ChangeScenes OSCD",
-        "scenes.land_cover": "LandCoverScenes",
-        "segmentation.export": "SegmentationExport",
-        "segmentation.folder": "SegmentationFolder ADE20K",
-    },
-)
-TRANSFORMS = _Registry(
-    root.TRANSFORMS,
-    "mmfractal.datasets",
-    {
-        "change.transforms": "LoadPair RandomQuarterTurn JitterDates PackPair",
-        "saliency": "LoadSaliencyMask RandomTrim",
-        "scenes.transforms": "LoadWindow",
-        "segmentation.labels": "LoadClassMap",
-        "transforms": "LoadImageFromFile RandomScale",
-    },
-)
-METRICS = _Registry(root.METRICS, "mmfractal.evaluation", {"coco_metric": "CocoMetric"})
-HOOKS = _Registry(
-    root.HOOKS,
-    "mmfractal.engine",
-    {
-        ".tasks.change.hook": "ChangeVisualizationHook",
-        ".tasks.scenes.hook": "LandCoverVisualizationHook",
-    },
-)
+MODELS = _Registry(root.MODELS, "mmfractal.models")
+DATASETS = _Registry(root.DATASETS)
+TRANSFORMS = _Registry(root.TRANSFORMS)
+METRICS = _Registry(root.METRICS)
+OPTIMIZERS = _Registry(root.OPTIMIZERS)
+HOOKS = _Registry(root.HOOKS)
 RUNNERS = _Registry(root.RUNNERS, "mmfractal.engine")
 TASKS = _Tasks("task", scope="mmfractal", locations=["mmfractal.tasks"])
+
+register_lazily("mmfractal.models", timm_backbone="TimmBackbone")
+register_lazily(
+    "mmfractal.data",
+    dots="Dots",
+    mask_labels="LoadClassMap",
+    transforms="LoadImageFromFile RandomScale",
+)
+register_lazily(
+    "mmfractal.distillation",
+    distiller="Distiller Agreement",
+    images="UnlabelledImages",
+    soap="Soap",
+)
+
+
+def model_class(name: Any) -> Any:
+    """What a config's ``type`` names, in whichever toolbox it was registered, or ``None``."""
+    if not isinstance(name, str):
+        return name
+    registered = (toolbox.module_dict.get(name) for toolbox in root.MODELS.children.values())
+    return MODELS.get(name) or next(filter(None, registered), None)

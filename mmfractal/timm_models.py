@@ -1,7 +1,8 @@
-"""Importing this registers ``fractalmamba_*``, and ``vmamba_*`` with its weights, in timm."""
+"""Importing this registers ``fractalmamba_*`` and ``vmamba_*`` in timm, with their weights."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
@@ -38,7 +39,9 @@ _BACKBONES = {f"fractalmamba_{arch}": {"arch": arch} for arch in ARCHITECTURES} 
 default_cfgs = generate_default_cfgs(
     dict.fromkeys(_BACKBONES, _PROTOCOL)
     | {
-        name: _PROTOCOL | {"url": entry.url, "license": entry.licence.lower()}
+        # Distilled weights have no address of their own, so their name stands for one.
+        name: _PROTOCOL
+        | {"url": entry.name if entry.fitted else entry.url, "license": entry.licence.lower()}
         for name, entry in _RELEASED.items()
     }
 )
@@ -119,11 +122,9 @@ class Classifier(_Model):
             raise UserError(f"The maps are NCHW, not {output_fmt}.")
         backbone = self.backbone
         taken, deepest = feature_take_indices(len(backbone.stages), indices)
-        x, maps = backbone.stem(x.permute(0, 2, 3, 1).contiguous()), []
-        for stage in range(deepest + 1 if stop_early else len(backbone.stages)):
-            plain = x = backbone.stages[stage](backbone.downsamples[stage - 1](x) if stage else x)
-            if stage in backbone.out_indices:
-                x = backbone.out_norms[str(stage)](x)
+        streams, maps = islice(backbone.streams(x), deepest + 1 if stop_early else None), []
+        for stage, plain in enumerate(streams):
+            x = backbone.out_norms[str(stage)](plain) if stage in backbone.out_indices else plain
             if stage in taken:
                 maps.append((x if norm else plain).permute(0, 3, 1, 2).contiguous())
         return maps if intermediates_only else (x.permute(0, 3, 1, 2).contiguous(), maps)
@@ -174,8 +175,8 @@ def _create(
     checkpoint = source.file or source.url
     if pretrained and not checkpoint:
         raise UserError(
-            "FractalMamba++ has no published weights. Pass pretrained=False, or your own as "
-            "pretrained_cfg_overlay=dict(file=CHECKPOINT). The vmamba_* models have weights."
+            f"{name} has no weights. Pass pretrained=False, or your own as "
+            f"pretrained_cfg_overlay=dict(file=CHECKPOINT). These have: {', '.join(_RELEASED)}."
         )
     if output_stride != 32:
         raise UserError(f"The stages cannot be dilated to an output_stride of {output_stride}.")

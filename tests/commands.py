@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
-from gpucheck.ports import free_port
 from mmfractal.cli import main
+from tests.gpu.ports import free_port
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIGS = ROOT / "configs"

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -13,6 +14,17 @@ logging.raiseExceptions = False
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+# The collector closes a loader's queues before the loader, which then waits for each worker.
+torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.5
+
+
+@pytest.fixture(autouse=True)
+def _collect_only_new_objects():
+    """Every MMEngine data set runs the collector, which takes 0.4 s over all imported modules."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

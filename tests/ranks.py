@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from gpucheck.ports import free_port
+from tests.gpu.ports import free_port
 
 from .commands import ROOT
 

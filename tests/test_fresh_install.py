@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from csv import DictReader
 
 import pytest
 
@@ -68,6 +69,9 @@ def test_the_tutorial_gives_its_result(home, page, tmp_path):
     elif page.stem == "change":
         regions = json.loads((tmp_path / "results/regions/2024.geojson").read_text())["features"]
         assert len(regions) == 35  # as many as were drawn
+    elif page.stem == "mixer":
+        with (tmp_path / "results/sweep.csv").open() as table:
+            assert all(float(row["top1"]) > 80 for row in DictReader(table) if row["size"] == "64")
     else:
         scores = json.loads((tmp_path / "figures/state-use.json").read_text())["scores"]
         assert scores["nowhere"]["aAcc"] > scores["everywhere"]["aAcc"] + 20

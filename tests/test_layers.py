@@ -1,6 +1,7 @@
-"""Imports point one way, in the order of CONTRIBUTING.md, and only tasks tell tasks apart."""
+"""Who may import whom, and only tasks tell tasks apart."""
 
 import ast
+import graphlib
 from importlib.util import resolve_name
 
 import pytest
@@ -8,26 +9,6 @@ import pytest
 from .commands import ROOT
 
 PACKAGE = ROOT / "mmfractal"
-ROWS = [
-    "errors",
-    "utils",
-    "__init__",
-    "geometry",
-    "ops",
-    "nn",
-    "checkpoints io benchmark",
-    "compat",
-    "registry",
-    "datasets models",
-    "evaluation",
-    "engine",
-    "tasks",
-    "apis",
-    "analysis robustness diagnosis timm_models",
-    "cli",
-    "__main__",
-]
-ROW_OF = {name: row for row, names in enumerate(ROWS) for name in names.split()}
 OPENMMLAB = {"mmengine", "mmcv", "mmdet", "mmpretrain", "mmseg"}
 
 
@@ -41,35 +22,44 @@ def imported_by(source, package):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def wrong_imports(source, path):
-    own, package = path.parts[0].removesuffix(".py"), ".".join(["mmfractal", *path.parts[:-1]])
-    for name in imported_by(source, package):
-        top, _, rest = name.partition(".")
-        part = rest.partition(".")[0].replace("__version__", "__init__")
-        upwards = top == "mmfractal" and part != own and ROW_OF[part] >= ROW_OF[own]
-        if upwards or (top in OPENMMLAB and ROW_OF[own] <= ROW_OF["nn"]):
-            yield f"{path} imports {name}"
-
-
-def test_each_package_imports_only_from_earlier_rows():
-    wrong = [
-        fault
+@pytest.fixture(scope="module")
+def imports():
+    """For each of our modules, the modules that it imports."""
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
         for file in PACKAGE.rglob("*.py")
-        for fault in wrong_imports(file.read_text(encoding="utf-8"), file.relative_to(PACKAGE))
-    ]
-    assert wrong == []
+    }
+    graph = {}
+    for module, file in files.items():
+        package = ".".join(file.relative_to(ROOT).parent.parts)
+        names = imported_by(file.read_text(encoding="utf-8"), package)
+        graph[module] = {n if n in files else n.rpartition(".")[0] or n for n in names}
+    return graph
 
 
-def test_the_check_sees_relative_nested_and_foreign_imports():
-    source = "from .. import apis\nimport mmcv\ndef f():\n    from mmfractal.nn import Vim"
-    assert len(list(wrong_imports(source, (PACKAGE / "ops/a.py").relative_to(PACKAGE)))) == 3
+def test_the_backbone_imports_no_toolbox_and_nothing_that_does(imports):
+    plain = tuple(f"mmfractal.{name}" for name in ("errors", "utils", "geometry", "ops", "nn"))
+    needed = set().union(*(names for module, names in imports.items() if module.startswith(plain)))
+    assert OPENMMLAB.isdisjoint(name.partition(".")[0] for name in needed)
+    assert all(name.startswith(plain) for name in needed if name.startswith("mmfractal."))
+
+
+def test_no_modules_import_each_other(imports):
+    assert "mmfractal.nn.mixer" in imports["mmfractal.nn.block"]
+    graphlib.TopologicalSorter(imports).prepare()  # raises for a cycle
+
+
+@pytest.mark.parametrize("task", ["change", "detection", "saliency"])
+def test_only_its_registration_imports_a_task_that_none_builds_on(imports, task):
+    folder = f"mmfractal.tasks.{task}"
+    users = {module for module, names in imports.items() if any(folder in n for n in names)}
+    assert {module for module in users if not module.startswith(folder)} == {"mmfractal.tasks"}
 
 
 TASK_NAMES = {"classification", "detection", "segmentation", "change", "saliency"}
 TASK_NAMES |= {"Classification", "Detection", "Segmentation", "ChangeDetection", "Saliency"}
 # These ask a Task about everything, so they do not even name a model's class or a drawing hook.
 ASKING = ("engine", "apis", "analysis", "robustness", "cli")
-TABLES_OF_MODULES = ("registry.py", "utils/moved.py")
 
 
 @pytest.fixture(scope="module")
@@ -80,9 +70,9 @@ def model_classes():
     import mmseg.models
     from mmengine.model import BaseModel
 
-    import mmfractal.models.change.detector
-    import mmfractal.models.classification.trades
-    import mmfractal.models.saliency.pgnet  # noqa: F401
+    import mmfractal.tasks.change.detector
+    import mmfractal.tasks.classification.trades
+    import mmfractal.tasks.saliency.pgnet  # noqa: F401
 
     found = [BaseModel]
     for model in found:
@@ -131,7 +121,7 @@ def test_nothing_outside_the_tasks_tests_for_one(model_classes):
     found = {
         str(path): switches((PACKAGE / path).read_text("utf-8"), path.parts[0], model_classes)
         for path in (file.relative_to(PACKAGE) for file in PACKAGE.rglob("*.py"))
-        if path.parts[0] != "tasks" and path.as_posix() not in TABLES_OF_MODULES
+        if path.parts[0] != "tasks"
     }
     assert {path: words for path, words in found.items() if words} == {}
 
@@ -139,11 +129,11 @@ def test_nothing_outside_the_tasks_tests_for_one(model_classes):
 @pytest.mark.parametrize(
     ("source", "package"),
     [
-        ("task.name == 'detection'", "datasets"),
+        ("task.name == 'detection'", "data"),
         ("task in ('change', 'other')", "io"),
         ("isinstance(model, models.EncoderDecoder)", "checkpoints"),
         ("isinstance(task, Detection | Other)", "apis"),
-        ("{'mmdet.MaskRCNN': 1}", "evaluation"),
+        ("{'mmdet.MaskRCNN': 1}", "engine"),
         ("config.type.endswith('SiameseSegmentor')", "engine"),
         ("name in kinds_of(model)", "models"),
         ("WANTED = 'ImageClassifier'", "robustness"),

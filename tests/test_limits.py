@@ -11,9 +11,10 @@ import rasterio
 import torch
 from PIL import Image
 
-from mmfractal.datasets import load_binary_mask, load_class_map, load_image
 from mmfractal.errors import UserError
-from mmfractal.io.images import image_size
+from mmfractal.io.binary_masks import load_binary_mask
+from mmfractal.io.class_maps import read_stored_mask
+from mmfractal.io.images import image_size, load_image
 from mmfractal.nn import FractalMamba, Vim
 
 from .change.geotiff import UTM
@@ -51,7 +52,7 @@ def sparse_tiff(path, side, count=3, dtype="uint8"):
     return path
 
 
-@pytest.mark.parametrize("read", [load_image, load_binary_mask, load_class_map, image_size])
+@pytest.mark.parametrize("read", [load_image, load_binary_mask, read_stored_mask, image_size])
 @pytest.mark.parametrize("side", [16_000, 60_000])
 @pytest.mark.parametrize("suffix", ["png", "jpg", "tif"])
 def test_a_huge_header_is_refused_with_a_pointer_to_tiles(tmp_path, capped, read, side, suffix):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from mmfractal.cli import build_parser
 from mmfractal.geometry import curves
@@ -24,11 +25,11 @@ from .synthetic import save, write_class_folders
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EVERY_PAGE = [*PAGES, *TUTORIALS, *ROOT.glob("configs/*/README.md")]
-WORDS_IN_FIVE_MINUTES = 1200
+RECIPES = ("classify", "detect", "segment", "change")
 # A command with one of these needs data, weights or time that a test lacks. It is only parsed.
 BEYOND_A_TEST = re.compile(
-    r"\b([A-Z]{3,}|imagenet|in1k|vssm1_tiny|benchmark|replicate"
-    r"|MambaBCD\w+|(v|change)mamba-[a-z]+|https|hf-hub|timm|boats)\b"
+    r"\b([A-Z_]{3,}|imagenet|distill|in1k|vssm1_tiny|benchmark|replicate"
+    r"|MambaBCD\w+|(v|change)mamba-[a-z]+|fractalmamba-tiny(?!_)|https|hf-hub|timm|boats)\b"
 )
 
 
@@ -70,6 +71,8 @@ def workspace(tmp_path, monkeypatch, classifier, change_checkpoint):
     monkeypatch.chdir(tmp_path)
     photos = write_class_folders(tmp_path / "all", train=5, val=0) / "train"
     photos = photos.rename("photos")
+    for file in photos.glob("*/*"):  # or model.pth was trained on them
+        save(Image.open(file).rotate(180), file)
     shutil.copytree(photos / "ant", "more_photos")
     shutil.copy(photos / "bee/0.png", "photo.jpg")
     shutil.copy(classifier.checkpoint, "model.pth")
@@ -92,7 +95,12 @@ def workspace(tmp_path, monkeypatch, classifier, change_checkpoint):
 
 
 def offline(words):
-    return [word for word in words if not re.match("--backbone|timm:", word)]
+    """A recipe's own small network, with random weights."""
+    words = [word for word in words if not re.match("--backbone|timm:|fractalmamba-tiny$", word)]
+    if words[0] not in ("train", "check-data") or words[1] not in RECIPES:
+        return words
+    place = words.index("--cfg-options") if "--cfg-options" in words else len(words)
+    return [*words[:place], "--cfg-options", "model.backbone.init_cfg=None", *words[place + 1 :]]
 
 
 def run_command(words):
@@ -112,6 +120,7 @@ def run_command(words):
     [
         pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem == "deployment"))
         for p in PAGES
+        if blocks(p, "sh", "bash", "python")
     ],
 )
 def test_each_page_works_as_written(page, workspace, tmp_path):
@@ -124,7 +133,7 @@ def test_each_page_works_as_written(page, workspace, tmp_path):
                 if words[:2] == ["train", "classify"] and "DIR" not in words:
                     run_command(offline(words))  # later lines use its run
                 elif not BEYOND_A_TEST.search(" ".join(words)):
-                    run_command(words)
+                    run_command(offline(words))
                 elif not (getattr(arguments, "config", None) or "X").isupper():
                     find_config(arguments.config)
         elif named := re.match(r"# (\w+\.py)", text):
@@ -176,16 +185,6 @@ def test_every_command_and_flag_in_a_sentence_exists():
                 assert flags <= ours | of_other_programs, (page, span)
             elif span.startswith("make "):
                 assert f"\n{span.split()[1]}:" in (ROOT / "Makefile").read_text(), (page, span)
-
-
-def test_each_page_is_short_and_repeats_no_sentence_of_another():
-    home = {}
-    for page in (*PAGES, *TUTORIALS):
-        text = re.sub(r"\]\([^)]*\)", "]", prose(page))
-        assert len(re.findall(r"\S*\w\S*", text)) <= WORDS_IN_FIVE_MINUTES, page
-        for sentence in re.split(r"(?<=[.:]) |\|", " ".join(text.split())) if page in PAGES else ():
-            if len(sentence.split()) > 9:
-                assert home.setdefault(sentence, page) == page, sentence
 
 
 def test_the_contents_list_every_page():

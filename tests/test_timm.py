@@ -60,7 +60,7 @@ def test_a_checkpoint_of_this_project_gives_the_toolboxs_logits(tmp_path):
     torch.testing.assert_close(model(IMAGES), toolbox(IMAGES))
     features = timm.create_model("fractalmamba_nano", features_only=True, **options)
     torch.testing.assert_close(features(IMAGES)[-1], toolbox.backbone(IMAGES)[0])
-    with pytest.raises(UserError, match="no published weights"):
+    with pytest.raises(UserError, match=r"fractalmamba_nano.*pretrained=False"):
         timm.create_model("fractalmamba_nano", pretrained=True)
 
 

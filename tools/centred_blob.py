@@ -5,9 +5,9 @@ import argparse
 import numpy as np
 
 from mmfractal.apis import load_config
-from mmfractal.datasets import load_binary_mask
-from mmfractal.evaluation import f_measures
+from mmfractal.io.binary_masks import load_binary_mask
 from mmfractal.registry import DATASETS
+from mmfractal.tasks.saliency.metric import f_measures
 
 
 def blob(height: int, width: int) -> np.ndarray:

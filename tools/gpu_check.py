@@ -5,7 +5,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from gpucheck.run import main
+from tests.gpu.run import main
 
 if __name__ == "__main__":
     sys.exit(main())

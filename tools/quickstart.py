@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmfractal.datasets import find_images
 from mmfractal.errors import UserError
+from mmfractal.io.folders import find_images
 
 ROOT = Path(__file__).resolve().parents[1]
 WORK_DIR = Path("work_dirs/quickstart")
@@ -43,7 +43,6 @@ def main() -> None:
     )
     parser.add_argument(
         "--data-root",
-        "--data",
         dest="data",
         type=Path,
         help="class folders, or train and val of such",

@@ -59,4 +59,5 @@ auto_scale_lr = dict(base_batch_size=2)
 default_hooks = dict(checkpoint=dict(by_epoch=False, interval=250))
 log_processor = dict(by_epoch=False)
 expects_pretrained = False
+allow_repeats = True
 randomness = dict(seed=0)

@@ -50,4 +50,5 @@ param_scheduler = [
 auto_scale_lr = dict(base_batch_size=4)
 default_hooks = dict(checkpoint=dict(interval=150))
 expects_pretrained = False
+allow_repeats = True
 randomness = dict(seed=0)

@@ -12,7 +12,7 @@ from mmengine.registry import MODELS, DefaultScope
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from mmfractal.errors import UserError, building
+from mmfractal.errors import UserError, build_errors
 from mmfractal.nn import MixerScan, SequenceScan
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import split_datasets
@@ -64,13 +64,13 @@ def analyze_flops(
     """
     if size and max(size) > MAX_SIDE:
         raise UserError(f"{size[0]}x{size[1]} is above the limit of {MAX_SIDE} a side.")
-    with building("model"):
+    with build_errors("model"):
         task = TASKS.of_config(config)
     if all(Path(d.get("data_root") or "").is_dir() for d in split_datasets(config, "train")):
-        with building("data set"):
+        with build_errors("data set"):
             task.adopt_data(config)
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
-        with building("model"):
+        with build_errors("model"):
             model = revert_sync_batchnorm(MODELS.build(config.model)).eval().requires_grad_(False)
         size = size or task.example_size(config)
         inputs = task.example_inputs(model, size)

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from mmfractal.datasets.image_range import common_image_range
+from mmfractal.data.image_range import common_image_range
 from mmfractal.errors import UserError
 from mmfractal.utils.reporting import plot_text, save_analysis
 

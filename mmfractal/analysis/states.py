@@ -9,7 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor, nn
 
-from mmfractal.datasets.image_range import common_image_range
+from mmfractal.data.image_range import common_image_range
 from mmfractal.errors import UserError
 from mmfractal.geometry import curve_order, skip_edges
 from mmfractal.nn import FractalMamba, FractalMixer
@@ -23,10 +23,12 @@ def deepest_states(backbone: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]
     """The last block's states on its first route, (H, W, E * N), and the route's (H * W,) order."""
     if not isinstance(backbone, FractalMamba):
         raise UserError(f"This needs a FractalMamba backbone, not {type(backbone).__name__}.")
-    scan, seen = [m for m in backbone.modules() if isinstance(m, FractalMixer)][-1].scan, []
+    if not (mixers := [m for m in backbone.modules() if isinstance(m, FractalMixer)]):
+        raise UserError("This needs a backbone with a FractalMixer in some stage.")
+    scan, seen = mixers[-1].scan, []
     with scan.register_forward_pre_hook(lambda _, arguments: seen.extend(arguments)):
         backbone(inputs)
-    operands, grid, _ = seen
+    operands, grid = seen
     u, delta, A, B, _, D, bias, gamma = unfuse(operands, grid, scan.curve, scan.rope)
     order = curve_order(scan.curve, *grid).to(u.device)
     edges = skip_edges(len(order), scan.rule) if scan.rule else None

@@ -1,15 +1,14 @@
 """What the commands do, as functions."""
 
 from mmfractal import compat  # noqa: F401
-from mmfractal.tasks.change.prediction import predict_pairs
-from mmfractal.tasks.change.scenes import predict_change
 
 from .config import load_config
 from .convert import convert_changemamba, convert_vmamba
 from .data_check import check_data
+from .distillation import distill
 from .exporting import export
 from .model import load_model
-from .prediction import predict
+from .prediction import predict, predict_change, predict_pairs
 from .resolution_sweep import sweep
 from .training import evaluate, train
 
@@ -17,6 +16,7 @@ __all__ = [
     "check_data",
     "convert_changemamba",
     "convert_vmamba",
+    "distill",
     "evaluate",
     "export",
     "load_config",

@@ -4,32 +4,28 @@ from pathlib import Path
 
 import torch
 
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.tasks import Classifier, DenseScorer, HubClassifier
-from mmfractal.utils.moved import moved_names
+from mmfractal.utils.timm_names import TIMM_PREFIX
 
 from .model import load_model
 
-__getattr__ = moved_names(__name__)
+#: A checkpoint, ``timm:<name>``, or a config file and its checkpoint.
+Model = str | Path | tuple[str | Path, str | Path]
 
 
-def open_scorer(
-    name: str | Path, device: str | torch.device = "cpu", config: str | Path | None = None
-) -> Classifier | DenseScorer:
-    """From a checkpoint, with its ``config`` file if it needs one, or from ``timm:<name>``."""
+def open_scorer(given: Model, device: str | torch.device = "cpu") -> Classifier | DenseScorer:
+    config, name = given if isinstance(given, tuple) else (None, given)
     if str(name).startswith(TIMM_PREFIX):
         return HubClassifier(str(name), device)
     model = load_model(name, device, config=config)
     return TASKS.of(model).scorer(str(name), model)
 
 
-def open_classifier(
-    name: str | Path, device: str | torch.device = "cpu", config: str | Path | None = None
-) -> Classifier:
+def open_classifier(given: Model, device: str | torch.device = "cpu") -> Classifier:
     """``open_scorer``, of a model that gives one row of logits for an image."""
-    scorer = open_scorer(name, device, config)
+    scorer = open_scorer(given, device)
     if not isinstance(scorer, Classifier):
-        raise UserError(f"{name} holds a {type(scorer.model).__name__}, not a classifier.")
+        raise UserError(f"{scorer.name} holds a {type(scorer.model).__name__}, not a classifier.")
     return scorer

@@ -9,15 +9,12 @@ from typing import Any
 from mmengine.config import Config
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS, MODELS, DefaultScope
-from torch.utils.data import DataLoader, Dataset
-from tqdm import tqdm
 
-from mmfractal.datasets.checks import dataset_parts, describe_sources
-from mmfractal.datasets.repeats import Mark, find_repeats
-from mmfractal.datasets.survey import Survey
+from mmfractal.data.checks import describe_sources
+from mmfractal.data.repeats import Mark, find_repeats
 from mmfractal.engine import preflight
 from mmfractal.engine.replacements import replace_loading
-from mmfractal.errors import UserError, building, collecting_faults
+from mmfractal.errors import UserError, build_errors, collecting_faults
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import SPLITS, dictionaries
 from mmfractal.utils.files import refuse_to_replace
@@ -49,11 +46,11 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
             settings.setdefault("data_preprocessor", config.data_preprocessor)
         for part in dictionaries(settings):
             part.pop("init_cfg", None)
-        with building("model"):
+        with build_errors("model"):
             model = MODELS.build(settings)
         for split, options in _distinct_splits(config).items():
             dataset = None
-            with collecting_faults() as faults, _noting(faults.append), building("data set"):
+            with collecting_faults() as faults, _noting(faults.append), build_errors("data set"):
                 dataset = DATASETS.build(options)
             if dataset is None and split == "test":
                 print_log(f"There is no test split to check: {faults[-1]}", logger="current")
@@ -99,22 +96,18 @@ def _distinct_splits(config: Config) -> dict[str, Any]:
 def _check_split(
     split: str, dataset: Any, faults: list[str], model: Any, workers: int
 ) -> dict[str, Any]:
-    task = TASKS.of(model)
-    samples, total = _Samples(dataset, task), Survey()
-    loader = DataLoader(samples, None, num_workers=workers)
-    for found in tqdm(loader, f"Reading {split}", unit="sample"):
-        if isinstance(found, str):
-            faults.append(found)
-        else:
-            total.add(found)
+    total, unreadable = preflight.inspect_samples(
+        dataset, split, model, decodes=True, workers=workers
+    )
+    faults += unreadable
     with _noting(faults.append):
         preflight.check_class_count(model, dataset)
     # A faulty file would only be named again.
-    with _noting(faults.append if total.samples == len(samples) else lambda _: None):
+    with _noting((lambda _: None) if unreadable else faults.append):
         preflight.check_split(dataset, split, total.mask_labels, model)
     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
     return {
-        "samples": len(samples),
+        "samples": total.samples + len(unreadable),
         **total.summary(classes),
         "faults": faults,
         "marks": total.marks,
@@ -127,20 +120,3 @@ def _noting(note: Callable[[str], None]) -> Iterator[None]:
         yield
     except UserError as error:
         note(str(error))
-
-
-class _Samples(Dataset):
-    """Gives each sample's ``Survey``, or its fault."""
-
-    def __init__(self, dataset: Any, task: Any) -> None:
-        self.task = task
-        self.places = [(part, i) for part in dataset_parts(dataset) for i in range(len(part))]
-
-    def __len__(self) -> int:
-        return len(self.places)
-
-    def __getitem__(self, index: int) -> Survey | str:
-        try:
-            return self.task.survey_sample(*self.places[index])
-        except UserError as error:
-            return str(error)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
 from mmfractal.checkpoints.format import check_target, existing_checkpoint, holds_ema
+from mmfractal.data.copies import TRAINED_ON
 from mmfractal.errors import UserError
 from mmfractal.nn import MixerScan
 from mmfractal.ops import using_backend
@@ -88,6 +89,7 @@ def _write_slim(model: Any, stored: dict[str, Any], target: Path) -> None:
     for part in dictionaries(config):
         part.pop("init_cfg", None)
     meta = {"dataset_meta": model.dataset_meta, "ema": holds_ema(stored)}
+    meta |= {TRAINED_ON: stored["meta"][TRAINED_ON]} if model.trained_on else {}
     write_checkpoint({"config": config, "state_dict": stored["state_dict"], "meta": meta}, target)
 
 

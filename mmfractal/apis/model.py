@@ -16,15 +16,16 @@ from mmengine.registry import MODELS
 
 from mmfractal import models  # noqa: F401
 from mmfractal.checkpoints import load_weights, read_checkpoint
-from mmfractal.checkpoints.weights import check_stored_curve, check_variant, check_weights
-from mmfractal.errors import UserError, building
+from mmfractal.checkpoints.weights import check_registered, check_variant, check_weights
+from mmfractal.data.copies import trained_digests
+from mmfractal.errors import UserError, build_errors
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import split_datasets
 from mmfractal.utils.devices import usable_device
 
 from .config import load_config
 from .recipes import follow_checkpoint
-from .stored_config import vetted
+from .stored_config import safe_to_build
 
 
 def load_model(
@@ -52,15 +53,15 @@ def build_stored_model(
 ) -> Any:
     """``load_model``, of what ``read_checkpoint`` gave."""
     dataset_meta = dict(stored.get("meta", {}).get("dataset_meta") or {})
-    with building("model", AttributeError, RuntimeError):
+    with build_errors("model", AttributeError, RuntimeError):
         if config is None:
             with _naming_the_runs_config(checkpoint):
                 if "config" not in stored:
                     raise UserError(
                         f"{checkpoint} stores no config. Pass its config file with --config."
                     )
-                check_stored_curve(stored, checkpoint)
-                parts = vetted(_inference_parts(stored["config"]), checkpoint)
+                check_registered(stored, checkpoint)
+                parts = safe_to_build(_inference_parts(stored["config"]), checkpoint)
         else:
             parts = _trusted_parts(_completed(config, stored))
         scope = parts.pop("_scope_")
@@ -72,6 +73,7 @@ def build_stored_model(
     check_variant(model, stored, checkpoint)
     load_weights(model, stored["state_dict"], checkpoint)
     model.cfg, model.dataset_meta = settings, dataset_meta
+    model.trained_on = trained_digests(stored)
     return model.eval()
 
 
@@ -95,7 +97,7 @@ def _naming_the_runs_config(checkpoint: str | Path) -> Iterator[None]:
             raise
         raise UserError(
             f"{error} The run's folder holds it. If you trust that folder, add --config "
-            f"{' or --config '.join(files)} (for robustness, put that file before the checkpoint)."
+            f"{' or --config '.join(files)} (among several models, put it before its checkpoint)."
         ) from error
 
 

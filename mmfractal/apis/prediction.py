@@ -1,16 +1,16 @@
 """Running a model over files, folders and images in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mmfractal.errors import UserError
+from mmfractal.io.rasters import Band
+from mmfractal.io.scenes import Source
 from mmfractal.registry import TASKS
 from mmfractal.tasks.image_files import Input, predict_images
-from mmfractal.utils.moved import moved_names
-
-__getattr__ = moved_names(__name__)
 
 
 def predict(
@@ -42,3 +42,65 @@ def predict(
     is_several = is_batch or (isinstance(inputs, Iterable) and not isinstance(inputs, Input))
     given: Any = inputs if is_several else [inputs]
     return predict_images(predictor, given)
+
+
+def predict_change(
+    model: Any,
+    before: Source,
+    after: Source,
+    *,
+    tile: int | None = None,
+    overlap: int | None = None,
+    probabilities: bool = False,
+    bands: Sequence[Band] | None = None,
+    no_data: float | None = None,
+    resolution: float | None = None,
+    threshold: float | None = None,
+    min_area: float | None = None,
+) -> np.ndarray:
+    """uint8 (H, W): 1 where the pair changed, and 0 elsewhere and where it has no data.
+
+    It lies on the earlier date's grid.
+
+    Args:
+        model: from ``load_model``.
+        before, after: scenes, or arrays (H, W, bands) in the units and band order of the training
+            files, so RGB for ordinary pictures. NaN and masked values mean no data.
+        tile, overlap: in pixels. By default those of the model's ``test_cfg``.
+        probabilities: return float32 probabilities of change instead, NaN where there is no data.
+        bands, no_data, resolution, threshold, min_area: as the flags of docs/scene_prediction.md.
+    """
+    options: dict[str, Any] = {
+        "tile": tile,
+        "overlap": overlap,
+        "probabilities": probabilities,
+        "bands": bands,
+    }
+    options |= {"no_data": no_data, "resolution": resolution}
+    return TASKS.of(model).predict_map(
+        model, (before, after), threshold=threshold, min_area=min_area, **options
+    )
+
+
+def predict_pairs(
+    model: Any,
+    before: str | Path,
+    after: str | Path,
+    out: str | Path,
+    *,
+    tile: int | None = None,
+    overlap: int | None = None,
+    pictures: bool = True,
+    geojson: bool = False,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """Predict two scenes, or the scenes of two folders matched by stem, into ``out``.
+
+    Returns the records of ``predictions.json``, which is written last, also if the run is cut
+    short. In folders, a pair that cannot be read does not stop the rest: its record has an
+    ``error``. ``options`` are the other flags of docs/scene_prediction.md.
+    """
+    if (task := TASKS.of(model)).dates != 2:
+        raise UserError(f"A {type(model).__name__} does not compare dates.")
+    options |= {"tile": tile, "overlap": overlap, "geojson": geojson, "pictures": pictures}
+    return task.predict(model, (before, after), Path(out), score_threshold=0.0, **options)

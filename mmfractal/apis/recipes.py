@@ -10,17 +10,17 @@ from typing import Any
 from mmengine.logging import print_log
 
 from mmfractal.checkpoints import read_checkpoint
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
-from mmfractal.datasets.image_range import image_range_of
-from mmfractal.datasets.imagery import follow_imagery
+from mmfractal.data.image_range import image_range_of
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.tasks import recipes
-from mmfractal.tasks.backbones import OURS, TIMM, is_of_type
+from mmfractal.tasks.backbones import OURS, TIMM, is_fractal, is_of_type
+from mmfractal.tasks.scenes.imagery import follow_imagery
+from mmfractal.utils.timm_names import TIMM_PREFIX
 
-from .stored_config import vetted
+from .stored_config import safe_to_build
 
-_VARIANT = ("curve", "fhsc", "rope", "d_state")
+_VARIANT = ("curve", "fhsc", "rope", "d_state", "mlp_ratio")
 
 
 def follow_checkpoint(
@@ -56,7 +56,7 @@ def follow_checkpoint(
     for place, name in recipes.placeholders(config.model) if is_same_kind else ():
         with suppress(LookupError, TypeError):
             values |= _safe({name: reduce(getitem, place, model)})
-    values |= _follow_backbone(config, _safe(model.get("backbone")), is_same_model)
+    values |= _follow_backbone(config, model.get("backbone") or {}, is_same_model)
     if is_same_model:
         config.recipe = values | dict(config.get("recipe") or {})
         if "size" not in config.recipe:
@@ -83,8 +83,9 @@ def _follow_backbone(config: Any, stored: dict[str, Any], is_same_model: bool) -
     own = config.model.backbone
     if is_of_type(stored, TIMM) and not config.get("backbone_name"):
         config.backbone_name = f"{TIMM_PREFIX}{stored.get('model_name')}"
-    if not (is_of_type(stored, OURS) and is_of_type(own, OURS)):
+    if not (is_fractal(own) and (is_of_type(stored, OURS) or stored.get("type") == own["type"])):
         return {}
+    stored = _safe({key: stored[key] for key in ("arch", *_VARIANT) if key in stored})
     # VMamba's weights are a warm start for the recipe's own variant, unless all are loaded.
     if is_same_model or config.get("load_from") or stored.get("d_state") != 1:
         own.update({key: stored[key] for key in _VARIANT if key in stored and key not in own})
@@ -94,6 +95,6 @@ def _follow_backbone(config: Any, stored: dict[str, Any], is_same_model: bool) -
 def _safe(part: Any) -> dict[str, Any]:
     """A part that may not be built from a checkpoint is left to the user's own config."""
     try:
-        return vetted(part, "") if isinstance(part, dict) else {}
+        return safe_to_build(part, "") if isinstance(part, dict) else {}
     except UserError:
         return {}

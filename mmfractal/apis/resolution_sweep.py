@@ -1,27 +1,25 @@
 """Accuracy against resolution."""
 
 import hashlib
-import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.dist import all_gather_object, broadcast_object_list, get_dist_info, is_main_process
+from mmengine.dist import all_gather_object, broadcast_object_list, is_main_process
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
-from tqdm import tqdm
 
-from mmfractal.compat.precision import autocast_dtype
-from mmfractal.datasets.splits import evenly
-from mmfractal.engine.folder_lock import claimed
+from mmfractal.data.loading import in_batches, load_own_share
+from mmfractal.data.splits import evenly
+from mmfractal.engine.folder_lock import claimed, read_progress
+from mmfractal.engine.precision import autocast_dtype
 from mmfractal.errors import UserError
-from mmfractal.io.failures import naming
 from mmfractal.tasks.classifier import Classifier
 from mmfractal.utils.devices import warn_of_slow_autocast
 from mmfractal.utils.reporting import save_json
 
-from .classifiers import open_classifier
+from .classifiers import Model, open_classifier
 from .sweep_report import Cell, write_report
 
 PAPER_SIZES = (224, 256, 384, 512, 640, 768, 1024, 1280, 1408, 1536)
@@ -30,7 +28,7 @@ _FINISHED = "sweep_cells.json"
 
 
 def sweep(
-    models: Sequence[str | Path],
+    models: Sequence[Model],
     data: str | Path,
     out: str | Path,
     *,
@@ -51,15 +49,16 @@ def sweep(
     Args:
         limit: score only this many images, evenly spaced.
         batch_size: at 224 pixels and below. It shrinks with the area.
-        config: the config file of checkpoints that need one.
+        config: the config file of each checkpoint that is not given as (config, checkpoint).
     """
     if not sizes or not all(1 <= size <= MAX_SIZE for size in sizes):
         raise UserError(f"Sizes must lie between 1 and {MAX_SIZE}, got {list(sizes)}.")
     out, sizes = Path(out).expanduser(), sorted(set(sizes))
-    classifiers = [open_classifier(name, device, config) for name in dict.fromkeys(models)]
+    paired = (m if isinstance(m, tuple) or not config else (config, m) for m in models)
+    classifiers = [open_classifier(model, device) for model in dict.fromkeys(paired)]
     samples = [evenly(classifier.samples(data, ann_file), limit) for classifier in classifiers]
     with claimed(out, _FINISHED, "sweep.csv", "sweep.png"):
-        finished, cells = _read_finished(out), list[Cell]()
+        finished, cells = read_progress(out / _FINISHED), list[Cell]()
         if amp:
             warn_of_slow_autocast(device)
         kind, dtype = torch.device(device).type, autocast_dtype(device)
@@ -98,43 +97,25 @@ def _identity(classifier: Classifier, samples: list[tuple[str, int]], amp: bool 
     return identity[0]
 
 
-def _read_finished(out: Path) -> dict[str, list[int]]:
-    file = out / _FINISHED
-    with naming(file, "earlier sweep"):
-        finished = [json.loads(file.read_text()) if is_main_process() and file.is_file() else {}]
-    broadcast_object_list(finished)
-    return finished[0]
-
-
 def _write_finished(finished: dict[str, list[int]], out: Path) -> None:
     if is_main_process():
         save_json(finished, out / _FINISHED)
 
 
-class _Images(Dataset):
-    def __init__(self, samples: list[tuple[str, int]], pipeline: Any) -> None:
-        self.samples, self.pipeline = samples, pipeline
-
-    def __len__(self) -> int:
-        return len(self.samples)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        path, label = self.samples[index]
-        return self.pipeline({"img_path": path})["inputs"], label
+def _load_batch(pipeline: Any, samples: Sequence[tuple[str, int]]) -> tuple[Tensor, Tensor]:
+    images = [pipeline({"img_path": path})["inputs"] for path, _ in samples]
+    return torch.stack(images), torch.tensor([label for _, label in samples])
 
 
 def _count_hits(
     classifier: Classifier, samples: list[tuple[str, int]], size: int, batch: int, workers: int
 ) -> tuple[list[int], str]:
     """The top-1 and top-5 hits of all ranks, and why the model cannot take this size, if so."""
-    rank, world_size = get_dist_info()
-    images = _Images(samples[rank::world_size], classifier.pipeline(size))
+    load = partial(_load_batch, classifier.pipeline(size))
     title = f"{classifier.name[-40:]} at {size}"
     top1, top5, fault = 0, 0, ""
     sized = None
-    for inputs, labels in tqdm(
-        DataLoader(images, batch, num_workers=workers), title, disable=rank > 0
-    ):
+    for inputs, labels in load_own_share(load, in_batches(samples, batch), title, workers):
         try:
             sized = sized or classifier.at_size(size)
             with torch.inference_mode():

@@ -22,7 +22,7 @@ _DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args")
 _NAME_LISTS = ("classes", "columns", "folders")
 
 
-def vetted(node: Any, source: object) -> Any:
+def safe_to_build(node: Any, source: object) -> Any:
     """A copy of ``node`` that is safe to build. Raises ``UserError`` if there is none."""
     node = copy.deepcopy(node)
     trusted = {name for task in TASKS.every() for name in task.trusted_types.split()}

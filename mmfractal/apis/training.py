@@ -10,16 +10,17 @@ from mmengine.device import get_device
 from mmengine.registry import MODELS, RUNNERS
 
 from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
-from mmfractal.datasets.checks import dataset_parts
+from mmfractal.data.checks import dataset_parts
 from mmfractal.engine import Runner
-from mmfractal.engine.run_files import whereabouts
+from mmfractal.engine.run_files import current_path
 from mmfractal.errors import UserError
-from mmfractal.registry import TASKS
+from mmfractal.models.backbones import StrictlyPretrained
+from mmfractal.registry import TASKS, model_class
 from mmfractal.tasks import recipes
 from mmfractal.tasks.backbones import brings_weights
 from mmfractal.utils.config_tree import backbone_source, split_datasets
 from mmfractal.utils.devices import warn_of_slow_autocast
+from mmfractal.utils.timm_names import TIMM_PREFIX
 from mmfractal.utils.trackers import add_trackers
 
 from .recipes import follow_checkpoint
@@ -53,9 +54,9 @@ def train(
         config.resume = bool(source) or not config.get("load_from")
         config.load_from = str(source) if source else config.get("load_from")
         if not source:  # killed before its first checkpoint, but after moving an earlier run aside
-            pretrained = pretrained and whereabouts(pretrained, config.work_dir)
+            pretrained = pretrained and current_path(pretrained, config.work_dir)
             if config.load_from:
-                config.load_from = str(whereabouts(config.load_from, config.work_dir))
+                config.load_from = str(current_path(config.load_from, config.work_dir))
     if freeze:
         _require(config.model, "freeze the backbone", "backbone")
         config.freeze_backbone = True
@@ -105,7 +106,8 @@ def _start_from(config: Config, checkpoint: str) -> None:
     if not config.model.get("backbone"):
         raise UserError("--pretrained needs a model with a backbone.")
     config.pop("backbone_weights", None)
-    if not str(config.model.backbone.get("type")).endswith(("FractalMamba", "Vim", "TimmBackbone")):
+    kind = model_class(config.model.backbone.get("type"))
+    if not (isinstance(kind, type) and issubclass(kind, StrictlyPretrained)):
         # The toolboxes' own loading skips whatever does not fit.
         config.model.backbone.init_cfg, config.backbone_weights = None, checkpoint
         return

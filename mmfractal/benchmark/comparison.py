@@ -16,7 +16,7 @@ from mmfractal.ops import using_backend
 
 from .memory import peak_bytes
 from .timing import Effort, Timing, capture, sample_in_turn
-from .workloads import PEERS, Builders, Classifier, Workload, peer_builder
+from .workloads import PEERS, Builders, TimedClassifier, Workload, peer_builder
 
 #: In one batch: 128 images of 1024 pixels a side.
 MAX_PIXELS = 2**27
@@ -44,7 +44,9 @@ class Settings:
     def builders(self, side: int = 224) -> Builders:
         for arch in self.archs:
             resolve_arch(arch)
-        ours = {f"FractalMamba++ {a}": partial(Classifier, a, self.with_cp) for a in self.archs}
+        ours = {
+            f"FractalMamba++ {a}": partial(TimedClassifier, a, self.with_cp) for a in self.archs
+        }
         return {name: peer_builder(name, side) for name in self.peers} | ours
 
 

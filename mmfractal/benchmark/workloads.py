@@ -17,7 +17,7 @@ _CLASSES = 1000
 _VMAMBA = {"embed_dims": 96, "depths": (2, 2, 5, 2), "ssm_ratio": 2.0}
 
 
-class Classifier(nn.Module):
+class TimedClassifier(nn.Module):
     def __init__(
         self, arch: str | Mapping[str, Any] = "tiny", with_cp: bool = False, **variant: Any
     ) -> None:
@@ -48,7 +48,7 @@ PEERS: Builders = {
 }
 #: These run on this project's scan, and not on their authors' kernels.
 _MAMBA_PEERS: Builders = {
-    "VMamba": lambda: Classifier(_VMAMBA, curve="raster", fhsc=None, rope=None, d_state=1),
+    "VMamba": lambda: TimedClassifier(_VMAMBA, curve="raster", fhsc=None, rope=None, d_state=1),
     "Vim": VimClassifier,
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -11,10 +12,12 @@ from .vmamba_tensors import VARIANT
 
 _VMAMBA = "https://github.com/MzeroMiko/VMamba/releases/download/"
 _CHANGEMAMBA = "https://zenodo.org/records/14037769/files/"
+_SWIN = "https://huggingface.co/timm/swin_tiny_patch4_window7_224.ms_in1k/resolve/main/"
 _SIZES = ARCHITECTURES | {
     "tiny-r2": {"embed_dims": 96, "depths": (2, 2, 5, 2), "ssm_ratio": 2.0},
     "changemamba-tiny": {"embed_dims": 96, "depths": (2, 2, 4, 2), "ssm_ratio": 2.0},
 }
+_PAPER = {"curve": "hilbert", "fhsc": "hilbert", "rope": "fractal", "d_state": 6}
 CLASS_HEAD = "head.fc."
 _CLASSIFIER, _DETECTOR = ("classification", CLASS_HEAD), ("detection", "roi_head.")
 _SEGMENTOR = "segmentation", "decode_head.psp_modules."
@@ -46,6 +49,7 @@ _CHANGE_DETECTORS = [
     ("whu", "WHU", (0.9409, 0.9404, 0.9419)),
 ]
 _DIGESTS = {
+    "fractalmamba-tiny": "sha256:fb01861f793143135fa0d6cd97b1631e4b33eaa3ee162bbea9e62de1c76ebac1",
     "vmamba-tiny": "sha256:d855b57224a652bc692804932f88dc3a39b9028e64be99f745a7fd6792ca672a",
     "vmamba-small": "sha256:c540366e366d81acf69251810e7ea7268e0ca8bcb6843f3b773c1f0105bd30cb",
     "changemamba-tiny-whu": "md5:08b24771a54869df4055b2d0a224e5bf",
@@ -54,7 +58,7 @@ _DIGESTS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class NamedWeights:
     """One file, as its authors publish it."""
 
     name: str
@@ -70,19 +74,25 @@ class Entry:
     licence: str
     #: ``algorithm:hexadecimal``, where one is known.
     digest: str | None
+    #: Of our distilled weights, the package's tensors. The address and digest are the teacher's.
+    fitted: Path | None = None
 
     @property
     def backbone(self) -> dict[str, Any]:
         """The options of ``FractalMamba`` that give this model's backbone."""
-        return {"arch": dict(self.arch), **VARIANT}
+        return {"arch": dict(self.arch), **(_PAPER if self.fitted else VARIANT)}
 
 
-def _vmamba(name: str, kind: tuple[str, str], size: str, file: str, score: str) -> Entry:
+def _vmamba(name: str, kind: tuple[str, str], size: str, file: str, score: str) -> NamedWeights:
     url = _VMAMBA + quote(f"{file}.pth")
-    return Entry(name, *kind, _SIZES[size], url, score, "VMamba", "MIT", _DIGESTS.get(name))
+    return NamedWeights(name, *kind, _SIZES[size], url, score, "VMamba", "MIT", _DIGESTS.get(name))
 
 
-def _entries() -> Iterator[Entry]:
+def _entries() -> Iterator[NamedWeights]:
+    name, url = "fractalmamba-tiny", f"{_SWIN}model.safetensors"
+    origin = "Distilled from Swin-T", "Apache-2.0, MIT", _DIGESTS[name]
+    fitted = Path(__file__).with_name(f"{name}.pt")
+    yield NamedWeights(name, *_CLASSIFIER, _SIZES["tiny"], url, "none", *origin, fitted)
     for size, file, top1 in _CLASSIFIERS:
         yield _vmamba(f"vmamba-{size}", _CLASSIFIER, size, f"#v2cls/{file}", f"top-1 {top1}")
     for size, schedule, ending, box, mask in _DETECTORS:
@@ -98,7 +108,7 @@ def _entries() -> Iterator[Entry]:
             arch = _SIZES.get(f"changemamba-{size}", _SIZES[size])
             url = _CHANGEMAMBA + quote(f"MambaBCD_{size.title()}_{spelling}_F1_{f1}.pth")
             facts = f"F1 {100 * f1:.2f}", "ChangeMamba", "Apache-2.0", _DIGESTS.get(name)
-            yield Entry(name, "change", "decode_head.arrangements.", arch, url, *facts)
+            yield NamedWeights(name, "change", "decode_head.arrangements.", arch, url, *facts)
 
 
-CATALOGUE: dict[str, Entry] = {entry.name: entry for entry in _entries()}
+CATALOGUE: dict[str, NamedWeights] = {entry.name: entry for entry in _entries()}

@@ -7,9 +7,11 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from mmfractal.errors import UserError
-from mmfractal.nn import FractalMamba, FractalMixer, Vim
+from mmfractal.errors import UserError, listing
+from mmfractal.nn import FractalBlock, FractalMamba, FractalMixer, Vim
 
+from .catalogue import CATALOGUE
+from .distilled import assembled_file
 from .format import holds_ema, read_checkpoint
 from .weights import check_variant, load_weights, stored_backbone, variant_changes
 
@@ -36,6 +38,7 @@ def load_pretrained(backbone: FractalMamba, path: str | Path, prefix: str = "bac
     notes += _match_output_norms(backbone, weights)
     notes += _adapt_stem(backbone, weights)
     notes += _expand_vmamba(backbone, weights)
+    notes += _start_own_layers(backbone, weights)
     notes += _changed_variant(backbone, checkpoint, path)
     load_weights(backbone, weights, path)
     kind = "EMA weights" if holds_ema(checkpoint) else "weights"
@@ -111,18 +114,21 @@ def _adapt_stem(backbone: FractalMamba, weights: dict[str, Tensor]) -> list[str]
     return [f"stem adapted from {colours} bands to {bands}: its filters are {how}"]
 
 
+def spread_state(factors: Tensor, d_state: int) -> Tensor:
+    """(K, 2, E) -> (K, 2N, E): VMamba's one state over the first of each pair, keeping C . B."""
+    share = factors.new_zeros(d_state)
+    share[::2] = 1 / math.sqrt(len(share[::2]))
+    return (factors[:, :, None] * share[:, None]).flatten(1, 2)
+
+
 def _expand_vmamba(backbone: FractalMamba, weights: dict[str, Tensor]) -> list[str]:
-    """Spread VMamba's one state over the first of each pair, which keeps C . B and the output."""
     notes = {}
     for name, mixer in _mixers(backbone).items():
         factors = weights.get(f"{name}.factor_weight")
         if factors is None or factors.shape[1:2] != (2,):
             continue
         if mixer.d_state > 1:
-            share = torch.zeros(mixer.d_state)
-            share[::2] = 1 / math.sqrt(len(share[::2]))
-            spread = factors[:, :, None] * share[:, None]
-            weights[f"{name}.factor_weight"] = spread.flatten(1, 2)
+            weights[f"{name}.factor_weight"] = spread_state(factors, mixer.d_state)
             notes["state"] = f"state 1 expanded to {mixer.d_state}"
         if mixer.gamma is not None and f"{name}.gamma" not in weights:
             weights[f"{name}.gamma"] = torch.zeros(())
@@ -130,9 +136,31 @@ def _expand_vmamba(backbone: FractalMamba, weights: dict[str, Tensor]) -> list[s
     return list(notes.values())
 
 
+def _start_own_layers(backbone: FractalMamba, weights: dict[str, Tensor]) -> list[str]:
+    """A user's mixers, and what a subclass adds, keep their start unless the file has them."""
+    own, mixers = backbone.state_dict(), list[str]()
+    for name, block in backbone.named_modules():
+        if isinstance(block, FractalBlock) and type(block.mixer) is not FractalMixer:
+            mixers.append(prefix := f"{name}.mixer.")
+            is_same = all((k in own) == (k in weights) for k in {*own, *weights} if prefix in k)
+            if not (is_same or isinstance(block.mixer, FractalMixer)):
+                _remove(weights, prefix)
+    with torch.device("meta"):
+        stock = FractalMamba(backbone.arch, out_indices=backbone.out_indices).state_dict()
+    added = (name for name in own if name.startswith(tuple(mixers)) or name not in stock)
+    fresh = {name: own[name] for name in added if name not in weights}
+    weights.update(fresh)
+    return [f"new, and still to be trained: {listing(fresh, 3)}"] if fresh else []
+
+
+def _is_named(path: str | Path) -> bool:
+    named = (entry for entry in CATALOGUE.values() if entry.fitted)
+    return any(str(path) in (entry.name, str(assembled_file(entry))) for entry in named)
+
+
 def _changed_variant(backbone: FractalMamba, checkpoint: dict, path: str | Path) -> list[str]:
-    """Only VMamba is meant to change its curve, edges and rotation, as a warm start."""
-    if stored_backbone(checkpoint).get("d_state") != 1:
+    """Only VMamba and named weights may change their curve, edges and rotation: a warm start."""
+    if stored_backbone(checkpoint).get("d_state") != 1 and not _is_named(path):
         check_variant(backbone, checkpoint, path)
     changes = variant_changes(backbone, checkpoint)
     return [f"a warm start that needs fine-tuning ({changes})"] if changes else []

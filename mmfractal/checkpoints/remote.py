@@ -18,7 +18,8 @@ from filelock import FileLock
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.files import remove_scratch, replacing
 
-from .catalogue import CATALOGUE, Entry
+from .catalogue import CATALOGUE, NamedWeights
+from .distilled import assemble, cache_folder, check_digest
 from .weights import stored_backbone
 
 HUB_PREFIX = "hf-hub:"
@@ -46,13 +47,15 @@ def cached_file(url: str) -> Path:
     name = re.sub(r"[^\w.+-]", "_", unquote(re.split("[?#]", url)[0].rpartition("/")[2]))[-100:]
     if not _entry_at(url):  # two addresses may end alike
         name = f"{hashlib.sha256(url.encode()).hexdigest()[:12]}-{name}"
-    return Path(torch.hub.get_dir()).expanduser() / "checkpoints" / name
+    return cache_folder() / name
 
 
 def fetch(name: str, read: Reader) -> Path:
     """The file as its authors wrote it. Only one that ``read`` accepts enters the cache."""
     if name.startswith(HUB_PREFIX):
         return _from_hub(name)
+    if name in CATALOGUE and CATALOGUE[name].fitted:
+        return assemble(CATALOGUE[name])
     url = CATALOGUE[name].url if name in CATALOGUE else name
     file = cached_file(url)
     if file.is_file() or not _download_once(url, file, read):
@@ -61,7 +64,7 @@ def fetch(name: str, read: Reader) -> Path:
     return file
 
 
-def _entry_at(url: str) -> Entry | None:
+def _entry_at(url: str) -> NamedWeights | None:
     return next((entry for entry in CATALOGUE.values() if entry.url == url), None)
 
 
@@ -109,13 +112,7 @@ def _check(url: str, file: Path, subject: object, read: Reader) -> None:
     has_task = any(name.startswith(entry.head) for name in checkpoint["state_dict"])
     if not has_task or stored_backbone(checkpoint).get("arch") != entry.arch:
         raise UserError(f"{subject} holds another model than {entry.name}.")
-    if entry.digest:
-        algorithm, expected = entry.digest.split(":")
-        found = hashlib.new(algorithm, file.read_bytes(), usedforsecurity=False).hexdigest()
-        if found != expected:
-            raise UserError(
-                f"{subject} has the {algorithm} hash {found}, but {entry.name} has {expected}."
-            )
+    check_digest(entry, file, subject)
 
 
 def _from_hub(name: str) -> Path:

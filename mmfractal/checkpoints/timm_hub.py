@@ -7,14 +7,24 @@ from mmengine.runner.checkpoint import CheckpointLoader
 from mmfractal.errors import UserError
 from mmfractal.utils.timm_names import TIMM_PREFIX as TIMM_PREFIX
 
+from .distilled import offline_place
 
-def load_timm_model(name: str, **options: Any) -> Any:
+
+def load_timm_model(name: str, pretrained: bool = True, **options: Any) -> Any:
     import timm  # which takes seconds
 
+    model, advice = name.removeprefix(TIMM_PREFIX), ""
     try:
-        return timm.create_model(name.removeprefix(TIMM_PREFIX), pretrained=True, **options)
+        card = timm.get_pretrained_cfg(model) if pretrained and timm.is_model(model) else None
+        if card and card.hf_hub_id:
+            place = offline_place(card.hf_hub_id, "model.safetensors")
+            if place.is_file():
+                options["pretrained_cfg_overlay"] = {"file": str(place)}
+            address = f"https://huggingface.co/{card.hf_hub_id}/resolve/main/{place.name}"
+            advice = f" Without a network, save {address} as {place}."
+        return timm.create_model(model, pretrained, **options)
     except Exception as error:  # an unknown name, or any failure of the download
-        raise UserError(f"Cannot load {name}: {str(error).splitlines()[0]}") from error
+        raise UserError(f"Cannot load {name}: {str(error).splitlines()[0]}{advice}") from error
 
 
 @CheckpointLoader.register_scheme(TIMM_PREFIX)

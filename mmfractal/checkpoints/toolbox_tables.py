@@ -4,7 +4,7 @@ from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-from mmfractal.utils.imagenet import WORDNET_IDS
+from mmfractal.utils.imagenet import CLASS_COUNT, wordnet_ids
 
 
 def toolbox_values(toolbox: str, file: str) -> dict[str, Any]:
@@ -17,10 +17,10 @@ def toolbox_values(toolbox: str, file: str) -> dict[str, Any]:
 
 def imagenet_meta(class_count: int) -> dict[str, Any]:
     """The classes of a model that names none: ImageNet's if it has 1,000, and else unknown."""
-    if class_count != len(WORDNET_IDS):
+    if class_count != CLASS_COUNT:
         return {}
     names = toolbox_values("mmpretrain", "datasets/categories.py")["IMAGENET_CATEGORIES"]
-    return {"classes": tuple(names), "folders": WORDNET_IDS}
+    return {"classes": tuple(names), "folders": wordnet_ids()}
 
 
 def coco_meta(class_count: int) -> dict[str, Any]:

@@ -1,12 +1,10 @@
 """Imports VMamba v2's classifiers, and its authors' Mask R-CNN and UPerNet."""
 
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
-from mmfractal.errors import UserError
 from mmfractal.utils.imagenet import STANDARD_PIPELINE
 
-from .foreign import read_tensors_only, select_weights
 from .plain import to_plain
 from .toolbox_tables import ade20k_meta, coco_meta, imagenet_meta, toolbox_values
 from .vmamba_tensors import (
@@ -46,16 +44,6 @@ def import_weights(stored: Weights, source: object) -> dict[str, Any]:
     return {"config": config, "state_dict": weights | heads, "meta": {"dataset_meta": dataset_meta}}
 
 
-def read_vmamba(file: Path, key: str) -> tuple[Weights, dict[str, Any]]:
-    """The state dictionary under ``key`` with our names, and the options of its backbone."""
-    stored = select_weights(read_tensors_only(file), key, file)
-    if not recognises(stored):
-        raise UserError(f"{file} is not {MODELS}.")
-    checkpoint = import_weights(stored, file)
-    options = checkpoint["config"]["model"]["backbone"]
-    return checkpoint["state_dict"], {k: v for k, v in options.items() if k != "type"}
-
-
 def _classifier(stored: Weights, source: object) -> dict[str, Any]:
     stored = renamed(stored, {r"^(norm|head)\.": r"classifier.\1."})
     head, backbone = split_off(stored, "classifier.head.")
@@ -63,9 +51,17 @@ def _classifier(stored: Weights, source: object) -> dict[str, Any]:
     classes, [width] = len(head["bias"]), output_widths(options)
     weights["head.fc.weight"] = head["weight"].reshape(classes, width).float()
     weights["head.fc.bias"] = head["bias"].float()
+    return classifier_checkpoint(weights, options, NORMALISATION)
+
+
+def classifier_checkpoint(
+    weights: Weights, options: dict[str, Any], normalisation: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Of a backbone with those ``options`` under a linear head, tested as on ImageNet."""
+    classes, width = weights["head.fc.weight"].shape
     model = {
         "type": "ImageClassifier",
-        "data_preprocessor": {**NORMALISATION, "to_rgb": True},
+        "data_preprocessor": {**normalisation, "to_rgb": True},
         "backbone": backbone_config(options),
         "neck": {"type": "GlobalAveragePooling"},
         "head": {"type": "LinearClsHead", "num_classes": classes, "in_channels": width},

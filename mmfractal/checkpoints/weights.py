@@ -1,6 +1,5 @@
 """Strict loading of a state dictionary, with one message for all that does not fit."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,13 @@ from torch import Tensor, nn
 
 from mmfractal.errors import UserError, listing
 from mmfractal.geometry.curves import curve_names
+from mmfractal.geometry.hierarchy import edge_rule_names
 from mmfractal.nn import FractalMamba, Vim
+
+_DEFAULT_VARIANTS: dict[str, dict[str, Any]] = {
+    "FractalMamba": {"curve": "hilbert", "fhsc": "hilbert", "rope": "fractal"},
+    "Vim": {"curve": "raster", "fhsc": None, "rope": None},
+}
 
 
 def check_weights(model: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
@@ -46,31 +51,42 @@ def stored_backbone(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     return checkpoint.get("config", {}).get("model", {}).get("backbone") or {}
 
 
-def check_stored_curve(checkpoint: Mapping[str, Any], source: object) -> None:
-    """A checkpoint holds only the name of a curve, since opening one must run no code."""
-    curve = stored_backbone(checkpoint).get("curve")
-    if isinstance(curve, str) and curve not in curve_names():
-        raise UserError(
-            f"{source} was trained with the curve {curve!r}, which is not registered. Pass the "
-            f"config file that it was trained with, whose custom_imports names the curve's "
-            f"module: --config FILE, or load_model(..., config=FILE). In Python, you may instead "
-            f"import that module first."
-        )
+def check_registered(checkpoint: Mapping[str, Any], source: object) -> None:
+    """A checkpoint holds only the name of a curve or edge rule, since opening one runs no code."""
+    stored = stored_backbone(checkpoint)
+    for option, known in (("curve", curve_names()), ("fhsc", edge_rule_names())):
+        for name in _listed(stored.get(option)):
+            if isinstance(name, str) and name not in known:
+                raise UserError(
+                    f"{source} was trained with the {option} {name!r}, which is not registered. "
+                    f"Pass the config file that it was trained with, whose custom_imports names "
+                    f"its module: --config FILE, or load_model(..., config=FILE). In Python, you "
+                    f"may instead import that module first."
+                )
+
+
+def variant_of(model: nn.Module) -> dict[str, Any]:
+    """The options of ``model``'s backbone that no tensor shows."""
+    return next((m.variant for m in model.modules() if isinstance(m, FractalMamba | Vim)), {})
 
 
 def variant_changes(model: nn.Module, checkpoint: Mapping[str, Any]) -> str:
-    """How ``model``'s backbone differs from the checkpoint's in options that no tensor shows."""
-    stored = stored_backbone(checkpoint)
-    backbone = next((m for m in model.modules() if isinstance(m, FractalMamba | Vim)), None)
-    if backbone is None or not stored:
-        return ""
-    defaults = inspect.signature(type(backbone)).parameters
-    trained = {option: stored.get(option, defaults[option].default) for option in backbone.variant}
+    """How ``variant_of(model)`` differs from the checkpoint's."""
+    stored, variant = stored_backbone(checkpoint), variant_of(model)
+    kind = str(stored.get("type", "FractalMamba")).rpartition(".")[2] if stored else ""
+    trained = _DEFAULT_VARIANTS.get(kind, {}) | {k: stored[k] for k in variant if k in stored}
+    trained |= checkpoint.get("meta", {}).get("variant", {})  # which code may have chosen
     return ", ".join(
         f"{option} {trained[option]} -> {value}"
-        for option, value in backbone.variant.items()
-        if trained[option] != value
+        for option, value in variant.items()
+        if option in trained and _listed(trained[option]) != _listed(value)
     )
+
+
+def _listed(value: Any) -> list[Any]:
+    """An option's value for each stage, or its one value if they agree."""
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    return values[:1] if values == values[:1] * len(values) else values
 
 
 def check_variant(model: nn.Module, checkpoint: Mapping[str, Any], source: object) -> None:

@@ -58,9 +58,7 @@ def add_commands(commands: Any) -> None:
     curves = add("curves", _curves, "a curve with its skip edges and levels, and Table I")
     curves.add_argument("--curve", default="hilbert")
     curves.add_argument("--grid", type=shape, default=(8, 8), metavar="HxW")
-    curves.add_argument(
-        "--fhsc", "--rule", dest="rule", default="hilbert", help="the rule for skip edges"
-    )
+    curves.add_argument("--fhsc", dest="rule", default="hilbert", help="the rule for skip edges")
 
     states = add("states", _states, "the final state's correlation with the others", True)
     states.add_argument("image")
@@ -137,7 +135,7 @@ def _state_use(analysis: Any, args: argparse.Namespace) -> None:
 
 
 def _erf(analysis: Any, args: argparse.Namespace) -> None:
-    from mmfractal.datasets.splits import evenly
+    from mmfractal.data.splits import evenly
     from mmfractal.io.folders import find_images
 
     images = [

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .launch import add_launcher, leave_process_group, process_group  # noqa: F401
+from mmfractal.errors import UserError
+
+from .launch import add_launcher, process_group
 
 
 def positive_integer(text: str) -> int:
@@ -70,7 +72,7 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backbone",
         metavar="NAME",
-        help="in place of the config's: a size such as nano, vmamba-tiny or timm:NAME",
+        help="in place of the config's: a size such as nano, fractalmamba-tiny or timm:NAME",
     )
     add_config_options(parser)
 
@@ -104,7 +106,7 @@ def add_trusted_config(parser: argparse.ArgumentParser) -> None:
 def add_labelled_images(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     text = "class folders, or a data root with those or with a CSV of labels"
-    add("--data-root", "--data", dest="data", required=True, metavar="DIR", help=text)
+    add("--data-root", dest="data", required=True, metavar="DIR", help=text)
     add("--ann-file", metavar="FILE", help="'<path> <label>' lines, a CSV, or image_list.json")
     add("--limit", type=positive_integer, metavar="N", help="use N images, evenly spaced")
     add_workers(parser)
@@ -132,3 +134,16 @@ def joined_processes(args: argparse.Namespace) -> Iterator[str]:
     on_gpu = device.startswith("cuda")
     with process_group(args, on_gpu) as launcher:
         yield f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu and launcher != "none" else device
+
+
+def paired_with_configs(arguments: list[str], config: str | None) -> list[Any]:
+    """A config file belongs to the checkpoint after it, and ``config`` to the others."""
+    models, remaining = list[Any](), iter(arguments)
+    for argument in remaining:
+        if not argument.lower().endswith(".py"):
+            models.append((config, argument) if config else argument)
+        elif checkpoint := next(remaining, None):
+            models.append((argument, checkpoint))
+        else:
+            raise UserError(f"The config {argument} must be followed by its checkpoint.")
+    return models

@@ -25,7 +25,7 @@ def add_commands(commands: Any) -> None:
 
 def _check_data(args: argparse.Namespace) -> int:
     from mmfractal.apis import check_data
-    from mmfractal.datasets.repeats import describe_repeats
+    from mmfractal.data.repeats import describe_repeats
 
     config = given_config(args)
     out = args.out or Path(config.work_dir) / "data_check"

@@ -49,7 +49,7 @@ def is_left_to_first_rank(args: argparse.Namespace) -> bool:
 @contextmanager
 def process_group(args: argparse.Namespace, on_gpu: bool, **dist_cfg: Any) -> Iterator[str]:
     """Yields the launcher. Unless that is ``none``, this process is then in its job's group."""
-    from mmfractal.compat.distributed import join_group
+    from mmfractal.engine.distributed import join_group
 
     launcher = chosen_launcher(args)
     if launcher != "none":

@@ -17,7 +17,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _make_data(args: argparse.Namespace) -> None:
-    from mmfractal.datasets.made_up import make_data
+    from mmfractal.data.made_up import make_data
 
     out = (args.out or Path(args.name)).expanduser()
     make_data(args.name, out)

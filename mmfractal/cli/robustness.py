@@ -4,8 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from mmfractal.errors import UserError
-
 from .arguments import (
     add_command,
     add_config_options,
@@ -13,6 +11,7 @@ from .arguments import (
     add_labelled_images,
     add_trusted_config,
     joined_processes,
+    paired_with_configs,
     positive_integer,
     seed,
 )
@@ -62,19 +61,6 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=_study, on_every_rank=True)
 
 
-def _paired(arguments: list[str], config: str | None) -> list[Any]:
-    """A config file belongs to the checkpoint after it, and ``config`` to the others."""
-    models, remaining = list[Any](), iter(arguments)
-    for argument in remaining:
-        if not argument.lower().endswith(".py"):
-            models.append((config, argument) if config else argument)
-        elif checkpoint := next(remaining, None):
-            models.append((argument, checkpoint))
-        else:
-            raise UserError(f"The config {argument} must be followed by its checkpoint.")
-    return models
-
-
 def _study(args: argparse.Namespace) -> None:
     from mmengine.dist import is_main_process
 
@@ -89,7 +75,11 @@ def _study(args: argparse.Namespace) -> None:
     options |= {"protocol": protocol, "shifts": dict(args.shift)}
     with joined_processes(args) as device:
         rows = run_study(
-            _paired(args.models, args.config), args.data, args.out, device=device, **options
+            paired_with_configs(args.models, args.config),
+            args.data,
+            args.out,
+            device=device,
+            **options,
         )
         if is_main_process():
             print(f"{format_summary(rows)}\nWrote results.csv and report.html to {args.out}.")

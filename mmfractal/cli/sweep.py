@@ -10,6 +10,7 @@ from .arguments import (
     add_labelled_images,
     add_trusted_config,
     joined_processes,
+    paired_with_configs,
     positive_integer,
 )
 
@@ -21,7 +22,12 @@ def add_commands(commands: Any) -> None:
         "classifiers' accuracy against resolution",
         "model.pth timm:resnet50.a1_in1k --data-root imagenet --sizes 224 512",
     )
-    parser.add_argument("models", nargs="+", metavar="CHECKPOINT", help="or timm:<name>")
+    parser.add_argument(
+        "models",
+        nargs="+",
+        metavar="MODEL",
+        help="CHECKPOINT, CONFIG.py CHECKPOINT, or timm:<name>",
+    )
     add_labelled_images(parser)
     parser.add_argument(
         "--sizes", nargs="+", type=positive_integer, help="default: the paper's, 224 to 1536"
@@ -42,10 +48,11 @@ def _sweep(args: argparse.Namespace) -> None:
     from mmfractal.apis.resolution_sweep import PAPER_SIZES, sweep
     from mmfractal.apis.sweep_report import format_table
 
-    names = ("ann_file", "limit", "batch_size", "workers", "amp", "config")
+    names = ("ann_file", "limit", "batch_size", "workers", "amp")
     options = {name: getattr(args, name) for name in names}
     options["sizes"] = args.sizes or PAPER_SIZES
     with joined_processes(args) as device:
-        cells = sweep(args.models, args.data, args.out, device=device, **options)
+        models = paired_with_configs(args.models, args.config)
+        cells = sweep(models, args.data, args.out, device=device, **options)
         if is_main_process():
             print(f"{format_table(cells)}\nWrote sweep.csv and sweep.png to {args.out}.")

@@ -27,7 +27,7 @@ def add_commands(commands: Any) -> None:
         commands,
         "train",
         "train the model of a config",
-        "classify --data-root photos --backbone timm:convnext_atto.d2_in1k",
+        "classify --data-root photos --backbone fractalmamba-tiny",
         "my_config.py --pretrained in1k.pth --resume",
     )
     _add_shared_arguments(train)
@@ -83,7 +83,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def _launched(args: argparse.Namespace) -> Iterator[Any]:
+def launched(args: argparse.Namespace) -> Iterator[Any]:
     """Yields the config."""
     import torch
 
@@ -100,7 +100,7 @@ def _train(args: argparse.Namespace) -> None:
     shorten_spinning()
     from mmfractal.apis import train
 
-    with _launched(args) as config:
+    with launched(args) as config:
         if args.seed is not None:
             config.merge_from_dict({"randomness.seed": args.seed})
         train(
@@ -125,7 +125,7 @@ def _test(args: argparse.Namespace) -> None:
     from mmfractal.checkpoints import to_plain
     from mmfractal.checkpoints.format import check_target
 
-    with _launched(args) as config:
+    with launched(args) as config:
         options = {"amp": args.amp, "tta": args.tta, "show_dir": args.show_dir}
         if args.out:
             check_target(args.out, args.checkpoint, config.filename)

@@ -27,6 +27,7 @@ def _weights(args: argparse.Namespace) -> None:
     from prettytable import PrettyTable
 
     from mmfractal.checkpoints.catalogue import CATALOGUE
+    from mmfractal.checkpoints.distilled import assembled_file, cache_folder, teacher_place
     from mmfractal.checkpoints.remote import cached_file, similar_names
 
     word = args.word.lower()
@@ -35,12 +36,14 @@ def _weights(args: argparse.Namespace) -> None:
         raise UserError(f"No weights have {args.word!r} in their name.{similar_names(word)}")
     if args.addresses:
         for entry in entries:
-            print(entry.name, entry.url, cached_file(entry.url), sep="\n  ")
+            place = teacher_place(entry) if entry.fitted else cached_file(entry.url)
+            print(entry.name, entry.url, place, sep="\n  ")
         return
     columns = ["Name", "Task", "Reported by its authors", "Source", "Licence", "Cached"]
     table = PrettyTable(columns, align="l", border=False)
     for entry in entries:
-        cached = "yes" if cached_file(entry.url).is_file() else "no"
+        file = assembled_file(entry) if entry.fitted else cached_file(entry.url)
+        cached = "yes" if file.is_file() else "no"
         table.add_row([entry.name, entry.task, entry.score, entry.source, entry.licence, cached])
     print(table)
-    print(f"A name is downloaded on first use, into {cached_file(entries[0].url).parent}.")
+    print(f"A name is downloaded on first use, into {cache_folder()}.")

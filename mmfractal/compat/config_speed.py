@@ -1,6 +1,11 @@
-"""Two places where MMEngine spends seconds on a config before a run starts."""
+"""Places where MMEngine spends seconds on a config before a run starts."""
+
+from functools import cache
 
 from mmengine.config import Config, config, utils
+from mmengine.utils import is_installed
+
+_is_installed = cache(is_installed)  # each call lists every installed package
 
 
 def _external_path(package_path: str, config_file: str) -> str:
@@ -12,6 +17,7 @@ def _external_path(package_path: str, config_file: str) -> str:
 def skip_model_index_for_bases() -> None:
     """Each ``mmdet::_base_/...`` first parses the whole model index, which lists no base."""
     config._get_external_cfg_path = _external_path
+    config.is_installed = _is_installed
 
 
 def skip_reformatting(settings: Config) -> None:

@@ -11,9 +11,7 @@ from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
-from .config_prefix import add_config_prefix
-from .grammar_cache import rebuild_unfinished_grammars
-from .pickled_logs import allow_pickled_logs
+from .rescues import add_config_prefix, allow_pickled_logs, rebuild_unfinished_grammars
 
 #: By a module's name, the function that changes it once it has been imported.
 Patches = dict[str, Callable[[ModuleType], None]]

@@ -10,7 +10,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop
 
-from mmfractal.evaluation.curves import PLOT, Curves
+from .curves import PLOT, Curves
 
 _SECONDS_BETWEEN_PLOTS = 60
 

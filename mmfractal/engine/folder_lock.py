@@ -1,5 +1,6 @@
 """One job at a time in a folder. The first rank acts for all."""
 
+import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -62,3 +63,15 @@ def claimed(folder: Path, record: str, *results: str) -> Iterator[None]:
     on_first_rank(check)
     with locked(folder):
         yield
+
+
+def read_progress(record: Path) -> dict[str, Any]:
+    """What an earlier run of the job stored as JSON, on every rank. Empty if there was none."""
+
+    def read() -> dict[str, Any]:
+        try:
+            return dict(json.loads(record.read_bytes())) if record.exists() else {}
+        except (TypeError, ValueError) as error:
+            raise UserError(f"Cannot read {record}: {error}. Give another --out.") from error
+
+    return on_first_rank(read)

@@ -13,9 +13,10 @@ from mmengine.registry import OPTIMIZERS
 from torch import nn
 
 from mmfractal.compat import weight_decay  # noqa: F401
-from mmfractal.compat.precision import autocast_dtype
 from mmfractal.errors import UserError
 from mmfractal.utils.devices import warn_of_slow_autocast
+
+from .precision import autocast_dtype
 
 _FOR_FLOAT32 = "pass --cfg-options optim_wrapper.type=OptimWrapper and leave out --amp"
 

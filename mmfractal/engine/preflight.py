@@ -1,13 +1,15 @@
 """Checks of the model and its data that stop a run before its first step."""
 
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
-from mmengine.dist import all_gather_object, get_dist_info, is_main_process
+from mmengine.dist import all_gather_object
 from torch import nn
-from tqdm import tqdm
 
-from mmfractal.datasets.checks import dataset_parts
+from mmfractal.data.checks import dataset_parts
+from mmfractal.data.loading import load_own_share
+from mmfractal.data.survey import Survey
 from mmfractal.errors import UserError, listing
 from mmfractal.registry import TASKS
 
@@ -72,20 +74,38 @@ def _plain_names(names: Any) -> list[str]:
     return [str(name).strip().casefold() for name in names or ()]
 
 
-def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> None:
-    """Look at every sample's files, the ranks sharing the work and the verdict."""
-    rank, world_size = get_dist_info()
-    task = TASKS.of(model)
-    faults: list[str] = []
-    labels: set[int] = set()
+def inspect_samples(
+    dataset: Any, split: str, model: nn.Module | None, *, decodes: bool, workers: int = 0
+) -> tuple[Survey, list[str]]:
+    """What this rank's share of the samples holds, and their faults.
+
+    Unless it ``decodes`` the images too, it reads only their headers and their masks.
+    """
+    total, faults = Survey(), []
     for part in dataset_parts(dataset):
-        indexes = range(rank, len(part), world_size)
-        for index in tqdm(indexes, f"Checking {split}", delay=3, disable=not is_main_process()):
-            try:
-                labels |= task.check_sample(part, part.get_data_info(index))
-            except UserError as error:
-                faults.append(str(error))
-    gathered = all_gather_object((len(faults), faults[:_FAULTS_SHOWN], labels))
+        inspect = partial(_inspect, TASKS.of(model), part, decodes)
+        title, delay = f"Checking {split}", 0 if decodes else 3
+        for found in load_own_share(inspect, range(len(part)), title, workers, delay):
+            if isinstance(found, str):
+                faults.append(found)
+            else:
+                total.add(found)
+    return total, faults
+
+
+def _inspect(task: Any, dataset: Any, decodes: bool, index: int) -> Survey | str:
+    try:
+        if decodes:
+            return task.survey_sample(dataset, index)
+        return Survey(1, mask_labels=task.check_sample(dataset, dataset.get_data_info(index)))
+    except UserError as error:
+        return str(error)
+
+
+def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> None:
+    """Every rank stops at any one's fault."""
+    survey, faults = inspect_samples(dataset, split, model, decodes=False)
+    gathered = all_gather_object((len(faults), faults[:_FAULTS_SHOWN], survey.mask_labels))
     if total := sum(count for count, _, _ in gathered):
         shown = [fault for _, some, _ in gathered for fault in some][:_FAULTS_SHOWN]
         more = f" {total - len(shown)} more samples have faults." if total > len(shown) else ""

@@ -3,12 +3,11 @@
 from typing import Any
 
 import torch
-from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop
+from torch.optim import Adam, AdamW
 
-from mmfractal.datasets.checks import describe_sources
-from mmfractal.datasets.repeats import describe_repeats, find_repeated_files
+from mmfractal.data.checks import describe_sources
 from mmfractal.errors import UserError
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.utils.config_tree import SPLITS, backbone_source, starts_pretrained
@@ -44,9 +43,6 @@ class PreflightHook(Hook):
             if config.get("check_data", True):
                 preflight.check_files(dataset, split, model)
             self._checked.add(split)
-        if config.get("check_data", True) and is_main_process():
-            for splits, pairs in find_repeated_files(datasets).items():
-                runner.logger.warning(describe_repeats(*splits, pairs))
         if config.get("compile_backbone"):
             if not hasattr(model, "backbone"):
                 raise UserError("--compile needs a model with a backbone.")
@@ -73,20 +69,20 @@ class PreflightHook(Hook):
             runner.logger.warning(
                 "NO PRETRAINED WEIGHTS. This recipe is made for a pretrained backbone, and will "
                 "fall far short when it starts from scratch. Give --backbone "
-                "timm:convnext_atto.d2_in1k, --backbone vmamba-tiny or --pretrained CHECKPOINT."
+                "fractalmamba-tiny, --backbone timm:convnext_atto.d2_in1k or --pretrained FILE."
             )
         elif backbone_source(config) and not (loaded or config.get("recipe")):
             _warn_of_a_high_rate(runner)
 
 
 def _warn_of_a_high_rate(runner: Any) -> None:
-    """Of Adam's kind of optimiser, whose steps are about as large as its rate."""
+    """Of Adam, whose steps are about as large as its rate."""
     inside = set(runner.bare_model.backbone.parameters())
-    groups = getattr(runner.optim_wrapper, "param_groups", ())
+    optimiser = getattr(runner.optim_wrapper, "optimizer", None)
     rates = [
         group.get("initial_lr", group["lr"])
-        for group in (groups if isinstance(groups, list) else ())
-        if "betas" in group and any(p in inside and p.requires_grad for p in group["params"])
+        for group in (optimiser.param_groups if isinstance(optimiser, Adam | AdamW) else ())
+        if any(p in inside and p.requires_grad for p in group["params"])
     ]
     if (rate := max(rates, default=0)) > _HIGHEST_FINE_TUNING_RATE:
         runner.logger.warning(

@@ -9,9 +9,10 @@ from mmengine.hooks import Hook
 from mmengine.structures import BaseDataElement
 
 from mmfractal.errors import listing
-from mmfractal.evaluation.review import Review
-from mmfractal.evaluation.review_files import write_review
 from mmfractal.registry import TASKS
+
+from .review import Review
+from .review_files import write_review
 
 
 class ReviewHook(Hook):

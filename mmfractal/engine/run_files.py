@@ -98,7 +98,7 @@ def move_aside(work_dir: Path, paths: list[Path]) -> dict[Path, Path]:
     return moved
 
 
-def whereabouts(weights: str | Path, work_dir: str | Path) -> str | Path:
+def current_path(weights: str | Path, work_dir: str | Path) -> str | Path:
     """Where a run's starting ``weights`` are now, if the run has moved them aside."""
     path = Path(weights).expanduser().resolve()
     folder = Path(work_dir).resolve()

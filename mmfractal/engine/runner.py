@@ -1,7 +1,9 @@
 """The runner that the configs name as ``runner_type='mmfractal.Runner'``."""
 
 import copy
-from functools import wraps
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial, wraps
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
@@ -13,6 +15,7 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.dist import all_gather_object, is_distributed, master_only
 from mmengine.model import BaseTTAModel, is_model_wrapper
+from mmengine.registry import DATASETS
 from torch import nn
 
 from mmfractal import __version__
@@ -20,11 +23,21 @@ from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoin
 from mmfractal.checkpoints.format import latest_checkpoint
 from mmfractal.checkpoints.pretrained import load_toolbox_backbone
 from mmfractal.checkpoints.weights import check_variant, check_weights
-from mmfractal.compat import config_speed, distributed, precision, visualisers
-from mmfractal.errors import UserError, building, listing
+from mmfractal.compat import config_speed
+from mmfractal.data.copies import trained_digests
+from mmfractal.data.loading import quietly
+from mmfractal.errors import UserError, build_errors, collecting_faults, listing
 from mmfractal.registry import RUNNERS, TASKS
 
-from . import preflight, replacements, training_state
+from . import (
+    distributed,
+    fair_scores,
+    precision,
+    preflight,
+    replacements,
+    training_state,
+    visualisers,
+)
 from .curves_hook import CurvesHook
 from .fine_tuning import FreezingHook, load_fitting_heads
 from .folder_lock import on_first_rank
@@ -43,6 +56,9 @@ class Runner(runner.Runner):
     """MMEngine's runner. docs/runner.md lists what differs, and the config keys of its own."""
 
     _train_dataloader: Any
+    _test_dataloader: Any
+    #: The digests of the samples that the model has learnt, also in the run that it goes on from.
+    trained_on: frozenset[int] = frozenset()
 
     @wraps(runner.Runner.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -72,11 +88,15 @@ class Runner(runner.Runner):
         if cfg.get("resume") and not cfg.get("load_from"):
             latest = latest_checkpoint(cfg["work_dir"])
             cfg["load_from"] = latest and str(latest)
+        checkpoint = read_checkpoint(cfg["load_from"]) if cfg.get("load_from") else {}
+        cfg["hold_out_by"] = fair_scores.choose_hold_out(cfg, checkpoint)
         TASKS.of_config(cfg).complete(cfg)
         # Loggers and visualisers are global by name, and the default name changes once a second.
         if (earlier := next(_runners_built)) and not cfg.get("experiment_name"):
             cfg["experiment_name"] = f"{Path(cfg['work_dir']).name}_{earlier + 1}"
-        return super().from_cfg(cfg)
+        built = super().from_cfg(cfg)
+        built.trained_on = frozenset() if cfg.get("allow_repeats") else trained_digests(checkpoint)
+        return built
 
     @property
     def bare_model(self) -> nn.Module:
@@ -119,17 +139,17 @@ class Runner(runner.Runner):
             visualizer = {**visualizer, "name": self.experiment_name}
 
         def start() -> None:
-            with building("visualizer", ImportError):
+            with build_errors("visualizer", ImportError):
                 visualisers.start_back_ends(built)
 
-        with building("visualizer", ImportError):
+        with build_errors("visualizer", ImportError):
             built = super().build_visualizer(visualizer)
         on_first_rank(start)
         visualisers.draw_text_as_text(built)
         return built
 
     def build_model(self, model: Any) -> nn.Module:
-        with building("model"):
+        with build_errors("model"):
             built = super().build_model(model)
         if self.cfg.get("freeze_backbone"):  # before the wrapper and the optimiser see it
             built.get_submodule("backbone").requires_grad_(False)
@@ -150,14 +170,14 @@ class Runner(runner.Runner):
         super().register_default_hooks(merged)
 
     def register_hook(self, hook: Any, priority: Any = None) -> None:
-        with building("hooks"):
+        with build_errors("hooks"):
             super().register_hook(replacements.replace_hook(hook), priority)
 
     @staticmethod
     def build_dataloader(dataloader: Any, seed: int | None = None, **options: bool) -> Any:
         if isinstance(dataloader, dict):
             dataloader = replacements.replace_loading(dataloader)
-        with building("data loader"):
+        with build_errors("data loader"):
             return runner.Runner.build_dataloader(dataloader, seed, **options)
 
     def build_train_loop(self, loop: Any) -> Any:
@@ -165,17 +185,41 @@ class Runner(runner.Runner):
             return loop
         loop_class, options = replacements.replace_train_loop(loop)
         by_rank = self._randomness_cfg.get("diff_rank_seed", False)
-        loader = self.build_dataloader(self._train_dataloader, self.seed, diff_rank_seed=by_rank)
+        given = self._with_dataset(self._train_dataloader, self._leave_out_scored)
+        loader = self.build_dataloader(given, self.seed, diff_rank_seed=by_rank)
         preflight.check_not_empty(loader.dataset, "train")
         accumulation = self.cfg.get("optim_wrapper", {}).get("accumulative_counts", 1)
         steps = StepLoader(loader, self.seed, accumulation)
         if len(steps) == 0:
             raise UserError(f"{len(steps.dataset)} samples fill no batch. Lower the batch_size.")
-        with building("train_cfg"):
+        with build_errors("train_cfg"):
             return loop_class(self, steps, **options)
 
+    def build_test_loop(self, loop: Any) -> Any:
+        if isinstance(loop, dict):
+            drop = partial(fair_scores.drop_trained, trained=self.trained_on)
+            self._test_dataloader = self._with_dataset(self._test_dataloader, drop)
+        return super().build_test_loop(loop)
+
+    def _with_dataset(self, loader: Any, narrow: Callable[[Any], object]) -> Any:
+        """The loader's config with its data set built and narrowed, before a sampler counts it."""
+        if self.cfg.get("allow_repeats") or not _has_dataset_config(loader):
+            return loader
+        narrow(dataset := _build_dataset(loader))
+        return {**loader, "dataset": {"type": lambda: dataset}}  # which survives a deep copy
+
+    def _leave_out_scored(self, dataset: Any) -> None:
+        scored = []
+        if self._val_loop is not None and self.cfg.get("hold_out_by") == "groups":
+            scored.append(self.val_loop.dataloader.dataset)
+            test = self._test_dataloader
+            if _has_dataset_config(test) and test != self._val_dataloader:
+                with collecting_faults(), suppress(Exception), quietly():  # `test` will name them
+                    scored.append(_build_dataset(test))
+        self.trained_on |= fair_scores.drop_scored(dataset, scored)
+
     def build_evaluator(self, evaluator: Any) -> Any:
-        with building("evaluator"):
+        with build_errors("evaluator"):
             built = super().build_evaluator(evaluator)
         distributed.gather_without_shared_disk(built)
         precision.widen_before_scoring(built)
@@ -184,13 +228,13 @@ class Runner(runner.Runner):
     def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
         if isinstance(optim_wrapper, dict):
             optim_wrapper = replacements.replace_optim_wrapper(optim_wrapper)
-        with building("optim_wrapper"):
+        with build_errors("optim_wrapper"):
             return super().build_optim_wrapper(optim_wrapper)
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
         if isinstance(scheduler, list) and all(isinstance(part, dict) for part in scheduler):
             scheduler = fit_warm_up(scheduler, self.max_epochs, self.max_iters)
-        with building("param_scheduler"):
+        with build_errors("param_scheduler"):
             return super().build_param_scheduler(scheduler)
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
@@ -269,3 +313,14 @@ class Runner(runner.Runner):
         )
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         write_checkpoint(checkpoint, Path(out_dir) / filename)
+
+
+def _has_dataset_config(loader: Any) -> bool:
+    return isinstance(loader, dict) and isinstance(loader.get("dataset"), dict)
+
+
+def _build_dataset(loader: dict[str, Any]) -> Any:
+    with build_errors("data loader"):
+        dataset = DATASETS.build(replacements.replace_loading(loader)["dataset"])
+        getattr(dataset, "full_init", lambda: None)()
+    return dataset

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import torch
 from mmengine.hooks import EMAHook
 from torch import Tensor, nn
 
 from mmfractal.checkpoints import to_plain
+from mmfractal.checkpoints.weights import variant_of
+from mmfractal.data.copies import TRAINED_ON
 from mmfractal.errors import UserError, listing
 
 _ANEW = "--cfg-options load_from=... in place of --resume"  # which would override it
@@ -19,8 +22,11 @@ def collect_state(
         "seed": runner.seed,
         "run": runner.run_name,
         "pace": _pace(runner),
+        "variant": variant_of(runner.bare_model),
         "dataset_meta": getattr(runner.train_dataloader.dataset, "metainfo", {}),
     }
+    if runner.trained_on:
+        meta[TRAINED_ON] = torch.tensor(sorted(runner.trained_on))
     checkpoint = {
         "meta": meta,
         "config": runner.cfg.to_dict(),

@@ -15,12 +15,11 @@ from mmfractal.checkpoints.format import (
     latest_checkpoint,
     training_meta,
 )
-from mmfractal.compat import config_text
 from mmfractal.errors import UserError
 from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.files import refuse_to_replace, replacing
 
-from . import run_files
+from . import config_text, run_files
 from .checkpoint_hook import CheckpointHook
 from .folder_lock import locked, on_first_rank
 

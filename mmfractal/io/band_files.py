@@ -17,11 +17,14 @@ from .resampling import on_grid
 
 _WORDS = re.compile(r"[^_\-. ]+")
 _BAND = re.compile(r"b(?:and)?\d{1,3}a?", re.IGNORECASE)
+_ENVI_SUFFIXES = ("", ".dat", ".raw", ".bin", ".envi")
 _SENTINEL_SIZES = ("R10m", "R20m", "R60m")
 
 
 def is_raster_file(path: Path) -> bool:
     known = path.name.lower().endswith((*IMAGE_SUFFIXES, *RASTER_SUFFIXES))
+    if not known and path.suffix.lower() in _ENVI_SUFFIXES and path.is_file():
+        known = any(path.with_name(f"{name}.hdr").is_file() for name in (path.name, path.stem))
     return known and not is_stray(path.name)
 
 
@@ -115,6 +118,11 @@ def open_band_folder(
     files = band_files(folder)
     if not files:
         raise UserError(f"{folder} holds no images.")
+    repeats = [
+        n for n in files if n == files[n].name and any(map(_BAND.fullmatch, _WORDS.findall(n)))
+    ]
+    if repeats and not bands and any(map(_BAND.fullmatch, files)):
+        raise UserError(f"In {folder}, {listing(repeats)} repeat a band. Keep one file for each.")
     usual = _usual_bands(files)
     known = usual + [name for name in files if name not in usual]
     names = [known[index] for index in band_indexes(bands, known, str(folder))] if bands else usual

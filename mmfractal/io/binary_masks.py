@@ -11,15 +11,9 @@ from mmfractal.errors import UserError, listing
 from mmfractal.utils.limits import check_decodable
 
 from .class_maps import IGNORED
-from .failures import naming
-from .rasters import (
-    GDAL_DRIVERS,
-    colour_table,
-    decode,
-    gdal_dataset,
-    georeference_of,
-    is_turned_picture,
-)
+from .failures import read_errors
+from .images import decode
+from .rasters import GDAL_DRIVERS, colour_table, gdal_dataset, georeference_of, is_turned_picture
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps sharpest
 _NOISE = 32  # grey levels within which JPEG's ringing mostly stays
@@ -62,7 +56,7 @@ def load_binary_mask(path: str | Path, ignore_255: bool = False) -> np.ndarray:
 def read_mask(path: str | Path) -> MaskFile:
     path = Path(path).expanduser()
     if driver := GDAL_DRIVERS.get(path.suffix.lower()):
-        with gdal_dataset(path, driver) as dataset, naming(path, "mask"):
+        with gdal_dataset(path, driver) as dataset, read_errors(path, "mask"):
             if not is_turned_picture(dataset, path):
                 return _read_dataset(path, dataset)
     values, header = decode(path, "mask")

@@ -8,7 +8,7 @@ import numpy as np
 
 from mmfractal.errors import UserError
 
-from .failures import naming
+from .failures import read_errors
 from .images import open_header
 from .orientation import orientation_of, upright
 
@@ -52,26 +52,12 @@ def unpacked(key: int) -> MaskValue:
     return -key if key < 0 else (key >> 16, key >> 8 & 255, key & 255)
 
 
-def load_class_map(path: str | Path) -> np.ndarray:
-    """The int32 (H, W) numbers that a greyscale, 16-bit, palette or grey RGB(A) file holds.
-
-    A palette with colours only paints its indexes, so those are the numbers. A grey palette is
-    how PNG optimisers store a greyscale image, so there the grey levels are.
-    """
-    if (numbers := read_stored_mask(path).numbers) is None:
-        raise UserError(
-            f"The mask {path} holds colours, not class numbers. Save it as a greyscale or "
-            f"palette PNG in which each pixel is the number of its class."
-        )
-    return numbers
-
-
 class LossyMask(UserError):
     """Its edges are no longer those that were drawn."""
 
 
 def read_stored_mask(path: str | Path) -> StoredMask:
-    with naming(path, "mask"), open_header(path) as image:
+    with read_errors(path, "mask"), open_header(path) as image:
         if image.format in ("JPEG", "MPO"):
             raise LossyMask(
                 f"The mask {path} is a JPEG, which blurs class numbers and colours. Export the "

@@ -3,6 +3,7 @@
 import mimetypes
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,24 @@ from mmfractal.utils.limits import MAX_DECODED_PIXELS, TILING
 SAVE_AS_UTF8 = "Save it as UTF-8, not as UTF-16 or in a Windows code page."
 
 
+def require_geo(purpose: str, *packages: str) -> None:
+    """These come with the extra ``geo``."""
+    for package in packages:
+        try:
+            import_module(package)
+        except ImportError as error:
+            raise UserError(
+                f"{purpose} needs {package}: pip install {' '.join(packages)}."
+            ) from error
+
+
 def import_rasterio(purpose: str) -> Any:
-    try:
-        import rasterio
-    except ImportError as error:
-        raise UserError(f"{purpose} needs rasterio: pip install rasterio.") from error
-    return rasterio
+    require_geo(purpose, "rasterio")
+    return import_module("rasterio")
 
 
 @contextmanager
-def naming(path: str | Path, kind: str) -> Iterator[None]:
+def read_errors(path: str | Path, kind: str) -> Iterator[None]:
     """Turn a failure to read ``path`` into one message that names it, in the library's words."""
     try:
         yield

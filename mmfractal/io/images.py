@@ -18,7 +18,8 @@ from mmfractal.utils.limits import MAX_DECODED_PIXELS, check_decodable
 from mmfractal.utils.once import warn_once
 
 from . import tiff
-from .failures import naming
+from .failures import import_rasterio as import_rasterio
+from .failures import read_errors
 from .orientation import QUARTER_TURNS, orientation_of, upright
 
 ImageRange = tuple[float, float]
@@ -33,6 +34,8 @@ if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below the largest phone phot
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_DECODED_PIXELS)
 # Image editors write more metadata than its limit for one chunk.
 PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, PngImagePlugin.MAX_TEXT_MEMORY)
+# OpenCV warns of each geographic tag at each read.
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
 
 
 class _Undecodable(ValueError):
@@ -78,7 +81,7 @@ def load_image(path: str | Path, image_range: Sequence[float] | None = None) -> 
             default, 16-bit values keep their high byte.
     """
     image_range = checked_range(image_range)
-    with naming(path, "image"), ExitStack() as stack:
+    with read_errors(path, "image"), ExitStack() as stack:
         content = Path(path).read_bytes()
         try:
             header = stack.enter_context(open_header(path))
@@ -173,7 +176,7 @@ def _warn_if_unfilled(path: str | Path, values: np.ndarray) -> None:
 
 def image_size(path: str | Path) -> tuple[int, int]:
     """The (height, width) that ``load_image`` gives, from the file's header."""
-    with naming(path, "image"), Path(path).open("rb") as file:
+    with read_errors(path, "image"), Path(path).open("rb") as file:
         if file.peek().startswith(tiff.SIGNATURES):
             check_decodable(path, *(size := tiff.upright_size(tiff.read_tags(file))))
             return size[::-1]
@@ -188,3 +191,16 @@ def is_turned(path: str | Path) -> bool:
         if image.format != "PNG" or "exif" in image.info:
             return orientation_of(image) != 1
     return False
+
+
+def decode(path: Path, kind: str) -> tuple[np.ndarray, Image.Image]:
+    """(H, W, 1 to 4) grey or RGB, then perhaps alpha, at the file's depth; and its header."""
+    with read_errors(path, kind), open_header(path) as header:
+        # Pillow would narrow 16-bit colour to 8 bits.
+        opaque = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+        flags = cv2.IMREAD_UNCHANGED if header.has_transparency_data else opaque
+        decoded = decode_upright(path.read_bytes(), header, flags)
+    channels = np.atleast_3d(decoded)
+    if channels.shape[2] == 4:
+        return channels[..., [0, 3] if header.mode == "LA" else [2, 1, 0, 3]], header
+    return channels[..., :1] if header.mode in ("1", "L") else channels[..., ::-1], header

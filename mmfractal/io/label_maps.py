@@ -16,8 +16,8 @@ from mmfractal.utils.limits import check_scene_size
 
 from .binary_masks import read_mask
 from .class_maps import IGNORED, packed, read_stored_mask, unpacked
-from .failures import naming
-from .polygons import Burner, Polygons
+from .failures import read_errors
+from .polygons import PolygonRasterizer, Polygons
 from .rasters import (
     GDAL_DRIVERS,
     WHOLE,
@@ -52,7 +52,7 @@ class LabelMap(ABC):
 class PolygonMap(LabelMap):
     def __init__(self, polygons: Polygons, values: Sequence[str], scene: Raster) -> None:
         self._names, codes = np.unique(np.array(values, str), return_inverse=True)
-        self._burner = Burner(polygons, codes, scene)
+        self._burner = PolygonRasterizer(polygons, codes, scene)
         self.miss = self._burner.miss
 
     def read(self, rows: slice, columns: slice) -> np.ndarray:
@@ -139,7 +139,7 @@ class _StoredCodes(Raster):
 
     def read(self, rows: slice = WHOLE, columns: slice = WHOLE) -> np.ndarray:
         file, window = self._file, (rows.indices(self.height)[:2], columns.indices(self.width)[:2])
-        with naming(self.name, "mask"):
+        with read_errors(self.name, "mask"):
             stored = np.moveaxis(file.read(self._indexes, window=window), 0, 2)
             absent = ~(stored >= 0).all(2)
             if file.nodata is None and not self._is_binary:

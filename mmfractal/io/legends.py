@@ -20,7 +20,7 @@ _LABEL_LINE = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:[^:]*){
 _NAME_TITLE = re.compile("class|name|label", re.IGNORECASE)
 
 
-class Entry(NamedTuple):
+class LegendEntry(NamedTuple):
     name: str
     number: int
     colour: Colour | None = None
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 @dataclass(frozen=True)
 class Legend:
     source: str
-    entries: Sequence[Entry]
+    entries: Sequence[LegendEntry]
     #: Whether the colours are what counts, and the numbers only the order of the lines.
     is_of_colours: bool = False
 
@@ -53,7 +53,7 @@ def find_legend(*folders: Path) -> Legend | None:
     return None
 
 
-def _read_label_map(path: Path) -> Iterator[Entry]:
+def _read_label_map(path: Path) -> Iterator[LegendEntry]:
     """CVAT's ``name:red,green,blue:parts:actions``."""
     lines = numbered_lines(path)
     header = next((n for n, (_, line) in enumerate(lines) if "color_rgb" in line), -1)
@@ -63,12 +63,12 @@ def _read_label_map(path: Path) -> Iterator[Entry]:
     for number, (place, line) in enumerate(lines):
         match = _LABEL_LINE.fullmatch(line)
         if match and max(colour := (int(match[2]), int(match[3]), int(match[4]))) < 256:
-            yield Entry(match[1], number, colour)
+            yield LegendEntry(match[1], number, colour)
         else:
             _refuse_line(path, place, line, "a name and a colour, as in 'road:128,64,128::'")
 
 
-def _read_class_table(path: Path) -> Iterator[Entry]:
+def _read_class_table(path: Path) -> Iterator[LegendEntry]:
     """Roboflow's ``value, name``. What stands above its header is a title."""
     lines = [(place, line) for place, line in numbered_lines(path) if line.strip(',;\t" ')]
     header = next((n for n, (_, line) in enumerate(lines) if _is_header(line)), -1)
@@ -86,17 +86,17 @@ def _read_class_table(path: Path) -> Iterator[Entry]:
         if not name:
             _refuse_line(path, place, line, "a name after the value")
             continue
-        yield Entry(name[1:] if csv_text(name[1:]) == name else name, int(start[1]))
+        yield LegendEntry(name[1:] if csv_text(name[1:]) == name else name, int(start[1]))
 
 
 def _is_header(line: str) -> bool:
     return bool(re.match(r'"?\s*(pixel[ _]?value|value|id|index)\s*"?\s*[,;\t]', line, re.I))
 
 
-def _read_names(path: Path) -> Iterator[Entry]:
+def _read_names(path: Path) -> Iterator[LegendEntry]:
     """LabelMe's, where the first class is 0."""
     names = (name for name in listed_classes(path) if name != "__ignore__")
-    return (Entry(name, number) for number, name in enumerate(names))
+    return (LegendEntry(name, number) for number, name in enumerate(names))
 
 
 def _refuse_line(path: Path, place: int, line: str, expected: str) -> None:

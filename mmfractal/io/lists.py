@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmfractal.errors import UserError
 
-from .failures import SAVE_AS_UTF8, naming
+from .failures import SAVE_AS_UTF8, read_errors
 from .folders import IMAGE_SUFFIXES
 
 # "label" and "name" are likelier to be classes, and so is "#" among characters.
@@ -22,7 +22,7 @@ def read_lines(path: str | Path) -> list[str]:
 
 def numbered_lines(path: str | Path) -> list[tuple[int, str]]:
     """``read_lines``, each with the number that an editor shows."""
-    with naming(path, "list"):
+    with read_errors(path, "list"):
         text = Path(path).read_text(encoding="utf-8-sig")
         if "\0" in text:  # UTF-16 without a BOM passes for UTF-8
             raise ValueError(f"it holds null characters. {SAVE_AS_UTF8}")
@@ -44,3 +44,9 @@ def listed_stems(path: str | Path) -> list[str]:
     """The names in a list file, which may carry their suffix."""
     names = (line.replace("\\", "/") for line in read_lines(path))
     return [n.rpartition(".")[0] if n.lower().endswith(IMAGE_SUFFIXES) else n for n in names]
+
+
+def list_of(root: Path, split: str) -> Path | None:
+    """The file that lists the names of that split, if there is one."""
+    patterns = (f"[Ll]ist/{split}.[Tt][Xx][Tt]", f"{split}_set.[Tt][Xx][Tt]")
+    return next((path for pattern in patterns for path in root.glob(pattern)), None)

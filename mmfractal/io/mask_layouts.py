@@ -24,7 +24,7 @@ _MASK_FOLDERS = {
 MASK_LAYOUTS = (*_MASK_FOLDERS, "voc", "roboflow")
 
 
-class Pair(NamedTuple):
+class MaskedImage(NamedTuple):
     """One of the two files may be missing."""
 
     stem: str
@@ -39,7 +39,7 @@ class MaskSplit:
     #: Those that a list file names. By default, all that either folder has.
     stems: Sequence[str] | None = None
 
-    def pairs(self) -> list[Pair]:
+    def pairs(self) -> list[MaskedImage]:
         if self.images == self.masks:
             files = images_by_stem(self.images)
             masks = {s: path for s, path in files.items() if s.endswith(_MASK_SUFFIX)}
@@ -48,7 +48,7 @@ class MaskSplit:
             _, (images, masks) = matching_images([self.images, self.masks], self.stems)
         masks = {s if s in images else s.removesuffix(_MASK_SUFFIX): p for s, p in masks.items()}
         stems = sorted({*images, *masks}) if self.stems is None else dict.fromkeys(self.stems)
-        return [Pair(stem, images.get(stem), masks.get(stem)) for stem in stems]
+        return [MaskedImage(stem, images.get(stem), masks.get(stem)) for stem in stems]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from mmfractal.errors import UserError, listing
 
-from .failures import naming
+from .failures import read_errors, require_geo
 from .folders import is_stray
 from .grids import Grid, name_of
 from .local_files import OFFLINE
@@ -21,6 +22,7 @@ from .rasters import Raster
 
 #: How each binary format begins. GDAL goes by content, and some of its formats name servers.
 _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
+_GEOMETRY_KEYS = ("geometry", "geometries", "coordinates")
 _POLYGON, _COLLECTION = 3, 4  # Shapely's type numbers; collections are that or above
 
 
@@ -30,7 +32,7 @@ def is_vector_file(path: Path) -> bool:
         return False
     if suffix != ".json" or not path.is_file():
         return path.is_file()
-    with naming(path, "file"), path.open("rb") as file:  # labelling tools write other JSON
+    with read_errors(path, "file"), path.open("rb") as file:  # labelling tools write other JSON
         return b'"FeatureCollection"' in file.read(4096)
 
 
@@ -70,16 +72,13 @@ def as_text(value: Any) -> str:
 
 def read_polygons(path: Path, layer: str | None = None) -> Polygons:
     """Features without a geometry are left out. ``layer`` is one of a GeoPackage's."""
-    try:
-        import pyogrio
-        import shapely
-    except ImportError as error:
-        raise UserError(
-            f"The polygons {path} need pyogrio and Shapely: pip install pyogrio shapely."
-        ) from error
-    with naming(path, "polygons"), _offline(pyogrio), warnings.catch_warnings():
+    require_geo(f"Reading {path}", "pyogrio", "shapely")
+    import pyogrio
+    import shapely
+
+    with read_errors(path, "polygons"), _offline(pyogrio), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of heights and repeated ids, which do not matter here
-        source, states_crs = _checked_source(path)
+        source, states_crs, points = _checked_source(path)
         layer = _layer_among(pyogrio.list_layers(source), layer, path)
         meta, features, stored, columns = pyogrio.raw.read(
             source, layer=layer, force_2d=True, return_fids=True, datetime_as_string=True
@@ -92,6 +91,13 @@ def read_polygons(path: Path, layer: str | None = None) -> Polygons:
                 f"{shapely.is_valid_reason(shape) or 'a ring is open or too short'}. Repair the "
                 f"file, as QGIS's Fix Geometries does."
             )
+    # GDAL skips what it cannot parse.
+    pairs = zip_longest(points, shapely.get_num_coordinates(shapes), fillvalue=0)
+    if lost := [n for n, (stated, found) in enumerate(pairs, 1) if found < stated]:
+        raise UserError(
+            f"The geometry of {path} cannot be read in the features {listing(lost)}, counted from "
+            f"1. Check their type, and that their coordinates are numbers."
+        )
     rows = np.arange(len(shapes))
     while (shapely.get_type_id(shapes) >= _COLLECTION).any():
         shapes, owners = shapely.get_parts(shapes, return_index=True)
@@ -130,17 +136,25 @@ def _offline(pyogrio: Any) -> Iterator[None]:
         pyogrio.set_gdal_config_options(before)
 
 
-def _checked_source(path: Path) -> tuple[str, bool]:
-    """What GDAL can open only in its suffix's format, and whether GDAL's CRS is the file's own."""
+def _checked_source(path: Path) -> tuple[str, bool, list[int]]:
+    """What GDAL can open only in its suffix's format, and whether GDAL's CRS is the file's own.
+
+    Last come the numbers of points in a GeoJSON's features.
+    """
     if not (signature := _SIGNATURES.get(path.suffix.lower())):
         content = json.loads(path.read_text("utf-8-sig"), object_pairs_hook=partial(_object, path))
-        return f"GeoJSON:{path.absolute()}", isinstance(content, dict) and bool(content["crs"])
+        content = content if isinstance(content, dict) else {"crs": None, "points": []}
+        return f"GeoJSON:{path.absolute()}", bool(content["crs"]), content["points"]
     with path.open("rb") as file:
-        if file.read(len(signature)) != signature:
+        if not (header := file.read(28)).startswith(signature):
             raise ValueError(f"its content is not that of a {path.suffix} file")
+    if path.suffix.lower() == ".shp" and path.stat().st_size < 2 * int.from_bytes(
+        header[24:], "big"
+    ):
+        raise ValueError("it is shorter than its header says. Copy it again")
     if "!" in str(path.absolute()):
         raise ValueError("pyogrio takes the ! in its path for an archive. Rename that")
-    return str(path.absolute()), True
+    return str(path.absolute()), True, []
 
 
 def _object(path: Path, members: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -153,7 +167,20 @@ def _object(path: Path, members: list[tuple[str, Any]]) -> dict[str, Any]:
             f"CRS itself."
         )
     kinds = (str(value).lower() for key, value in members if key == "type")
-    return {"crs": systems, "is_link": any(kind.startswith(("link", "url")) for kind in kinds)}
+    is_link, named = any(kind.startswith(("link", "url")) for kind in kinds), dict(members)
+    parts = named.get("features")
+    parts = parts if isinstance(parts, list) else [[named.get(key) for key in _GEOMETRY_KEYS]]
+    return {"crs": systems, "is_link": is_link, "points": list(map(_count_points, parts))}
+
+
+def _count_points(node: Any) -> int:
+    """In nested lists of coordinates, and of what ``_object`` gave."""
+    if isinstance(node, dict):
+        return sum(node["points"])
+    if not isinstance(node, list):
+        return int(isinstance(node, str))
+    is_point = any(isinstance(value, int | float) for value in node)
+    return 1 if is_point else sum(map(_count_points, node))
 
 
 def _layer_among(layers: np.ndarray, wanted: str | None, path: Path) -> str | None:
@@ -170,7 +197,7 @@ def _layer_among(layers: np.ndarray, wanted: str | None, path: Path) -> str | No
     )
 
 
-class Burner:
+class PolygonRasterizer:
     """Polygons on the pixels of one scene. A pixel is covered if its centre is.
 
     Args:

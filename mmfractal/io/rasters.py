@@ -8,11 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image, ImageFile
 
@@ -22,17 +20,20 @@ from mmfractal.utils.limits import check_decodable as check_decodable
 from mmfractal.utils.limits import check_scene_size
 
 from .failures import import_rasterio as import_rasterio
-from .failures import naming
+from .failures import read_errors
 from .folders import IMAGE_SUFFIXES
 from .grids import Grid
-from .images import decode_upright, open_header
+from .images import decode, open_header
 from .local_files import OFFLINE, open_local
 from .orientation import orientation_of
 
 #: The images that rasterio reads. Naming the driver keeps one from posing as a link to others.
 GDAL_DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}
 #: Other rasters that are looked for in folders. A file that is named may have any suffix.
-RASTER_SUFFIXES = (".vrt", ".img", ".ntf", ".nitf", ".pix", ".bil", ".bsq", ".bip", ".ecw", ".sid")
+RASTER_SUFFIXES = (
+    *(".vrt", ".img", ".ntf", ".nitf", ".pix", ".bil", ".bsq", ".bip", ".ecw", ".sid"),
+    *(".gtif", ".gtiff", ".geotiff"),
+)
 #: A number from 1, or a name.
 Band = int | str
 WHOLE = slice(None)
@@ -51,7 +52,7 @@ def gdal_dataset(path: Path, driver: str | None, mode: str = "r", **profile: Any
     rasterio = import_rasterio(f"The file {path}")
     with gdal_settings(f"The file {path}"):
         if mode == "r":
-            with naming(path, "file"):
+            with read_errors(path, "file"):
                 path.stat()
                 dataset = open_local(path, driver)
         else:
@@ -60,19 +61,6 @@ def gdal_dataset(path: Path, driver: str | None, mode: str = "r", **profile: Any
                 dataset = rasterio.open(path, mode, driver=driver, **profile)
         with dataset:
             yield dataset
-
-
-def decode(path: Path, kind: str) -> tuple[np.ndarray, Image.Image]:
-    """(H, W, 1 to 4) grey or RGB, then perhaps alpha, at the file's depth; and its header."""
-    with naming(path, kind), open_header(path) as header:
-        # Pillow would narrow 16-bit colour to 8 bits.
-        opaque = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-        flags = cv2.IMREAD_UNCHANGED if header.has_transparency_data else opaque
-        decoded = decode_upright(path.read_bytes(), header, flags)
-    channels = np.atleast_3d(decoded)
-    if channels.shape[2] == 4:
-        return channels[..., [0, 3] if header.mode == "LA" else [2, 1, 0, 3]], header
-    return channels[..., :1] if header.mode in ("1", "L") else channels[..., ::-1], header
 
 
 def _is_transparency(values: np.ndarray, filler: float | None = None) -> bool:
@@ -254,7 +242,7 @@ def _crs_beside(dataset: Any) -> Any:
 
     for path in map(Path(dataset.name).with_suffix, (".prj", ".PRJ")):
         if path.is_file():
-            with naming(path, "CRS"):
+            with read_errors(path, "CRS"):
                 return CRS.from_wkt(path.read_text("utf-8-sig"))
     return None
 
@@ -328,7 +316,7 @@ class GdalRaster(Raster):
 
     def _read(self, rows: slice, columns: slice, **where: Any) -> np.ndarray:
         where["window"] = rows.indices(self.height)[:2], columns.indices(self.width)[:2]
-        with naming(self.name, "image"):
+        with read_errors(self.name, "image"):
             values = self._stored(self._indexes, **where)
             absent = np.zeros((*values.shape[:2], 1), bool)
             if self._has_mask:
@@ -372,9 +360,6 @@ def _gdal_dataset_for(path: Path, stack: ExitStack) -> Any:
     if not driver and is_ordinary_image(path):
         if not has_place_beside(path):
             return None
-        if not find_spec("rasterio"):
-            warnings.warn("World files are ignored: pip install rasterio.", stacklevel=1)
-            return None
         dataset = stack.enter_context(gdal_dataset(path, None))
         return dataset if georeference_of(dataset) else None
     dataset = stack.enter_context(gdal_dataset(path, driver))
@@ -413,6 +398,6 @@ def open_raster(
             if dataset is not None:
                 raster.georeference, raster.is_picture = georeference_of(dataset), False
         else:
-            with naming(path, "image"):
+            with read_errors(path, "image"):
                 raster = GdalRaster(dataset, str(path), bands, no_data)
         yield raster

@@ -14,11 +14,10 @@ from mmfractal.errors import UserError
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
 from .band_files import is_raster_file, open_band_folder
-from .folders import find_images, subfolders
+from .folders import IMAGE_SUFFIXES, find_images, subfolders
 from .grids import Grid
 from .rasters import (
     GDAL_DRIVERS,
-    RASTER_SUFFIXES,
     WHOLE,
     Band,
     Raster,
@@ -29,6 +28,7 @@ from .rasters import (
     is_ordinary_image,
     open_raster,
 )
+from .tiff import is_geotiff
 
 Source = str | Path | np.ndarray
 #: ``scale`` and ``offset``, each with a value for each band. Without a scale, a file keeps its own.
@@ -110,7 +110,7 @@ def open_scene(
 
 def is_scene(path: Path) -> bool:
     """Whether it is more than a photo: by its place on the ground, its bands, format or size."""
-    if not find_spec("rasterio"):
+    if not find_spec("rasterio") and not (has_place_beside(path) or is_geotiff(path)):
         return False
     if path.is_dir() or not is_ordinary_image(path):
         return True
@@ -138,7 +138,7 @@ def find_scenes(folder: Path, is_one_scene: Callable[[Path], object]) -> list[Pa
 
 def _other_scenes(folder: Path, is_one_scene: Callable[[Path], object]) -> Iterator[Path]:
     for file in filter(is_raster_file, folder.iterdir()):
-        if file.name.lower().endswith(RASTER_SUFFIXES) and file.is_file():
+        if not file.name.lower().endswith(IMAGE_SUFFIXES) and file.is_file():
             yield file
     for inner in (folder / name for name in subfolders(folder)):
         yield from [inner] if is_one_scene(inner) else _other_scenes(inner, is_one_scene)

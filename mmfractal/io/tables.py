@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mmfractal.errors import UserError
 from mmfractal.utils.reporting import from_csv_text
 
-from .failures import naming
+from .failures import read_errors
 
 TABLE_SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = "\t;,"  # a comma is the likeliest to be part of a cell
@@ -26,7 +26,7 @@ def read_table(path: Path) -> list[Row]:
 
     All are at least as long as the first. A longer one has something beyond its last column.
     """
-    with naming(path, "table"):
+    with read_errors(path, "table"):
         text = path.read_text(encoding="utf-8-sig")
     if "\0" in text:  # UTF-16 without a BOM passes for UTF-8
         raise UserError(f"The table {path} holds null characters. Save it as UTF-8.")
@@ -34,7 +34,7 @@ def read_table(path: Path) -> list[Row]:
     separator = max(_SEPARATORS, key=lambda mark: sum(mark in line for line in start))
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows, line = [], 1
-    with naming(path, "table"):
+    with read_errors(path, "table"):
         for cells in reader:
             cells = [from_csv_text(cell.strip()) for cell in cells]
             while cells and not cells[-1]:

@@ -1,6 +1,9 @@
 """What Pillow and OpenCV do not tell of a TIFF."""
 
+import struct
 import warnings
+from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -12,6 +15,7 @@ from .orientation import QUARTER_TURNS, upright
 
 SIGNATURES = (b"II", b"MM")
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = range(3)
+_GEO_TAGS = {33922, 34264}  # tie points, and a transformation
 
 
 def read_tags(stream: BinaryIO) -> Tags:
@@ -59,3 +63,10 @@ def read_with_gdal(content: bytes, tags: Tags, low: float, high: float) -> np.nd
     if tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
         bands = low + high - bands
     return upright(np.moveaxis(bands, 0, 2), tags.get(Tag.Orientation, 1))
+
+
+def is_geotiff(path: Path) -> bool:
+    """Whether its tags place it on the ground. An unreadable file is not."""
+    with suppress(OSError, SyntaxError, ValueError, struct.error), path.open("rb") as file:
+        return file.peek().startswith(SIGNATURES) and not _GEO_TAGS.isdisjoint(read_tags(file))
+    return False

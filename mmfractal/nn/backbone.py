@@ -1,7 +1,7 @@
 """The FractalMamba++ backbone."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,10 +11,12 @@ from mmfractal.ops.dispatch import is_traced
 from mmfractal.utils.limits import check_input_size
 
 from .block import FractalBlock
-from .fusion import fused_as
 from .layers import Downsample
-from .prepared import infer_prepared
+from .mixer import FractalMixer
+from .prepared import prepared_copy
 
+Value = TypeVar("Value")
+PerStage: TypeAlias = Value | Sequence[Value]
 ARCHITECTURES: dict[str, dict[str, Any]] = {
     "tiny": {"embed_dims": 96, "depths": (2, 2, 8, 2), "ssm_ratio": 1.0},
     "micro": {"embed_dims": 64, "depths": (1, 1, 5, 2), "ssm_ratio": 1.0},
@@ -62,6 +64,12 @@ class FractalMamba(nn.Module):
         frozen_stages: freeze the stem and stages 0 to this one, with their output norms and
             the downsampling that follows each. -1 freezes nothing.
         with_cp: recompute each block in the backward pass, to save memory.
+        mlp_ratio: the MLPs' hidden width, as a multiple of the stage's.
+        mixer: a class to take the place of ``FractalMixer``, or a ``functools.partial`` of one.
+            It gets the stage's width. A subclass of ``FractalMixer`` also gets its options.
+
+    ``curve``, ``fhsc``, ``rope``, ``d_state``, ``mlp_ratio`` and ``mixer`` each take one value, or
+    a list with a value for each stage.
     """
 
     def __init__(
@@ -69,13 +77,16 @@ class FractalMamba(nn.Module):
         arch: str | Mapping[str, Any] = "tiny",
         in_channels: int = 3,
         out_indices: int | Sequence[int] = (3,),
-        curve: str = "hilbert",
-        fhsc: str | None = "hilbert",
-        rope: str | None = "fractal",
-        d_state: int = 6,
+        curve: PerStage[str] = "hilbert",
+        fhsc: PerStage[str | None] = "hilbert",
+        rope: PerStage[str | None] = "fractal",
+        d_state: PerStage[int] = 6,
         drop_path_rate: float = 0.0,
         frozen_stages: int = -1,
         with_cp: bool = False,
+        *,
+        mlp_ratio: PerStage[float] = 4.0,
+        mixer: PerStage[Callable[..., nn.Module] | None] = None,
     ) -> None:
         super().__init__()
         self.arch = resolve_arch(arch)
@@ -84,24 +95,18 @@ class FractalMamba(nn.Module):
         if not -1 <= frozen_stages < len(depths):
             raise UserError(f"frozen_stages must be -1 to {len(depths) - 1}, got {frozen_stages}.")
         self.in_channels, self.frozen_stages = in_channels, frozen_stages
-        #: The options that change the output but no tensor's shape.
-        self.variant = {"curve": curve, "fhsc": fhsc, "rope": rope}
+        self._given_variant: dict[str, Any] = {"curve": curve, "fhsc": fhsc, "rope": rope}
         widths = [width * 2**stage for stage in range(self.out_indices[-1] + 1)]
         #: The channels of each returned feature map.
         self.out_channels = tuple(widths[stage] for stage in self.out_indices)
 
+        given = self._given_variant | {"d_state": d_state, "ssm_ratio": self.arch["ssm_ratio"]}
+        given |= {"mlp_ratio": mlp_ratio, "mixer": mixer}
+
         def block(stage: int, index: int) -> FractalBlock:
             progress = (sum(depths[:stage]) + index) / max(sum(depths) - 1, 1)
-            return FractalBlock(
-                widths[stage],
-                drop_path_rate=drop_path_rate * progress,
-                with_cp=with_cp,
-                ssm_ratio=self.arch["ssm_ratio"],
-                curve=curve,
-                fhsc=fhsc,
-                rope=rope,
-                d_state=d_state,
-            )
+            options = _block_options(given, stage, len(depths))
+            return FractalBlock(widths[stage], drop_path_rate * progress, with_cp, **options)
 
         self.stem = nn.Sequential(
             Downsample(in_channels, width // 2), nn.GELU(), Downsample(width // 2, width)
@@ -117,6 +122,20 @@ class FractalMamba(nn.Module):
         for module in self._frozen_modules():
             module.requires_grad_(False).eval()
 
+    @property
+    def variant(self) -> dict[str, Any]:
+        """The options that change the output but no tensor's shape, as the mixers now have them."""
+        variant = {}
+        for name, given in self._given_variant.items():
+            count = len(self.arch["depths"])
+            values = list(given) if isinstance(given, list | tuple) else [given] * count
+            for stage, blocks in enumerate(self.stages):
+                own = [getattr(m, name) for m in blocks.modules() if isinstance(m, FractalMixer)]
+                if own:
+                    values[stage] = own[0] if len(set(own)) == 1 else own
+            variant[name] = values[0] if values == values[:1] * count else values
+        return variant
+
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if images.ndim != 4 or images.shape[1] != self.in_channels:
             raise UserError(
@@ -125,14 +144,11 @@ class FractalMamba(nn.Module):
             )
         if not is_traced():
             check_input_size(*images.shape[2:])
-        return self._features(images)
+        if (copy := prepared_copy(self, images)) is not None:  # never once the code is changed
+            return copy(images)
 
-    @fused_as(infer_prepared)
-    def _features(self, images: Tensor) -> tuple[Tensor, ...]:
-        x = self.stem(images.permute(0, 2, 3, 1).contiguous())
         features = []
-        for stage, blocks in enumerate(self.stages):
-            x = blocks(self.downsamples[stage - 1](x) if stage else x)
+        for stage, x in enumerate(self.streams(images)):
             if stage in self.out_indices:
                 features.append(self.out_norms[str(stage)](x).permute(0, 3, 1, 2).contiguous())
         if self.training and len(features) > 1:
@@ -140,6 +156,16 @@ class FractalMamba(nn.Module):
             unused = torch.cat(list(self.out_norms.parameters())).sum()
             features[-1] = features[-1] + 0 * unused
         return tuple(features)
+
+    def streams(self, images: Tensor, with_inputs: bool = False) -> Iterator[Tensor]:
+        """The (b, H_i, W_i, C_i) tokens after each stage, and ``with_inputs`` also before it."""
+        x = self.stem(images.permute(0, 2, 3, 1).contiguous())
+        for stage, blocks in enumerate(self.stages):
+            x = self.downsamples[stage - 1](x) if stage else x
+            if with_inputs:
+                yield x
+            x = blocks(x)
+            yield x
 
     def train(self, mode: bool = True) -> "FractalMamba":
         super().train(mode)
@@ -153,6 +179,22 @@ class FractalMamba(nn.Module):
             return []
         norms = (norm for stage, norm in self.out_norms.items() if int(stage) < count)
         return [self.stem, *list(self.stages)[:count], *list(self.downsamples)[:count], *norms]
+
+
+def _block_options(given: Mapping[str, Any], stage: int, stages: int) -> dict[str, Any]:
+    options = dict(given)
+    for name, value in given.items():
+        if isinstance(value, list | tuple):
+            if len(value) != stages:
+                raise UserError(f"{name} needs one value, or one for each of {stages} stages.")
+            options[name] = value[stage]
+    mixer = options["mixer"] = options["mixer"] or FractalMixer
+    kind = getattr(mixer, "func", mixer)  # of a partial, whose own arguments come first
+    if not callable(mixer):
+        raise UserError(f"mixer must be a class, or in a config dict(type=...); got {mixer!r}.")
+    if isinstance(kind, type) and issubclass(kind, FractalMixer):
+        return options | getattr(mixer, "keywords", {})
+    return {name: options[name] for name in ("mlp_ratio", "mixer")}
 
 
 def _resolve_out_indices(indices: int | Sequence[int], stages: int) -> tuple[int, ...]:

@@ -1,17 +1,30 @@
 """The token mixer: VMamba v2's, on a fractal curve, with FHSC and FA-RoPE."""
 
 import math
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmfractal.errors import UserError
 from mmfractal.ops import MixerOperands
 from mmfractal.ops.routes import ROUTES
 
-from . import fusion
-from .layers import ChannelsLastConv2d, call_widened, linear
+from . import fused_layers
+from .fused_layers import conv_silu, project, scan_and_normalise
+from .layers import ChannelsLastConv2d, linear
 from .scan import MixerScan, check_options, initial_step_bias, uniform
+
+
+def _option_of_scan(name: str) -> Any:
+    """An attribute that the scan holds, so that it has one value."""
+
+    def assign(mixer: Any, value: str | None) -> None:
+        if name == "rule" and value is not None and mixer.gamma is None:
+            raise UserError("A mixer that was built with fhsc=None has no gate for skip edges.")
+        setattr(mixer.scan, name, value)
+
+    return property(lambda mixer: getattr(mixer.scan, name, None), assign)
 
 
 class FractalMixer(nn.Module):
@@ -20,6 +33,8 @@ class FractalMixer(nn.Module):
     The scan's weights are bare parameters, so that a toolbox's rule for initialising every
     linear layer cannot overwrite them.
     """
+
+    curve, fhsc, rope = map(_option_of_scan, ("curve", "rule", "rope"))
 
     def __init__(
         self,
@@ -32,7 +47,7 @@ class FractalMixer(nn.Module):
     ) -> None:
         super().__init__()
         check_options(curve, fhsc, rope, d_state)
-        self.curve, self.fhsc, self.rope, self.d_state = curve, fhsc, rope, d_state
+        self.d_state = d_state
         channels, rank = int(ssm_ratio * dim), math.ceil(dim / 16)
 
         self.in_proj = linear(dim, channels, bias=False)
@@ -52,38 +67,21 @@ class FractalMixer(nn.Module):
         self.out_proj = linear(channels, dim, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        u = self._convolve(fusion.project(self.in_proj, x))
+        u = conv_silu(self.conv, project(self.in_proj, x))
         u, grid = u.flatten(1, 2), (u.shape[1], u.shape[2])
+
         # Each token chooses its own step size, B and C, for each route.
-        projected = fusion.linear(u, self.projection_weight()).unflatten(2, (ROUTES, -1))
-        scanned = self.scan_tokens(u, projected, grid)
-        return fusion.project(self.out_proj, scanned).unflatten(1, grid)
+        selection = torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
+        projected = fused_layers.linear(u, selection).unflatten(2, (ROUTES, -1))
 
-    def projection_weight(self) -> Tensor:
-        """(K * (R + 2N), E): for each route, the rows that give the low-rank step, B and C."""
-        return torch.cat([self.step_down_weight, self.factor_weight], dim=1).flatten(0, 1)
+        y = scan_and_normalise(self.scan, self.out_norm, self.scan_operands(u, projected), grid)
+        return project(self.out_proj, y).unflatten(1, grid)
 
-    @fusion.fused_as(fusion.convolve)
-    def _convolve(self, u: Tensor) -> Tensor:
-        return F.silu(self.conv(u))
-
-    @fusion.fused_as(fusion.scan_and_normalise)
-    def scan_tokens(self, u: Tensor, projected: Tensor, grid: tuple[int, int]) -> Tensor:
-        """The normalised scan (b, L, E), of arguments as in ``MixerOperands``."""
-        merged = self.scan(self.scan_operands(u, projected), grid, None)
-        return call_widened(self.out_norm, merged).to(u.dtype)
-
-    def scan_operands(self, u: Tensor, projected: Tensor, *norm: Tensor) -> MixerOperands:
-        """The tokens with the scan's weights, and with a fused norm's weight and bias."""
+    def scan_operands(self, u: Tensor, projected: Tensor) -> MixerOperands:
+        """The tokens (b, L, E) and their choices (b, L, K, R + 2N), with the scan's weights."""
         A = -self.A_log.to(torch.promote_types(u.dtype, torch.float32)).exp()
         gamma = self.D.new_zeros(()) if self.gamma is None else self.gamma
-        return MixerOperands(
-            u, projected, self.step_up_weight, A, self.D, self.step_bias, gamma, *norm
-        )
-
-    def has_usual_conv(self) -> bool:
-        """Whether a fused kernel may stand in for ``conv``."""
-        return fusion.is_stock(self.conv, ChannelsLastConv2d)
+        return MixerOperands(u, projected, self.step_up_weight, A, self.D, self.step_bias, gamma)
 
     def extra_repr(self) -> str:
         return f"curve={self.curve}, fhsc={self.fhsc}, rope={self.rope}, d_state={self.d_state}"

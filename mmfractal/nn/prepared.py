@@ -16,9 +16,10 @@ from mmfractal.ops.gpu_layers import MOST_CHANNELS, add_and_normalise, filter_an
 from mmfractal.ops.routes import ROUTES
 
 from .block import FractalBlock
-from .fusion import has_stock_layers, is_stock
+from .fused_block import has_stock_layers
+from .fused_layers import is_stock_scan
 from .layers import ChannelsLastConv2d, Downsample
-from .scan import MixerScan
+from .stock import is_as_written, is_stock
 
 # For each module within `prepared_weights`, its copies by dtype.
 _copies: "WeakKeyDictionary[nn.Module, dict[Any, _Backbone | None]]" = WeakKeyDictionary()
@@ -40,8 +41,8 @@ def prepared_weights(model: nn.Module) -> Iterator[None]:
             del _copies[backbone]
 
 
-def infer_prepared(backbone: Any, images: Tensor) -> tuple[Tensor, ...] | None:
-    """The backbone's feature maps, or ``None`` if its layers must run."""
+def prepared_copy(backbone: Any, images: Tensor) -> "_Backbone | None":
+    """What gives the backbone's feature maps of ``images``, or ``None`` if its layers must run."""
     if is_traced() or backbone not in _copies or torch.is_grad_enabled() or backbone.training:
         return None
     device, copies = images.device, _copies[backbone]
@@ -49,16 +50,16 @@ def infer_prepared(backbone: Any, images: Tensor) -> tuple[Tensor, ...] | None:
         return None
     is_autocast = torch.is_autocast_enabled(device.type)
     dtype = torch.get_autocast_dtype(device.type) if is_autocast else torch.float32
-    with torch.autocast(device.type, enabled=False):
-        if (key := (device, dtype)) not in copies:
-            copies[key] = _Backbone(backbone, dtype) if _is_as_built(backbone) else None
-        return None if (copy := copies[key]) is None else copy(images)
+    if (key := (device, dtype)) not in copies:
+        copies[key] = _Backbone(backbone, dtype) if _is_as_built(backbone) else None
+    return copies[key]
 
 
 def _is_as_built(backbone: Any) -> bool:
     stem, stages, norms = backbone.stem, backbone.stages, backbone.out_norms.values()
     return (
-        all(_is_plain_sequence(layers) for layers in (stem, *stages))
+        is_as_written(backbone.streams, "mmfractal.nn.backbone")
+        and all(_is_plain_sequence(layers) for layers in (stem, *stages))
         and len(stem) == 3
         and is_stock(stem[1], nn.GELU)
         and all(map(_is_plain_downsample, (stem[0], stem[2], *backbone.downsamples)))
@@ -91,8 +92,7 @@ def _is_plain_block(block: Any) -> bool:
     return (
         is_stock(block, FractalBlock)
         and has_stock_layers(block)
-        and is_stock(block.mixer.scan, MixerScan)
-        and is_stock(block.mixer.out_norm, nn.LayerNorm)
+        and is_stock_scan(block.mixer.scan, block.mixer.out_norm)
     )
 
 
@@ -126,16 +126,17 @@ class _Block:
         self.norm1, self.norm2 = _Norm(block.norm1), _Norm(block.norm2)
         self.in_proj, self.out_proj = (p.weight.to(dtype) for p in (mixer.in_proj, mixer.out_proj))
         self.taps = mixer.conv.weight[:, 0].permute(1, 2, 0).contiguous()
-        self.projection = mixer.projection_weight().to(dtype)
+        selection = torch.cat([mixer.step_down_weight, mixer.factor_weight], dim=1)
+        self.projection = selection.flatten(0, 1).to(dtype)
         norm, scan = mixer.out_norm, mixer.scan
-        self.scan_weights = mixer.scan_operands(self.taps, self.taps, norm.weight, norm.bias)[2:]
+        self.scan_weights = *mixer.scan_operands(self.taps, self.taps)[2:-2], norm.weight, norm.bias
         self.options = {"curve": scan.curve, "rule": scan.rule, "rope": scan.rope, "eps": norm.eps}
         self.fc1, self.fc2 = ((fc.weight.to(dtype), fc.bias.to(dtype)) for fc in (fc1, fc2))
 
-    def __call__(self, x: Tensor, owed: Tensor | None) -> Tensor:
-        """Adds ``owed`` and the mixer's branch to x (b, H, W, dim). Returns the MLP's branch."""
+    def __call__(self, x: Tensor, pending: Tensor | None) -> Tensor:
+        """Adds ``pending`` and the mixer's branch to x (b, H, W, dim). Returns the MLP's branch."""
         grid = x.shape[1], x.shape[2]
-        u = F.linear(self.norm1(x, owed, self.dtype), self.in_proj)
+        u = F.linear(self.norm1(x, pending, self.dtype), self.in_proj)
         u = filter_and_gate(u, self.taps).flatten(1, 2)
         projected = F.linear(u, self.projection).unflatten(2, (ROUTES, -1))
         scanned = mixer_scan(MixerOperands(u, projected, *self.scan_weights), grid, **self.options)
@@ -160,17 +161,21 @@ class _Backbone:
         }
 
     def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
+        with torch.autocast(images.device.type, enabled=False):
+            return self._features(images)
+
+    def _features(self, images: Tensor) -> tuple[Tensor, ...]:
         narrow = images.to(self.dtype, memory_format=torch.channels_last).permute(0, 2, 3, 1)
         narrow, features = self.stem(narrow, self.dtype, gelu=True), []
         for stage, (entry, (first, *others)) in enumerate(
             zip(self.entries, self.stages, strict=True)
         ):
             x = entry(narrow, torch.float32)
-            owed = first(x, None)  # each block leaves its last addition to the next norm
+            pending = first(x, None)  # each block leaves its last addition to the next norm
             for block in others:
-                owed = block(x, owed)
+                pending = block(x, pending)
             if stage + 1 < len(self.stages):
-                narrow = torch.add(x, owed, out=torch.empty_like(owed))
+                narrow = torch.add(x, pending, out=torch.empty_like(pending))
             if norm := self.out_norms.get(stage):
-                features.append(norm(x, owed, torch.float32).permute(0, 3, 1, 2).contiguous())
+                features.append(norm(x, pending, torch.float32).permute(0, 3, 1, 2).contiguous())
         return tuple(features)

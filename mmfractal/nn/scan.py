@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
-from mmfractal.geometry import EDGE_RULES, ROPE_MODES
+from mmfractal.geometry import ROPE_MODES
 from mmfractal.geometry.curves import check_curve
+from mmfractal.geometry.hierarchy import check_edge_rule
 from mmfractal.ops import MixerOperands, sequence_scan
-from mmfractal.ops.mixer import expand_steps, normalise
 from mmfractal.ops.operands import Operands
-from mmfractal.ops.rotation import rotate_factors
+from mmfractal.ops.rotation import expand_steps, rotate_factors
 from mmfractal.ops.routes import GridRoutes
 from mmfractal.ops.scan import scan_and_merge
 
@@ -29,8 +29,8 @@ class MixerScan(nn.Module):
         super().__init__()
         self.curve, self.rule, self.rope = curve, rule, rope
 
-    def forward(self, operands: MixerOperands, grid: tuple[int, int], eps: float | None) -> Tensor:
-        """(b, L, E), in grid order. ``eps`` is that of the operands' norm, if they hold one."""
+    def forward(self, operands: MixerOperands, grid: tuple[int, int]) -> Tensor:
+        """(b, L, E), in grid order."""
         u, projected, step_weight, A, D, step_bias, gamma = operands[:7]
         delta, factors = expand_steps(projected, step_weight)
 
@@ -45,8 +45,7 @@ class MixerScan(nn.Module):
         # Scan each route, adding gamma times the source's state at each edge's target (FHSC).
         # Merge: each token gets the sum of its four outputs. ops/reference.py is this as a loop.
         training = self.training and torch.is_grad_enabled()
-        merged = scan_and_merge(Operands(u, delta, A, B, C, D, step_bias, gamma), routes, training)
-        return normalise(merged, operands, eps)
+        return scan_and_merge(Operands(u, delta, A, B, C, D, step_bias, gamma), routes, training)
 
 
 class SequenceScan(nn.Module):
@@ -67,12 +66,10 @@ class SequenceScan(nn.Module):
 
 def check_options(curve: str, fhsc: str | None, rope: str | None, d_state: int) -> None:
     check_curve(curve)
-    for name, value, choices in (
-        ("fhsc", fhsc, (*EDGE_RULES, None)),
-        ("rope", rope, (*ROPE_MODES, None)),
-    ):
-        if value not in choices:
-            raise UserError(f"Unknown {name} {value!r}; choose from {choices}.")
+    if fhsc is not None:
+        check_edge_rule(fhsc)
+    if rope not in (*ROPE_MODES, None):
+        raise UserError(f"Unknown rope {rope!r}; choose from {(*ROPE_MODES, None)}.")
     if d_state < 1:
         raise UserError(f"d_state must be at least 1, got {d_state}.")
     if rope is not None and d_state % 2:

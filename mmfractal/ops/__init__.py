@@ -3,7 +3,7 @@
 from .backends import BACKENDS, describe_backend, select_backend, using_backend
 from .convolution import convolve_silu
 from .mixer import mixer_scan, unfuse
-from .mixer_kernel import MixerOperands
+from .operands import MixerOperands
 from .scan import fractal_scan, grid_scan, sequence_scan
 
 __all__ = [

@@ -13,10 +13,10 @@ import torch
 from mmfractal.errors import UserError
 
 from .abi import KernelUnavailableError
+from .autodiff import TRANSFORMS_UNSUPPORTED, is_transformed, refuse_transforms
 from .cpu import CpuKernel
 from .cuda import CudaKernel
 from .kernel import Kernel
-from .transforms import TRANSFORMS_UNSUPPORTED, is_transformed, refuse_transforms
 
 BACKENDS = ("reference", "portable", "cpu", "cuda")
 

@@ -9,9 +9,9 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 from torch.utils.flop_counter import register_flop_formula
 
 from .abi import ConvolutionProblem
+from .autodiff import refuse_second_derivative, refuse_transformed_gradient, refuse_transforms
 from .backends import cpu_kernel, select_backend
 from .dispatch import is_unobserved
-from .transforms import refuse_second_derivative, refuse_transformed_gradient, refuse_transforms
 
 
 def convolve_silu(x: Tensor, weight: Tensor) -> Tensor:

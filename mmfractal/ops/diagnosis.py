@@ -5,16 +5,13 @@ import warnings
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from mmfractal.errors import UserError
-from mmfractal.geometry import route_orders, skip_edges
 
 from .abi import KernelUnavailableError
 from .backends import describe_backend, find_kernel, select_backend
 from .cuda import CudaKernel, library_path
-from .operands import Operands
-from .scan import fractal_scan
+from .self_check import kernel_errors
 
 _TOLERANCE = 1e-4
 
@@ -29,7 +26,7 @@ class Finding(NamedTuple):
 
 
 def diagnose_scan() -> list[Finding]:
-    """Inspect the compiled libraries, and check each device's back end against the reference."""
+    """Inspect the compiled libraries, and check each device's kernel."""
     gpus = [torch.device("cuda", index) for index in range(_gpu_count())]
     findings = [_cpu_library(), _active_backend(torch.device("cpu")), _cuda_library(bool(gpus))]
     for device in gpus:
@@ -97,46 +94,18 @@ def _active_backend(device: torch.device) -> Finding:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the library's own finding gives the reason
             backend = select_backend(device)
-        name, error = describe_backend(backend, device), _error_of(backend, device)
+        name = describe_backend(backend, device)
+        errors = kernel_errors(device, torch.float32) if backend == device.type else {}
     except UserError as refusal:
         return Finding(topic, str(refusal), False, "unset MMFRACTAL_BACKEND and MMFRACTAL_CPU_ISA")
     except RuntimeError as failure:
         return Finding(topic, str(failure), False, "set MMFRACTAL_BACKEND=portable, and report it")
-    detail = f"{name}; output and gradients are within {error:.0e} of the reference"
+    if not errors:
+        if os.environ.get("MMFRACTAL_BACKEND"):
+            return Finding(topic, name, True)
+        return Finding(topic, f"{name}, which is slow", False, "repair the library above")
+    error = float(torch.tensor(list(errors.values())).max())  # unlike the built-in, it keeps NaN
     if not error <= _TOLERANCE:
-        detail = f"{name} differs from the reference by {error:.0e}"
+        detail = f"{name} differs from the portable scan by {error:.0e}"
         return Finding(topic, detail, False, "set MMFRACTAL_BACKEND=portable, and report it")
-    if backend != device.type and not os.environ.get("MMFRACTAL_BACKEND"):
-        return Finding(topic, f"{detail}, but it is slow", False, "repair the library above")
-    return Finding(topic, detail, True)
-
-
-def _error_of(backend: str, device: torch.device) -> float:
-    """The largest relative error of y and the gradients, on a small scan with FHSC."""
-    generator = torch.Generator().manual_seed(0)
-    height, width, channels, states = 9, 11, 40, 6
-    tokens, weights = (2, height * width), (4, channels)
-    shapes = ((*tokens, channels), (*tokens, *weights), (*weights, 1), *[(*tokens, 4, states)] * 2)
-    operands = Operands(
-        *(torch.randn(shape, generator=generator) for shape in (*shapes, weights, weights, ()))
-    )
-    operands = operands._replace(A=-0.1 * operands.A.exp())
-    order, edges = route_orders("hilbert", height, width), skip_edges(height * width)
-
-    def results(name: str, place: torch.device, dtype: torch.dtype) -> list[Tensor]:
-        leaves = Operands(*(x.to(place, dtype).detach().requires_grad_() for x in operands))
-        with torch.enable_grad():
-            y = fractal_scan(
-                *(leaves.u, leaves.delta, leaves.A, leaves.B, leaves.C, leaves.D, order),
-                delta_bias=leaves.delta_bias,
-                edges=edges,
-                gamma=leaves.gamma,
-                backend=name,
-            )
-            gradients = torch.autograd.grad(y.square().sum(), leaves)
-        return [x.detach().cpu().double() for x in (y, *gradients)]
-
-    expected = results("reference", torch.device("cpu"), torch.float64)
-    actual = results(backend, device, torch.float32)
-    errors = [(a - e).norm() / e.norm() for a, e in zip(actual, expected, strict=True)]
-    return float(torch.stack(errors).max())  # unlike the built-in, this keeps NaN
+    return Finding(topic, f"{name}; output and gradients are right to {error:.0e}", True)

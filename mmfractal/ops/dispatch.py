@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor, nn
 
+from .autodiff import is_transformed
 from .backends import cpu_kernel, select_backend
-from .transforms import is_transformed
 
 
 def is_traced() -> bool:

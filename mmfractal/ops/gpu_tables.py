@@ -6,11 +6,15 @@ import torch
 from torch import Tensor
 
 from mmfractal.geometry import ROPE_MODES
+from mmfractal.utils.sources import are_unedited
 
+from . import backends
 from .abi import TableProblem
 
 #: As ``TableCurve`` numbers them. Other curves are made on the host.
 _CURVES = ("hilbert", "raster")
+_REPEATED = [f"mmfractal.geometry.{name}" for name in ("angles", "curves", "hierarchy")]
+_REPEATED += ["mmfractal.ops.routes"]
 
 
 def order_on_gpu(device: torch.device, curve: str, height: int, width: int) -> tuple[Tensor] | None:
@@ -46,10 +50,10 @@ def phases_on_gpu(
 
 
 def _kernel_for(device: torch.device, curve: str, *grid: int) -> Any:
-    from . import backends  # whose kernels import this module
-
     # The portable back end is the way around a wrong library, so it takes nothing from one.
     if curve not in _CURVES or min(grid) < 1 or backends.backend_setting() not in ("auto", "cuda"):
+        return None
+    if not are_unedited(*_REPEATED):
         return None
     kernel = backends.find_kernel(device)
     return None if isinstance(kernel, str) else kernel

@@ -9,14 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmfractal.utils.threads import run_in_new_thread
-
 from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem, load_library
-from .operands import Operands, output_dtype
-from .routes import Routes
-from .transforms import refuse_transforms
-
-_DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
+from .autodiff import refuse_transforms
+from .operands import Operands, Routes, output_dtype
 
 
 def empty_gradients(operands: Operands) -> Operands:
@@ -63,7 +58,7 @@ class Kernel(ABC):
 
     def __init__(self, path: Path) -> None:
         self.library = load_library(path)
-        #: The dtypes in which this kernel has matched the portable scan, or is being compared.
+        #: The dtypes in which this kernel has matched the portable scan.
         self.checked: set[torch.dtype] = set()
 
     @abstractmethod
@@ -81,6 +76,11 @@ class Kernel(ABC):
     def on_device(self, device: torch.device) -> AbstractContextManager[object]:
         """The context in which the library is called."""
         return nullcontext()
+
+    def native_dtype(self, u: Tensor, *others: Tensor) -> torch.dtype:
+        """The dtype in which the library reads these tokens."""
+        is_read = u.dtype in self.dtypes and all(x.dtype == u.dtype for x in others)
+        return u.dtype if is_read else torch.float32
 
     def forward(self, operands: Operands, routes: Routes) -> Tensor:
         """Returns y, (b, L, E)."""
@@ -115,8 +115,8 @@ class Kernel(ABC):
         if padding := -operands.u.shape[2] % self.channel_multiple:
             operands = _resize_channels(operands, padding)
         u, delta, A, B, C, D, delta_bias, gamma = operands
-        if u.dtype != delta.dtype or u.dtype not in self.dtypes:
-            u, delta = u.float(), delta.float()
+        dtype = self.native_dtype(u, delta)
+        u, delta = u.to(dtype), delta.to(dtype)
         A, D, delta_bias, gamma = (x.float().contiguous() for x in (A, D, delta_bias, gamma))
         delta, B, C = (_contiguous_rows(x) for x in (delta, B.float(), C.float()))
         u, delta = self.aligned(u.contiguous()), self.aligned(delta)
@@ -136,8 +136,6 @@ class Kernel(ABC):
     ) -> None:
         """The forward pass into the address ``outputs``, or else the backward pass."""
         refuse_transforms()  # an exported program calls its operators without choosing a back end
-        if (dtype := _DTYPES[problem.dtype]) not in self.checked:
-            self._check(device, dtype)
         library, backward = self.library, isinstance(outputs, ScanGradients)
         function = library.mmfractal_scan_backward if backward else library.mmfractal_scan_forward
         with self.on_device(device):
@@ -151,15 +149,3 @@ class Kernel(ABC):
             workspace = torch.empty(size, dtype=torch.uint8, device=device)
             if failure := function(problem, outputs, workspace.data_ptr()):
                 raise RuntimeError(f"The scan kernel failed: {failure.decode()}.")
-
-    def _check(self, device: torch.device, dtype: torch.dtype) -> None:
-        from .self_check import check_kernel  # which imports this module
-
-        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            return  # the comparison waits for the GPU, which would end the capture
-        self.checked.add(dtype)
-        try:
-            run_in_new_thread(check_kernel, device, dtype)
-        except BaseException:
-            self.checked.discard(dtype)
-            raise

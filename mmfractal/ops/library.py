@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backends import require_kernel
+from .autodiff import refuse_second_derivative, refuse_transformed_gradient
 from .kernel import empty_gradients
-from .operands import Operands, output_dtype
-from .routes import ExplicitRoutes, GridRoutes, Routes, SequenceRoutes
-from .transforms import refuse_second_derivative, refuse_transformed_gradient
+from .operands import Operands, Routes, output_dtype
+from .routes import ExplicitRoutes, GridRoutes, SequenceRoutes
+from .self_check import checked_kernel
 
 _COUNT = len(Operands._fields)
 _OPERANDS = ", ".join(f"Tensor {name}" for name in Operands._fields)
@@ -27,11 +27,11 @@ def _define(name: str, route_schema: str, make_routes: Callable[..., Routes]) ->
 
     def forward(*arguments: Any) -> Tensor:
         operands, routes = Operands(*arguments[:_COUNT]), make_routes(*arguments[_COUNT:])
-        return require_kernel(operands.u.device).forward(operands, routes)
+        return checked_kernel(*operands[:2]).forward(operands, routes)
 
     def backward(grad_y: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
         operands, routes = Operands(*arguments[:_COUNT]), make_routes(*arguments[_COUNT:])
-        return tuple(require_kernel(grad_y.device).backward(operands, routes, grad_y))
+        return tuple(checked_kernel(*operands[:2]).backward(operands, routes, grad_y))
 
     forward_op = torch.library.custom_op(
         f"mmfractal::{name}",

@@ -1,15 +1,19 @@
 """The backbone's scan, with the step projection, the rotation and the norm fused into it."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from .autodiff import refuse_second_derivative, refuse_transformed_gradient
 from .backends import require_kernel, select_backend
 from .dispatch import is_unobserved
-from .mixer_kernel import MixerOperands, mixer_scan_op, run_mixer_scan
-from .operands import Operands
-from .rotation import rotate_factors
+from .mixer_kernel import COUNT, kept_for_backward, run_mixer_scan, run_mixer_scan_backward
+from .operands import MixerOperands, Operands
+from .rotation import expand_steps, rotate_factors
 from .scan import grid_scan
+from .self_check import checked_kernel
 
 
 def mixer_scan(
@@ -30,14 +34,18 @@ def mixer_scan(
     has_norm = operands.norm_weight is not None
     if has_norm and has_mixer_kernel(operands.u, operands.step_weight, training):
         keep = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
-        run = run_mixer_scan if is_unobserved(*operands) else mixer_scan_op
+        run = _forward if is_unobserved(*operands) else mixer_scan_op
         return run(*operands, curve, rule, rope, *grid, eps, keep)[0]
     u, delta, A, B, C, D, bias, gamma = unfuse(operands, grid, curve, rope)
     y = grid_scan(
         u, delta, A, B, C, D, grid,
         curve=curve, rule=rule, delta_bias=bias, gamma=gamma, training=training,
     )  # fmt: skip
-    return normalise(y, operands, eps)
+    if not has_norm:
+        return y
+    # A float16 scan returns float32, which fits float16 only once it is normalised.
+    weight, bias = operands.norm_weight.to(y.dtype), operands.norm_bias.to(y.dtype)
+    return F.layer_norm(y, operands.step_weight.shape[1:2], weight, bias, eps).to(u.dtype)
 
 
 def unfuse(
@@ -52,23 +60,6 @@ def unfuse(
     return Operands(u, delta, A, B, C, D, delta_bias, gamma)
 
 
-def expand_steps(projected: Tensor, step_weight: Tensor) -> tuple[Tensor, Tensor]:
-    """(b, L, K, R + 2N) -> the steps (b, L, K, E), and B beside C (b, L, K, 2N)."""
-    rank = step_weight.shape[2]
-    low_rank, factors = projected[..., :rank], projected[..., rank:]
-    by_route = low_rank.transpose(1, 2) @ step_weight.mT.to(projected.dtype)
-    return by_route.transpose(1, 2), factors
-
-
-def normalise(y: Tensor, operands: MixerOperands, eps: float | None) -> Tensor:
-    """The operands' LayerNorm of y (b, L, E), or y if they hold none."""
-    if operands.norm_weight is None or eps is None:
-        return y
-    # A float16 scan returns float32, which fits float16 only once it is normalised.
-    weight, bias = operands.norm_weight.to(y.dtype), operands.norm_bias.to(y.dtype)
-    return F.layer_norm(y, operands.step_weight.shape[1:2], weight, bias, eps).to(operands.u.dtype)
-
-
 def has_mixer_kernel(u: Tensor, step_weight: Tensor, training: bool) -> bool:
     """Whether the back end for ``u`` does ``mixer_scan`` in one call."""
     _, channels, rank = step_weight.shape
@@ -81,3 +72,51 @@ def _is_fused(
 ) -> bool:
     is_compiled = select_backend(device, dtype, training=training) == device.type
     return is_compiled and require_kernel(device).can_fuse(channels, rank)
+
+
+_ARGUMENTS = ", ".join(f"Tensor {name}" for name in MixerOperands._fields)
+_ARGUMENTS += ", str curve, str? rule, str? rope, SymInt height, SymInt width"
+
+
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
+    checked_kernel(arguments[0])
+    return run_mixer_scan(*arguments)
+
+
+mixer_scan_op = torch.library.custom_op(
+    "mmfractal::mixer_scan",
+    _forward,
+    mutates_args=(),
+    schema=f"({_ARGUMENTS}, float eps, bool keep) -> (Tensor, Tensor, Tensor)",
+)
+_backward_op = torch.library.custom_op(
+    "mmfractal::mixer_scan_backward",
+    run_mixer_scan_backward,
+    mutates_args=(),
+    schema=f"(Tensor grad, Tensor sums, Tensor moments, {_ARGUMENTS}) -> Tensor[]",
+)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*output[1:], *inputs[:COUNT])
+    ctx.constants = inputs[COUNT:]
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    if grad is None:
+        return (None,) * (COUNT + len(ctx.constants))
+    refuse_transformed_gradient(grad)
+    (sums, moments, *operands), (*layout, eps, keep) = ctx.saved_tensors, ctx.constants
+    if not keep:  # in a program that was exported without gradients
+        _, sums, moments = mixer_scan_op(*operands, *layout, eps, True)
+    return (*_backward_op(grad, sums, moments, *operands, *layout), *[None] * len(ctx.constants))
+
+
+mixer_scan_op.register_fake(
+    lambda u, *rest: (u.new_empty(u.shape), *kept_for_backward(u, rest[-1]))
+)
+_backward_op.register_fake(lambda *given: [x.new_empty(x.shape) for x in given[3 : 3 + COUNT]])
+mixer_scan_op.register_autograd(_differentiate, setup_context=_save)
+_backward_op.register_autograd(refuse_second_derivative)

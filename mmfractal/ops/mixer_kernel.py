@@ -1,6 +1,6 @@
-"""``mmfractal::mixer_scan``: the compiled libraries' fusions, as a ``torch.library`` operator."""
+"""Calls the compiled libraries' fused scan, forwards and backwards."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,24 +8,9 @@ from torch import Tensor
 from .abi import DTYPE_CODES, RoutedTensor, ScanGradients, ScanProblem
 from .backends import require_kernel
 from .kernel import Kernel
-from .operands import output_dtype
+from .operands import MixerOperands, output_dtype
 from .rotation import cached_phases
 from .routes import ROUTES, GridRoutes
-from .transforms import refuse_second_derivative, refuse_transformed_gradient
-
-
-class MixerOperands(NamedTuple):
-    """The differentiable arguments of ``mixer_scan``, or their gradients."""
-
-    u: Tensor  # (b, L, E)
-    projected: Tensor  # (b, L, K, R + 2N): the step at rank R, then B and C, unrotated
-    step_weight: Tensor  # (K, E, R)
-    A: Tensor  # (K, E, 1)
-    D: Tensor  # (K, E)
-    delta_bias: Tensor  # (K, E)
-    gamma: Tensor  # ()
-    norm_weight: Any = None  # (E,), or None if the caller applies a norm of its own
-    norm_bias: Any = None  # (E,)
 
 
 class _Call:
@@ -38,7 +23,7 @@ class _Call:
         self.kernel: Kernel = require_kernel(u.device)
         self.routes = GridRoutes(curve, rule, height, width)
         states = _checked_states(operands, height * width, rope)
-        dtype = u.dtype if u.dtype in self.kernel.dtypes else torch.float32
+        dtype = self.kernel.native_dtype(u)
         tokens = self.kernel.aligned(_native(u, dtype)), _native(operands.projected, dtype)
         self.native = MixerOperands(*tokens, *(_native(x, torch.float32) for x in operands[2:]))
         self.problem = ScanProblem(
@@ -80,23 +65,21 @@ def _checked_states(operands: MixerOperands, length: int, rope: str | None) -> i
     return states
 
 
-def _kept(u: Tensor, keep: bool) -> tuple[Tensor, Tensor]:
+def kept_for_backward(u: Tensor, keep: bool) -> tuple[Tensor, Tensor]:
     """Room for the sums before the norm and for their moments, or two empty tensors."""
     shapes = (u.shape, (2, *u.shape[:2], 1)) if keep else ((0,), (0,))
     sums, moments = (u.new_empty(shape, dtype=torch.float32) for shape in shapes)
     return sums, moments
 
 
-_COUNT = len(MixerOperands._fields)
-_ARGUMENTS = ", ".join(f"Tensor {name}" for name in MixerOperands._fields)
-_ARGUMENTS += ", str curve, str? rule, str? rope, SymInt height, SymInt width"
+COUNT = len(MixerOperands._fields)
 
 
 def run_mixer_scan(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the result, and with ``keep`` what the backward pass of its norm needs."""
-    operands, (*layout, eps, keep) = MixerOperands(*arguments[:_COUNT]), arguments[_COUNT:]
+    operands, (*layout, eps, keep) = MixerOperands(*arguments[:COUNT]), arguments[COUNT:]
     call = _Call(operands, *layout)
-    y, (sums, moments) = torch.empty_like(call.native.u), _kept(operands.u, keep)
+    y, (sums, moments) = torch.empty_like(call.native.u), kept_for_backward(operands.u, keep)
     call.problem.norm_epsilon = eps
     if keep:
         call.problem.sums, call.problem.moments = sums.data_ptr(), moments.data_ptr()
@@ -105,21 +88,13 @@ def run_mixer_scan(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     return _native(y, operands.u.dtype), sums, moments
 
 
-mixer_scan_op = torch.library.custom_op(
-    "mmfractal::mixer_scan",
-    run_mixer_scan,
-    mutates_args=(),
-    schema=f"({_ARGUMENTS}, float eps, bool keep) -> (Tensor, Tensor, Tensor)",
-)
-
-
 def run_mixer_scan_backward(
     grad: Tensor, sums: Tensor, moments: Tensor, *arguments: Any
 ) -> list[Tensor]:
-    operands = MixerOperands(*arguments[:_COUNT])
+    operands = MixerOperands(*arguments[:COUNT])
     if not len(grad):
         return [x.new_zeros(x.shape) for x in operands]
-    call = _Call(operands, *arguments[_COUNT:])
+    call = _Call(operands, *arguments[COUNT:])
     u, projected, step_weight, A, D, delta_bias, gamma, *norm = call.native
     grad_sums, *grad_norm = torch.ops.aten.native_layer_norm_backward(
         _native(grad, torch.float32), sums, u.shape[2:], *moments, *norm, [True] * 3
@@ -144,34 +119,3 @@ def run_mixer_scan_backward(
     grad_projected = torch.cat([grad_low_rank.unflatten(0, u.shape[:2]), *grad_factors], dim=3)
     grads = (grad_u, grad_projected, grad_step_weight, *grad_weights, *grad_norm)
     return [_native(grad, x.dtype) for grad, x in zip(grads, operands, strict=True)]
-
-
-_backward_op = torch.library.custom_op(
-    "mmfractal::mixer_scan_backward",
-    run_mixer_scan_backward,
-    mutates_args=(),
-    schema=f"(Tensor grad, Tensor sums, Tensor moments, {_ARGUMENTS}) -> Tensor[]",
-)
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*output[1:], *inputs[:_COUNT])
-    ctx.constants = inputs[_COUNT:]
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-
-
-def _differentiate(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    if grad is None:
-        return (None,) * (_COUNT + len(ctx.constants))
-    refuse_transformed_gradient(grad)
-    (sums, moments, *operands), (*layout, eps, keep) = ctx.saved_tensors, ctx.constants
-    if not keep:  # in a program that was exported without gradients
-        _, sums, moments = mixer_scan_op(*operands, *layout, eps, True)
-    return (*_backward_op(grad, sums, moments, *operands, *layout), *[None] * len(ctx.constants))
-
-
-mixer_scan_op.register_fake(lambda u, *rest: (u.new_empty(u.shape), *_kept(u, rest[-1])))
-_backward_op.register_fake(lambda *given: [x.new_empty(x.shape) for x in given[3 : 3 + _COUNT]])
-mixer_scan_op.register_autograd(_differentiate, setup_context=_save)
-_backward_op.register_autograd(refuse_second_derivative)

@@ -1,11 +1,17 @@
-"""The scan's differentiable arguments, and the checks on what a caller passes."""
+"""The scan's arguments, and the checks on what a caller passes."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from .transforms import as_lists
+from mmfractal.geometry.cache import Tensors
+from mmfractal.geometry.hierarchy import check_edges
+
+from .autodiff import as_lists
+
+Edges = Sequence[Sequence[int]]
 
 
 class Operands(NamedTuple):
@@ -19,6 +25,33 @@ class Operands(NamedTuple):
     D: Tensor  # (K, E)
     delta_bias: Tensor  # (K, E)
     gamma: Tensor  # ()
+
+
+class MixerOperands(NamedTuple):
+    """The differentiable arguments of ``mixer_scan``, or their gradients."""
+
+    u: Tensor  # (b, L, E)
+    projected: Tensor  # (b, L, K, R + 2N): the step at rank R, then B and C, unrotated
+    step_weight: Tensor  # (K, E, R)
+    A: Tensor  # (K, E, 1)
+    D: Tensor  # (K, E)
+    delta_bias: Tensor  # (K, E)
+    gamma: Tensor  # ()
+    norm_weight: Any = None  # (E,), or None if the caller applies a norm of its own
+    norm_bias: Any = None  # (E,)
+
+
+class Routes(Protocol):
+    """Where a scan's order and edges come from."""
+
+    def order(self, device: torch.device) -> Tensor:
+        """int32 (K, L), contiguous: the token that each route visits at each step."""
+
+    def edges(self) -> Edges:
+        """The (source step, target step) pairs."""
+
+    def chunks(self, device: torch.device, chunk_length: int) -> Tensors:
+        """``plan_chunks`` of these routes, and ``plan_groups`` of that."""
 
 
 def output_dtype(u: Tensor) -> torch.dtype:
@@ -72,11 +105,4 @@ def check_routes(order: Tensor, edges: Tensor, routes: int, length: int) -> None
         raise ValueError(
             f"edges must be int64 of shape (M, 2), got {edges.dtype} of shape {tuple(edges.shape)}."
         )
-    pairs = as_lists(edges)
-    for source, target in pairs:
-        if not 0 <= source < target < length:
-            raise ValueError(
-                f"edges need 0 <= source < target < {length}, got ({source}, {target})."
-            )
-    if len({target for _, target in pairs}) < len(pairs):
-        raise ValueError("edges must have distinct targets.")
+    check_edges(as_lists(edges), length)

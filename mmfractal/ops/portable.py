@@ -7,9 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from .operands import Operands
-from .routes import Edges
-from .transforms import is_transformed
+from .autodiff import is_transformed
+from .operands import Edges, Operands
 
 
 def portable_scan(operands: Operands, order: Tensor, edges: Edges) -> Tensor:

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .abi import Matrix, ProductProblem
+from .autodiff import is_transformed_gradient
 from .backends import cpu_kernel
 from .dispatch import has_wide_vectors, is_eager, is_plain_cpu, shown_to_profiler
-from .transforms import is_transformed_gradient
 
 
 def has_products(*tensors: Tensor) -> bool:

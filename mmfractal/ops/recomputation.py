@@ -9,8 +9,8 @@ from torch import Tensor
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils.checkpoint import checkpoint
 
+from .autodiff import is_transformed, refuse_transforms
 from .backends import backend_setting, using_setting
-from .transforms import is_transformed, refuse_transforms
 
 
 def run_checkpointed(function: Callable[..., Tensor], *inputs: Any) -> Tensor:

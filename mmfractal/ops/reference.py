@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from .operands import Operands
-from .routes import Edges
-from .transforms import as_lists
+from .autodiff import as_lists
+from .operands import Edges, Operands
 
 
 def reference_scan(operands: Operands, order: Tensor, edges: Edges) -> Tensor:

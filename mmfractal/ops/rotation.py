@@ -1,4 +1,4 @@
-"""Turning B and C by the angles of FA-RoPE."""
+"""From each token's choices to the scan's step sizes, and to B and C turned by FA-RoPE."""
 
 import torch
 from torch import Tensor
@@ -21,6 +21,14 @@ def cached_phases(
 ) -> Tensor:
     """``rotary_phases`` on ``device``. Do not write to it."""
     return _phases.get(device, mode, curve, *grid, d_state, dtype)[0]
+
+
+def expand_steps(projected: Tensor, step_weight: Tensor) -> tuple[Tensor, Tensor]:
+    """(b, L, K, R + 2N) -> the steps (b, L, K, E), and B beside C (b, L, K, 2N)."""
+    rank = step_weight.shape[2]
+    low_rank, factors = projected[..., :rank], projected[..., rank:]
+    by_route = low_rank.transpose(1, 2) @ step_weight.mT.to(projected.dtype)
+    return by_route.transpose(1, 2), factors
 
 
 def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

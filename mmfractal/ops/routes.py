@@ -2,10 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -15,12 +12,12 @@ from mmfractal.geometry import route_orders
 from mmfractal.geometry.cache import GridCache, Tensors
 from mmfractal.geometry.hierarchy import edge_pairs
 
+from .autodiff import as_lists
 from .gpu_tables import order_on_gpu
-from .transforms import as_lists
+from .operands import Edges
 
 #: Of the backbone: the curve, that of the transposed grid, and the reverse of each.
 ROUTES = 4
-Edges = Sequence[Sequence[int]]
 
 
 def plan_chunks(length: int, edges: Edges, chunk_length: int) -> Tensor:
@@ -59,19 +56,6 @@ def plan_groups(chunks: Tensor) -> Tensor:
 def _plan(length: int, edges: Edges, chunk_length: int) -> Tensors:
     chunks = plan_chunks(length, edges, chunk_length)
     return chunks, plan_groups(chunks)
-
-
-class Routes(Protocol):
-    """Where a scan's order and edges come from."""
-
-    def order(self, device: torch.device) -> Tensor:
-        """int32 (K, L), contiguous: the token that each route visits at each step."""
-
-    def edges(self) -> Edges:
-        """The (source step, target step) pairs."""
-
-    def chunks(self, device: torch.device, chunk_length: int) -> Tensors:
-        """``plan_chunks`` of these routes, and ``plan_groups`` of that."""
 
 
 @dataclass(frozen=True)
@@ -121,14 +105,9 @@ class SequenceRoutes(GridRoutes):
         return super().order(device)[:1]
 
 
-@lru_cache(maxsize=256)
-def _rule_edges(length: int, rule: str | None) -> Edges:
-    return [] if rule is None else edge_pairs(length, rule)
-
-
 @torch.compiler.assume_constant_result
 def _constant_edges(length: int, rule: str | None) -> Edges:
-    return _rule_edges(length, rule)
+    return edge_pairs(length, rule)
 
 
 _orders = GridCache(
@@ -136,5 +115,5 @@ _orders = GridCache(
     build_on_gpu=order_on_gpu,
 )
 _chunks = GridCache(
-    lambda length, rule, chunk_length: _plan(length, _rule_edges(length, rule), chunk_length)
+    lambda length, rule, chunk_length: _plan(length, edge_pairs(length, rule), chunk_length)
 )

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from .backends import select_backend
 from .library import grid_scan_op, scan_op, sequence_scan_op
-from .operands import Operands, check_operands, check_routes, output_dtype
+from .operands import Operands, Routes, check_operands, check_routes, output_dtype
 from .portable import portable_scan
 from .reference import reference_scan
-from .routes import ExplicitRoutes, GridRoutes, Routes, SequenceRoutes
+from .routes import ExplicitRoutes, GridRoutes, SequenceRoutes
 
 _PYTORCH_BACKENDS = {"reference": reference_scan, "portable": portable_scan}
 

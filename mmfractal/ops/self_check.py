@@ -9,15 +9,15 @@ from torch import Tensor
 from mmfractal.errors import UserError
 from mmfractal.geometry import route_orders, skip_edges
 from mmfractal.geometry.angles import rotary_phases
+from mmfractal.utils.threads import run_in_new_thread
 
 from .backends import require_kernel
 from .cuda import CudaKernel
 from .gpu_layers import add_and_normalise, filter_and_gate
-from .mixer import expand_steps, normalise
-from .mixer_kernel import MixerOperands, run_mixer_scan, run_mixer_scan_backward
-from .operands import Operands
+from .kernel import Kernel
+from .mixer_kernel import run_mixer_scan, run_mixer_scan_backward
+from .operands import MixerOperands, Operands
 from .portable import uncheckpointed_scan
-from .rotation import rotate_pairs
 
 # Long enough for several chunks and edges, and wide enough for two teams of threads.
 _GRID, _CHANNELS, _RANK, _STATES, _EPS = (7, 11), 40, 3, 6, 1e-3
@@ -28,14 +28,15 @@ _TOLERANCE = {torch.float32: 1e-2, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 Comparison = tuple[str, Tensor, Tensor]
 
 
-def check_kernel(device: torch.device, dtype: torch.dtype) -> None:
-    """Raises ``UserError`` on a mismatch. Call it in a new thread, where no mode is active."""
-    kernel, generator = require_kernel(device), torch.Generator().manual_seed(0)
-    comparisons = list(_compare_scan(device, dtype, generator))
-    if isinstance(kernel, CudaKernel):
-        comparisons += _compare_layers(device, dtype, generator)
-    for name, found, expected in comparisons:
-        error = float((found.cpu().float() - expected).norm() / expected.norm())
+def checked_kernel(u: Tensor, *others: Tensor) -> Kernel:
+    """The kernel for these tokens. Raises ``UserError`` if its first use shows a mismatch."""
+    device = u.device
+    kernel = require_kernel(device)
+    dtype = kernel.native_dtype(u, *others)
+    # The comparison waits for the GPU, which would end a capture.
+    if dtype in kernel.checked or (u.is_cuda and torch.cuda.is_current_stream_capturing()):
+        return kernel
+    for name, error in kernel_errors(device, dtype).items():
         if not error <= _TOLERANCE[dtype]:
             raise UserError(
                 f"The {device.type} kernel ({kernel.describe()}) is wrong on {device} in {dtype}: "
@@ -43,6 +44,24 @@ def check_kernel(device: torch.device, dtype: torch.dtype) -> None:
                 f"MMFRACTAL_BACKEND=portable to go on, which is exact but slower. Then reinstall "
                 f"mmfractal, and if this remains, report it with the output of `mmfractal doctor`."
             )
+    kernel.checked.add(dtype)
+    return kernel
+
+
+def kernel_errors(device: torch.device, dtype: torch.dtype) -> dict[str, float]:
+    """The relative error of each result. They are measured in a thread where no mode is active."""
+    errors = {}
+
+    def measure() -> None:
+        generator = torch.Generator().manual_seed(0)
+        comparisons = list(_compare_scan(device, dtype, generator))
+        if isinstance(require_kernel(device), CudaKernel):
+            comparisons += _compare_layers(device, dtype, generator)
+        for name, found, expected in comparisons:
+            errors[name] = float((found.cpu().float() - expected).norm() / expected.norm())
+
+    run_in_new_thread(measure)
+    return errors
 
 
 def _normal(generator: torch.Generator, *shape: int) -> Tensor:
@@ -79,14 +98,18 @@ def _compare_scan(
 
 
 def _portable(operands: MixerOperands) -> Tensor:
-    """It takes no table from a cache, which a kernel may have filled."""
-    u, projected, step_weight, A, D, delta_bias, gamma, _, _ = operands
-    delta, factors = expand_steps(projected, step_weight)
+    """It takes no table from a cache, which a kernel may have filled, and no code that a user may
+    have edited, which the kernel would not follow.
+    """
+    u, projected, step_weight, A, D, delta_bias, gamma, weight, bias = operands
+    delta = torch.einsum("blkr,ker->blke", projected[..., :_RANK], step_weight)
     phases = rotary_phases("fractal", "hilbert", *_GRID, _STATES, torch.float32)
-    B, C = (rotate_pairs(x, *phases.unbind(-1)) for x in factors.chunk(2, dim=3))
+    pairs = torch.complex(*projected[..., _RANK:].unflatten(3, (2, -1, 2)).unbind(5))
+    turned = pairs * torch.view_as_complex(phases)[:, :, None]
+    B, C = torch.view_as_real(turned).flatten(4).unbind(3)
     order, edges = route_orders("hilbert", *_GRID), skip_edges(u.shape[1]).tolist()
     y = uncheckpointed_scan(order, edges, *Operands(u, delta, A, B, C, D, delta_bias, gamma))
-    return normalise(y, operands, _EPS)
+    return F.layer_norm(y, (_CHANNELS,), weight, bias, _EPS)
 
 
 def _compare_layers(

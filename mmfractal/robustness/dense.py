@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmengine.dist import all_gather_object, get_dist_info
-from torch.utils.data import DataLoader, Dataset
+from mmengine.dist import all_gather_object
 
-from mmfractal.datasets.image_range import common_image_range
-from mmfractal.datasets.splits import evenly
+from mmfractal.data.copies import image_files, unseen
+from mmfractal.data.image_range import common_image_range
+from mmfractal.data.loading import load_own_share
+from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import existing_folder, subfolders
 from mmfractal.tasks.dense_scorer import DenseScorer, Info
@@ -41,22 +42,16 @@ class DensePass:
         return f"{self.test} {self.setting}".strip()
 
 
-class _Samples(Dataset):
-    def __init__(self, job: DensePass, load: Callable[[Info], Any], seed: int) -> None:
-        self.job, self.load, self.seed = job, load, seed
-
-    def __getitem__(self, index: int) -> tuple[list[np.ndarray], Any, Info]:
-        job, info = self.job, self.job.samples[index]
-        images, truth = self.load(info)
-        if job.corrupt:
-            for date in _CORRUPTED_DATES[job.dates]:
-                seed = seed_for(self.seed, info["img_path"], job.key, date)
-                images[date] = job.corrupt(images[date], seed)
-        return images, truth, info
-
-
-def _unchanged(sample: Any) -> Any:
-    return sample
+def _load_sample(
+    job: DensePass, load: Callable[[Info], Any], seed: int, index: int
+) -> tuple[list[np.ndarray], Any, Info]:
+    images, truth = load(info := job.samples[index])
+    if job.corrupt:
+        for date in _CORRUPTED_DATES[job.dates]:
+            images[date] = job.corrupt(
+                images[date], seed_for(seed, info["img_path"], job.key, date)
+            )
+    return images, truth, info
 
 
 @dataclass
@@ -75,7 +70,12 @@ class DenseStudy:
                 raise UserError(f"{task.name} has other classes than {self.tasks[0].name}.")
 
     def samples(self, root: str | Path, is_shifted: bool = False) -> list[Info]:
-        samples = evenly(self.tasks[0].samples(existing_folder(root), is_shifted), self.limit)
+        # One without digests knows only its held-out fifth.
+        reader = min(self.tasks, key=lambda task: bool(task.model.trained_on))
+        samples = reader.samples(existing_folder(root), is_shifted)
+        trained = frozenset().union(*(task.model.trained_on for task in self.tasks))
+        fair = unseen(list(map(image_files, samples)), trained)
+        samples = evenly([samples[index] for index in fair], self.limit)
         if not samples:
             raise UserError(f"{root} has no samples.")
         for info in samples:
@@ -125,18 +125,13 @@ class DenseStudy:
             for part in parts:
                 yield DensePass("shift", f"{kind}/{part}", self.samples(root / part, True))
 
-    def run(self, job: DensePass, progress: Callable[[Any], Any]) -> Outcome:
-        rank, world_size = get_dist_info()
-        loader = DataLoader(
-            _Samples(job, self.tasks[0].load, self.seed),
-            batch_size=None,
-            sampler=range(rank, len(job.samples), world_size),
-            collate_fn=_unchanged,
-            num_workers=self.workers,
-        )
+    def run(self, job: DensePass, title: str) -> Outcome:
+        load = partial(_load_sample, job, self.tasks[0].load, self.seed)
         totals: dict[str, Any] = {}
         examples: dict[tuple[str, str], np.ndarray] = {}
-        for images, truth, info in progress(loader):
+        for images, truth, info in load_own_share(
+            load, range(len(job.samples)), title, self.workers
+        ):
             examples.setdefault((job.test, job.setting), np.hstack(images))
             for task in self.tasks:
                 seen = task.observe(images, truth, info)

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmfractal.datasets.splits import evenly
+from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import find_images
-from mmfractal.models.classification import attacks
+from mmfractal.tasks.classification import attacks
 from mmfractal.tasks.classifier import Classifier
 
 from . import corruptions, drops
+from .classifiers import Pass, Sample, View, logits_of, plain_view
 from .protocol import CORRUPTIONS, Protocol
-from .saliency import Saliency, foreground
+from .saliency import AttentionMap, foreground
 from .shifts import ShiftedSet, shifted_sets
-from .tally import Pass, Sample, View, logits_of, plain_view
 
 ATTACKS, BANDS = ("fgsm", "pgd", "mifgsm"), ("lowpass", "highpass", "allpass")
 
@@ -28,8 +28,13 @@ ATTACKS, BANDS = ("fgsm", "pgd", "mifgsm"), ("lowpass", "highpass", "allpass")
 def labelled_for_all(
     classifiers: Sequence[Classifier], data: str | Path, ann_file: str | Path | None
 ) -> list[Sample]:
-    per_model = [classifier.samples(data, ann_file) for classifier in classifiers]
-    return [(row[0][0], tuple(label for _, label in row)) for row in zip(*per_model, strict=True)]
+    """The images that are fair for every model, with each one's label."""
+    first, *others = (classifier.samples(data, ann_file) for classifier in classifiers)
+    labels = list(map(dict, others))
+    shared = [(path, label) for path, label in first if all(path in own for own in labels)]
+    if not shared:
+        raise UserError(f"Each image of {data} was trained on by one of the models.")
+    return [(path, (label, *(own[path] for own in labels))) for path, label in shared]
 
 
 @dataclass
@@ -103,7 +108,7 @@ class Planner:
         """Both tests, since they share the attention. ``share`` is the attention mass removed."""
         protocol = self.protocol
         options = (protocol.saliency_model, protocol.saliency_head, protocol.saliency_normalised)
-        saliency = Saliency(*options, self.device)
+        saliency = AttentionMap(*options, self.device)
 
         def views(share: float, images: Tensor, labels: Tensor, seeds: list[int]) -> Iterator[View]:
             attention, size = saliency(images), images.shape[2:]

@@ -5,9 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from mmfractal.errors import UserError, listing
-from mmfractal.utils.moved import moved_names
 
-__getattr__ = moved_names(__name__)
 TESTS = (
     *("scanline", "drop", "salient", "nonsalient", "shuffle", "corruptions", "shift"),
     *("fgsm", "pgd", "mifgsm", "transfer", "lowpass", "highpass", "allpass"),

@@ -8,7 +8,7 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from mmfractal.datasets.splits import evenly
+from mmfractal.data.splits import evenly
 from mmfractal.utils.files import replacing
 
 from . import figures

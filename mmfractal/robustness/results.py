@@ -1,15 +1,15 @@
 """A study's folder: each finished pass, the settings that it belongs to, and ``results.csv``."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import is_main_process
 from PIL import Image
 
+from mmfractal.engine.folder_lock import read_progress
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.files import replacing
 from mmfractal.utils.reporting import csv_text, save_csv, save_json
@@ -53,11 +53,7 @@ class Store:
             "settings": settings,
             "passes": {},
         }
-        found: list[Any] = [self._read() if is_main_process() else None]
-        broadcast_object_list(found)
-        self.state: dict[str, Any] = found[0] or fresh
-        if cause := self.state.get("unreadable"):
-            raise UserError(f"Cannot read {folder / STATE}: {cause}. Give another --out.")
+        self.state = read_progress(folder / STATE) or fresh
         if self.state.get("format_version") != FORMAT_VERSION:
             raise UserError(
                 f"{folder / STATE} is of a later release, or not a study's. Give another --out."
@@ -67,29 +63,23 @@ class Store:
             self._refuse(listing(changed))
         self.versions = dict(versions)
 
-    def _read(self) -> dict[str, Any] | None:
-        try:
-            return json.loads((self.folder / STATE).read_text(encoding="utf-8"))
-        except FileNotFoundError:
-            return None
-        except ValueError as error:  # every rank is to raise it
-            return {"unreadable": str(error)}
-
     def _refuse(self, what: str) -> None:
         raise UserError(
             f"{self.folder} holds results for other {what}, and they must not be mixed. Use the "
             f"settings in its {STATE}, or give another --out."
         )
 
-    def is_finished(self, key: str, inputs: str) -> bool:
-        finished = self.state["passes"].get(key)
-        if finished and finished["inputs"] != inputs:
-            self._refuse(f"images or settings of {key!r}")
-        return finished is not None
+    def is_finished(self, key: str, inputs: str, labels: str | None) -> bool:
+        """A dense pass of release 0.2.0 recorded no ``labels``, and so runs again."""
+        if not (finished := self.state["passes"].get(key)):
+            return False
+        if finished["inputs"] != inputs or finished.get("labels", labels) != labels:
+            self._refuse(f"images, labels or settings of {key!r}")
+        return finished.get("labels") == labels
 
-    def add(self, key: str, inputs: str, outcome: Outcome) -> None:
+    def add(self, key: str, inputs: str, labels: str | None, outcome: Outcome) -> None:
         rows = [list(row) for row in outcome.rows]
-        self.state["passes"][key] = {"inputs": inputs, "rows": rows}
+        self.state["passes"][key] = {"inputs": inputs, "labels": labels, "rows": rows}
         self.state["versions"] = self.versions
         if not is_main_process():
             return

@@ -7,14 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX, load_timm_model
+from mmfractal.checkpoints.timm_hub import load_timm_model
 from mmfractal.errors import UserError
+from mmfractal.utils.timm_names import TIMM_PREFIX
 
 _SIDE = 224
 _MEAN, _DEVIATION = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
 
-class Saliency:
+class AttentionMap:
     """The last block's attention from the class token, in one head.
 
     Args:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import existing_folder, find_images, images_by_class, subfolders
 from mmfractal.io.lists import read_lines
-from mmfractal.utils.imagenet import WORDNET_IDS
+from mmfractal.utils.imagenet import CLASS_COUNT, wordnet_ids
 
 SHIFTS = ("v2", "a", "r", "sketch", "e", "b")
 
@@ -31,7 +31,9 @@ def shifted_sets(kind: str, folder: str | Path) -> list[ShiftedSet]:
     elif kind == "b":
         sets = [ShiftedSet(f"b/{v}", _by_folder(root / v, _wordnet())) for v in subfolders(root)]
     elif kind == "v2":
-        sets = [ShiftedSet(kind, _by_folder(root, {str(i): c for i, c in enumerate(WORDNET_IDS)}))]
+        sets = [
+            ShiftedSet(kind, _by_folder(root, {str(i): c for i, c in enumerate(wordnet_ids())}))
+        ]
     else:
         classes = _subset_classes(kind) if kind in ("a", "r") else None
         sets = [ShiftedSet(kind, _by_folder(root, _wordnet(classes)), classes)]
@@ -41,7 +43,7 @@ def shifted_sets(kind: str, folder: str | Path) -> list[ShiftedSet]:
 
 
 def _wordnet(classes: tuple[str, ...] | None = None) -> dict[str, str]:
-    return {name: name for name in classes or WORDNET_IDS}
+    return {name: name for name in classes or wordnet_ids()}
 
 
 def _subset_classes(kind: str) -> tuple[str, ...]:
@@ -66,8 +68,8 @@ def _imagenet_e(root: Path) -> Iterator[ShiftedSet]:
     class_of = {}
     for number, line in enumerate(read_lines(root / "labels.txt")):
         name, _, label = line.replace("\t", " ").rpartition(" ")
-        if label.isdecimal() and int(label) < len(WORDNET_IDS):
-            class_of[Path(name.strip()).stem] = WORDNET_IDS[int(label)]
+        if label.isdecimal() and int(label) < CLASS_COUNT:
+            class_of[Path(name.strip()).stem] = wordnet_ids()[int(label)]
         elif number > 0:  # the first line may be a heading
             raise UserError(
                 f"{root / 'labels.txt'} has the line {line!r}; expected '<file> <0-999>'."

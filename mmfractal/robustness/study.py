@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import torch
 from mmengine.dist import is_main_process
-from tqdm import tqdm
 
 from mmfractal import __version__
-from mmfractal.apis.classifiers import open_scorer
-from mmfractal.datasets.image_range import common_image_range
-from mmfractal.datasets.splits import evenly
+from mmfractal.apis.classifiers import Model, open_scorer
+from mmfractal.data.copies import file_digest
+from mmfractal.data.image_range import common_image_range
+from mmfractal.data.splits import evenly
 from mmfractal.engine.folder_lock import claimed
 from mmfractal.errors import UserError, listing
 from mmfractal.tasks.classifier import Classifier, weights_digest
 
+from .classifiers import ClassifierStudy, logits_of
 from .corruptions import MIN_SIDE
 from .dense import DENSE_TESTS, DenseStudy
 from .passes import Planner, labelled_for_all
@@ -26,10 +26,7 @@ from .protocol import DEFAULT_TESTS, Protocol
 from .report import write_report
 from .results import STATE, Row, Store, digest, write_csv
 from .summary import derived_rows
-from .tally import Tally, logits_of
 
-#: A checkpoint, ``timm:<name>``, or a config file and its checkpoint.
-Model = str | Path | tuple[str | Path, str | Path]
 MAX_SIZE = 2048
 _PACKAGES = ("torch", "torchvision", "numpy", "pillow", "timm", "imagecorruptions-imaug")
 # The protocol's entries that change a cell without showing in its setting, by the start of its key.
@@ -84,7 +81,7 @@ def run_study(
         labelled = evenly(labelled_for_all(classifiers, data, ann_file), limit)
         planner = Planner(protocol, classifiers, labelled, size, limit, shifts, corrupted, device)
         passes = planner.plan([*(tests or DEFAULT_TESTS), *implied])
-        runner = Tally(classifiers, size, seed, batch_size, workers, device)
+        runner = ClassifierStudy(classifiers, size, seed, batch_size, workers, device)
     else:
         others = [test for test in only if test not in DENSE_TESTS]
         if others := others + ["--size"] * bool(size) + ["--ann-file"] * bool(ann_file):
@@ -113,14 +110,14 @@ def _run_passes(
     passes: Sequence[Any], inputs: Mapping[str, str], runner: Any, store: Store, reference: str
 ) -> list[Row]:
     unique = {job.key: job for job in passes}.values()
-    remaining = [job for job in unique if not store.is_finished(job.key, inputs[job.key])]
+    labels = {job.key: _labels_digest(job) for job in unique}
+    remaining = [j for j in unique if not store.is_finished(j.key, inputs[j.key], labels[j.key])]
     try:
         for number, job in enumerate(remaining, len(unique) - len(remaining) + 1):
             title = f"{number}/{len(unique)} {job.key}"
-            progress = partial(tqdm, desc=title, disable=not is_main_process())
             # By default, a GPU's convolutions are neither float32 nor repeatable.
             with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-                store.add(job.key, inputs[job.key], runner.run(job, progress))
+                store.add(job.key, inputs[job.key], labels[job.key], runner.run(job, title))
     finally:
         rows = store.rows()
         rows += derived_rows(rows, reference)
@@ -133,11 +130,9 @@ def _run_passes(
 def _open_models(models: Sequence[Model], device: str | torch.device) -> list[Any]:
     subjects: dict[str, Any] = {}
     for given in models:
-        config, checkpoint = given if isinstance(given, tuple) else (None, given)
-        name = str(checkpoint)
-        if name in subjects:
-            raise UserError(f"{name} is given twice.")
-        subjects[name] = open_scorer(name, device, config)
+        subject = open_scorer(given, device)
+        if subjects.setdefault(subject.name, subject) is not subject:
+            raise UserError(f"{subject.name} is given twice.")
     kinds = {Classifier if isinstance(s, Classifier) else type(s) for s in subjects.values()}
     if len(kinds) != 1:
         raise UserError(f"A study compares models of one task, which {listing(subjects)} are not.")
@@ -175,6 +170,22 @@ def _inputs_digest(job: Any, protocol: Protocol) -> str:
         files.append((Path(path).name, Path(path).stat().st_size, labels))
     hidden = [getattr(protocol, entry) for entry in _HIDDEN_ENTRIES.get(job.key.split()[0], ())]
     return digest((files, hidden))
+
+
+def _labels_digest(job: Any) -> str | None:
+    """Of a dense task's masks or objects. A classifier's labels are among its inputs."""
+    if isinstance(job.samples[0], tuple):
+        return None
+    return digest(
+        [
+            (
+                sample.get("seg_map_path") and file_digest(sample["seg_map_path"]),
+                sample.get("outlines"),
+                getattr(sample.get("truth"), "objects", None),
+            )
+            for sample in job.samples
+        ]
+    )
 
 
 def _versions() -> dict[str, str]:

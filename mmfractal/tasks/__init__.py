@@ -7,10 +7,10 @@ from .classification.classifiers import HubClassifier
 from .classification.task import Classification
 from .classifier import Classifier
 from .dense_scorer import DenseScorer
-from .detection import Detection
+from .detection.task import Detection
 from .predictor import Predictor
-from .saliency import Saliency
-from .segmentation import Segmentation
+from .saliency.task import Saliency
+from .segmentation.task import Segmentation
 from .task import Task, kinds_of
 
 __all__ = [

@@ -8,20 +8,26 @@ import torch
 from mmengine.logging import print_log
 
 from mmfractal.checkpoints.catalogue import CATALOGUE
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
 from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
-from mmfractal.errors import UserError, building, listing
-from mmfractal.nn.backbone import ARCHITECTURES, resolve_arch
-from mmfractal.registry import MODELS
+from mmfractal.errors import UserError, build_errors, listing
+from mmfractal.nn.backbone import ARCHITECTURES, FractalMamba, resolve_arch
+from mmfractal.registry import MODELS, model_class
 from mmfractal.utils.config_tree import backbone_source
+from mmfractal.utils.timm_names import TIMM_PREFIX
 
 OURS, TIMM = "mmfractal.FractalMamba", "mmfractal.TimmBackbone"
-_COMMON_OPTIONS = ("in_channels", "drop_path_rate", "with_cp")
+COMMON_OPTIONS = ("in_channels", "drop_path_rate", "with_cp")
 _STAGES = (0, 1, 2, 3)
 
 
 def is_of_type(backbone: Mapping[str, Any] | None, kind: str) -> bool:
     return (backbone or {}).get("type") in (kind, kind.removeprefix("mmfractal."))
+
+
+def is_fractal(backbone: Mapping[str, Any] | None) -> bool:
+    """Whether it is a ``FractalMamba``, or a user's subclass."""
+    kind = model_class((backbone or {}).get("type"))
+    return isinstance(kind, type) and issubclass(kind, FractalMamba)
 
 
 def brings_weights(name: str) -> bool:
@@ -33,7 +39,7 @@ def keeps_own_weights(backbone: Mapping[str, Any]) -> bool:
     if "init_cfg" not in backbone or backbone["init_cfg"] is None:
         return "init_cfg" in backbone
     source = backbone_source({"model": {"backbone": backbone}})
-    is_strict = is_of_type(backbone, OURS) or is_of_type(backbone, TIMM)
+    is_strict = is_fractal(backbone) or is_of_type(backbone, TIMM)
     return is_strict and not brings_weights(str(source))
 
 
@@ -46,7 +52,7 @@ def swap_backbone(config: Any, name: str, pooled_size: tuple[int, int] | None) -
     old = config.model.get("backbone")
     if not old:
         raise UserError("--backbone needs a model with a backbone.")
-    new = _named(name, old) | {key: old[key] for key in _COMMON_OPTIONS if key in old}
+    new = _named(name, old) | {key: old[key] for key in COMMON_OPTIONS if key in old}
     if pooled_size is None:
         new["out_indices"] = tuple(old.get("out_indices") or _STAGES)
     elif is_of_type(new, TIMM):
@@ -72,11 +78,20 @@ def swap_backbone(config: Any, name: str, pooled_size: tuple[int, int] | None) -
 
 
 def _named(name: str, old: Mapping[str, Any]) -> dict[str, Any]:
-    own = dict(old) if is_of_type(old, OURS) else {}
+    own: dict[str, Any] = dict(old) if is_fractal(old) else {"type": OURS}
     if name in ARCHITECTURES:
-        return own | {"type": OURS, "arch": name}
+        return own | {"arch": name}
     if name in CATALOGUE:
-        return own | {"type": OURS, **CATALOGUE[name].backbone}
+        theirs = CATALOGUE[name].backbone
+        if lost := [
+            key for key in theirs if key != "arch" and own.get(key, theirs[key]) != theirs[key]
+        ]:
+            print_log(
+                f"{name} brings its own {listing(lost)}. To keep the config's and take only the "
+                f"weights, give --pretrained {name} in place of --backbone.",
+                logger="current",
+            )
+        return own | theirs
     if not name.startswith(TIMM_PREFIX):
         similar = get_close_matches(name, [*ARCHITECTURES, *CATALOGUE], 1)
         hint = f" Did you mean {similar[0]}?" if similar else ""
@@ -91,7 +106,7 @@ def _named(name: str, old: Mapping[str, Any]) -> dict[str, Any]:
 
 def _sketch(backbone: Mapping[str, Any]) -> Any:
     """The module, without memory or weights."""
-    with building("backbone"), torch.device("meta"):
+    with build_errors("backbone"), torch.device("meta"):
         return MODELS.build({**backbone, "init_cfg": None})
 
 
@@ -145,9 +160,12 @@ def fit_widths(model: Any, always: bool = False) -> None:
 def _widths(backbone: Any) -> Sequence[int]:
     if is_of_type(backbone, TIMM):
         return _sketch(backbone).out_channels
-    if not is_of_type(backbone, OURS):
+    if not is_fractal(backbone):
         return ()
-    with building("backbone"):
+    with build_errors("backbone"):
+        if not is_of_type(backbone, OURS):  # a subclass may choose its own shape
+            options = {k: v for k, v in backbone.items() if k not in ("type", "init_cfg")}
+            return model_class(backbone["type"])(**options).out_channels
         arch = resolve_arch(backbone.get("arch", "tiny"))
         levels = _several(backbone.get("out_indices", 3))
         return sorted({arch["embed_dims"] * 2 ** (i % len(arch["depths"])) for i in levels})

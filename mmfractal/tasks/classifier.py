@@ -15,12 +15,14 @@ from mmengine.dataset import Compose
 from mmengine.logging import print_log
 from torch import Tensor, nn
 
-from mmfractal.datasets.checks import describe_sources
-from mmfractal.errors import UserError, building, listing
-from mmfractal.io.failures import naming
+from mmfractal.data.checks import describe_sources
+from mmfractal.data.copies import unseen
+from mmfractal.errors import UserError, build_errors, listing
+from mmfractal.io.failures import read_errors
 from mmfractal.io.folders import existing_folder
 from mmfractal.registry import METRICS
 from mmfractal.utils.imagenet import STANDARD_PIPELINE as STANDARD_PIPELINE
+from mmfractal.utils.sources import EDITED
 
 from .predictor import unlabelled_pipeline
 
@@ -33,7 +35,8 @@ class Classifier(ABC):
     meta: dict[str, Any]
     class_count: int
     steps: list[dict[str, Any]]
-    #: The data root that it was trained on, if that is known.
+    #: The digests of its training samples, and the data root of those, as far as they are known.
+    trained_on: frozenset[int] = frozenset()
     own_data: str | None = None
     splits_train = False
     #: The options with which that was read.
@@ -85,7 +88,7 @@ class Classifier(ABC):
         folder = existing_folder(data).absolute()
         listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
         chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
-        with building("data set"):
+        with build_errors("data set"):
             dataset = self._dataset(folder, listed if chosen is None else "", bool(ann_file))
         print_log(describe_sources({"scoring": dataset}), logger="current")
         if len(dataset.CLASSES) != self.class_count:
@@ -95,6 +98,7 @@ class Classifier(ABC):
             )
         infos = map(dataset.get_data_info, range(len(dataset)))
         samples = [(info["img_path"], info["gt_label"]) for info in infos]
+        samples = [samples[i] for i in unseen([sample[:1] for sample in samples], self.trained_on)]
         if chosen is None:
             return samples
         # By name alone, so that the list also serves a flat folder with meta/val.txt.
@@ -106,16 +110,17 @@ class Classifier(ABC):
         return [sample for sample in found if sample]
 
     def _dataset(self, root: Path, listed: str, is_selection: bool) -> Any:
-        from mmfractal.datasets.classification import layouts
-        from mmfractal.datasets.classification.folder import ImageFolder, is_table
+        from .classification import layouts
+        from .classification.folder import ImageFolder, is_table
 
         # A list need not use the last label of a model that has no names.
         numbers = {"classes": [str(n) for n in range(self.class_count)]} if listed else {}
         meta = self.meta or numbers
-        # Of unsplit data that it was trained on, only the held-out images are fair.
         is_own = self.own_data and Path(self.own_data).expanduser().resolve() == root.resolve()
-        holds_out = is_own and not is_selection
+        # Without digests, only the held-out images of its own unsplit data are known to be fair.
+        holds_out = is_own and not is_selection and not self.trained_on
         options: dict[str, Any] = dict(self.own_layout) if is_own else {}
+        rule: Any = {"metainfo": meta, "hold_out_by": "files" if holds_out else "nothing"}
         val = layouts.split_folder(root, "val")
         # A class may be called valid.
         has_val = (root / "val").is_dir() or (val.is_dir() and not layouts.is_unsplit(root))
@@ -125,17 +130,17 @@ class Classifier(ABC):
         if not has_list and (tables := layouts.find_tables(root, **options)):
             whole = str(tables.files["train"]) if tables.holds_out and not holds_out else ""
             split = "train" if whole else "val"
-            return ImageFolder(str(root), split, whole, metainfo=meta, **options)
-        if holds_out and self.splits_train:
+            return ImageFolder(str(root), split, whole, **rule, **options)
+        if (holds_out or self.trained_on) and self.splits_train:
             root = layouts.lone_training_folder(root) or root
         is_root = has_val or (holds_out and layouts.is_unsplit(root))
         folder = root / "val" if is_root else root
-        return ImageFolder(str(folder.parent), folder.name, listed, metainfo=meta, layout="folders")
+        return ImageFolder(str(folder.parent), folder.name, listed, **rule, layout="folders")
 
 
 def _chosen_images(path: str) -> list[str]:
     """Of an ``image_list.json``: ``<wnid>/<file>`` names under the key ``images``."""
-    with naming(path, "image list"):
+    with read_errors(path, "image list"):
         names = [name.replace("\\", "/") for name in json.loads(Path(path).read_bytes())["images"]]
     if not names:
         raise UserError(f"{path} lists no images.")
@@ -143,8 +148,8 @@ def _chosen_images(path: str) -> list[str]:
 
 
 def weights_digest(model: nn.Module) -> str:
-    """Also of the layers' options, some of which no tensor shows."""
-    digest = hashlib.sha256(repr(model).encode())
+    """Also of the layers' options, some of which no tensor shows, and of edits to their code."""
+    digest = hashlib.sha256("".join([repr(model), *EDITED.values()]).encode())
     for tensor in model.state_dict().values():
         digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -1,20 +1,17 @@
 """Scoring a model one sample at a time, on pixels that a study may have changed."""
 
-import contextlib
-import io
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import mmcv
 import numpy as np
 import torch
-from mmengine.logging import MMLogger
 
-from mmfractal.datasets.checks import check_sample
-from mmfractal.errors import UserError, building
+from mmfractal.data.checks import check_sample
+from mmfractal.data.loading import quietly
+from mmfractal.errors import UserError, build_errors
 from mmfractal.io.images import load_image
 from mmfractal.registry import DATASETS, METRICS
 
@@ -32,6 +29,8 @@ class DenseScorer(ABC):
 
     def __init__(self, name: str, model: Any) -> None:
         self.name, self.model, self.layout = name, model, model.cfg.get("test_data") or {}
+        #: For data without splits. With digests, all is read, and what was trained on is dropped.
+        self.hold_out_by = "nothing" if model.trained_on else "files"
         self.classes = list(model.dataset_meta.get("classes") or ())
         if not self.classes:
             raise UserError(f"{name} does not name its classes, so they cannot meet the data's.")
@@ -72,7 +71,7 @@ class DenseScorer(ABC):
     def infos(self, kind: str, root: Path, keys: Sequence[str], **options: Any) -> list[Info]:
         """The samples of the data set ``kind``, with those ``keys`` of the model's own layout."""
         stored = {key: self.layout[key] for key in keys if key in self.layout}
-        with building("data set"):
+        with build_errors("data set"):
             dataset = DATASETS.build({"type": kind, "data_root": str(root), **stored, **options})
         return [dataset.get_data_info(index) for index in range(len(dataset))]
 
@@ -81,16 +80,3 @@ def class_map_result(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]
     """Two (H, W) maps, as MMSegmentation's metrics read them."""
     maps = {"pred_sem_seg": predicted, "gt_sem_seg": truth}
     return {name: {"data": torch.from_numpy(labels).long()[None]} for name, labels in maps.items()}
-
-
-@contextlib.contextmanager
-def quietly() -> Iterator[None]:
-    """Metrics print their tables, and a study has hundreds of passes."""
-    logger = MMLogger.get_current_instance()
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            yield
-    finally:
-        logger.setLevel(level)

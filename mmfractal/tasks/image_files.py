@@ -10,7 +10,6 @@ from typing import Any
 from tqdm import tqdm
 
 from mmfractal.errors import UserError
-from mmfractal.io.folders import find_images
 from mmfractal.io.pixels import Pixels
 from mmfractal.registry import TASKS
 
@@ -45,11 +44,6 @@ def predict_images(predictor: Predictor, inputs: Iterable[Input]) -> list[Record
             except UserError as error:
                 records.append({"image": key, "error": str(error)})
     return records
-
-
-def output_names(inputs: Iterable[Input], out: Path) -> dict[Source, str]:
-    """Each image, and a distinct name for its outputs: its path under its input, less suffix."""
-    return _named(inputs, Outputs(out), find_images)
 
 
 def _named(inputs: Iterable[Input], outputs: Outputs | None, find: Find) -> dict[Source, str]:

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,19 +17,6 @@ RESULTS = "predictions.json"
 #: A line for each file written: a hash of its name and content.
 LEDGER = ".mmfractal-outputs"
 _LONGEST_NAME = 255  # bytes, on every common file system
-_FILE_KEYS = ("picture", "class_map", "saliency_map", "mask", "geojson")
-_RESULT_KEYS = {*_FILE_KEYS, "top", "objects", "error"}
-_RELEASED_FOLDERS = (
-    "pictures",
-    "class_maps",
-    "saliency_maps",
-    "change_masks",
-    "overlays",
-    "regions",
-)
-#: Marks in the ledger a file that may be a result of release 0.1.0, and may be the user's.
-_UNSURE = b"?"
-_BACKUP = ".bak"
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 Record = dict[str, Any]
@@ -42,22 +28,13 @@ class Outputs:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self._ledger = folder, folder / LEDGER
-        if self._ledger.is_file():
-            self._written = set(self._ledger.read_bytes().split())
-        else:
-            self._written = _released_ledger(folder)
-        self._has_kept_one = False
-
-    def _is_listed(self, relative: str, *marks: bytes) -> bool:
-        if not (path := self.folder / relative).is_file():
-            return False
-        fingerprint = _fingerprint(relative, path)
-        return any(mark + fingerprint in self._written for mark in marks)
+        self._written = set(self._ledger.read_bytes().split() if self._ledger.is_file() else ())
 
     def is_free(self, relative: str) -> bool:
         """Whether writing there loses nothing of the user's."""
-        is_taken = os.path.lexists(self.folder / relative)
-        return not is_taken or self._is_listed(relative, b"", _UNSURE)
+        if not os.path.lexists(path := self.folder / relative):
+            return True
+        return path.is_file() and _fingerprint(relative, path) in self._written
 
     def claim(self, relative: str) -> str:
         """``relative``, shortened if the disk would refuse it. Raises if the user has that file."""
@@ -75,25 +52,10 @@ class Outputs:
         """``replacing``. The ledger comes first, so a kill leaves no file that it lacks."""
         with replacing(self.folder / claimed) as scratch:
             yield scratch
-            self._keep_if_unsure(claimed)
-            unlisted = set() if self._ledger.exists() else self._written
-            unlisted |= {_fingerprint(claimed, scratch)} - self._written
-            with self._ledger.open("ab") as ledger:
-                ledger.writelines(b"\n" + line for line in unlisted)
-            self._written |= unlisted
-
-    def _keep_if_unsure(self, relative: str) -> None:
-        if not self._is_listed(relative, _UNSURE) or self._is_listed(relative, b""):
-            return
-        path = self.folder / relative
-        kept = path.rename(self.folder / self.claim(relative + _BACKUP))
-        if not self._has_kept_one:
-            self._has_kept_one = True
-            warnings.warn(
-                f"{path} seems to be a result of an earlier release, and is now {kept.name}. "
-                f"Other such files are kept in the same way.",
-                stacklevel=2,
-            )
+            if (line := _fingerprint(claimed, scratch)) not in self._written:
+                with self._ledger.open("ab") as ledger:
+                    ledger.write(b"\n" + line)
+                self._written.add(line)
 
     @contextmanager
     def recording(self, more: Mapping[str, Writer] | None = None) -> Iterator[list[Record]]:
@@ -165,31 +127,3 @@ def _fingerprint(relative: str, file: Path) -> bytes:
         while chunk := content.read(2**20):  # a scene's probabilities take gigabytes
             digest.update(chunk)
     return digest.hexdigest().encode()
-
-
-def _released_ledger(folder: Path) -> set[bytes]:
-    """Release 0.1.0 kept none. Files of its runs before the last are only known to be older."""
-    if not (recorded := set(_recorded_files(folder))):
-        return set()
-    ended = (folder / RESULTS).stat().st_ctime_ns
-    files = (path for name in _RELEASED_FOLDERS for path in (folder / name).rglob("*"))
-    older = (path for path in files if path.is_file() and path.stat().st_ctime_ns <= ended)
-    names = recorded | {path.relative_to(folder).as_posix() for path in older}
-    return {_UNSURE * (name not in recorded) + _fingerprint(name, folder / name) for name in names}
-
-
-def _recorded_files(folder: Path) -> list[str]:
-    """Those of the last run, as its ``RESULTS`` name them."""
-    try:
-        records = json.loads((folder / RESULTS).read_bytes())
-    except (OSError, ValueError):
-        return []
-    if not (isinstance(records, list) and all(map(_is_record, records))):
-        return []
-    names = [record.get(key) for record in records for key in _FILE_KEYS]
-    return [RESULTS, *(n for n in names if isinstance(n, str) and (folder / n).is_file())]
-
-
-def _is_record(entry: Any) -> bool:
-    keys = set(entry) if isinstance(entry, dict) else set()
-    return bool(keys & {"image", "before"} and keys & _RESULT_KEYS)

@@ -13,15 +13,14 @@ from mmengine.dataset import Compose, pseudo_collate
 from mmengine.registry import DefaultScope
 from PIL import Image
 
-from mmfractal.datasets.image_range import image_range_of
-from mmfractal.errors import UserError, building
+from mmfractal.data.image_range import image_range_of
+from mmfractal.errors import UserError, build_errors, flags
 from mmfractal.io.folders import find_images
 from mmfractal.io.images import image_size, load_image
 from mmfractal.io.pixels import Pixels, checked_size, to_bgr
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
 from .outputs import Outputs, Writer
-from .scenes.options import flags
 
 PICTURES = "pictures"
 _LABEL_STEPS = ("LoadAnnotations", "LoadPanopticAnnotations", "LoadClassMap", "LoadSaliencyMask")
@@ -155,5 +154,5 @@ def unlabelled_pipeline(config: Any) -> Compose:
             steps.append({**step, "type": "mmfractal.LoadImageFromFile"})
         elif name not in _LABEL_STEPS:
             steps.append(step)
-    with building("test pipeline"), DefaultScope.overwrite_default_scope(config.default_scope):
+    with build_errors("test pipeline"), DefaultScope.overwrite_default_scope(config.default_scope):
         return Compose(steps)

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from mmengine.logging import print_log
 
-from mmfractal.checkpoints.timm_hub import TIMM_PREFIX
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.config_tree import backbone_source
+from mmfractal.utils.timm_names import TIMM_PREFIX
 
-from .backbones import brings_weights, keeps_own_weights
+from .backbones import COMMON_OPTIONS, OURS, brings_weights, is_of_type, keeps_own_weights
 
 _AUTO = "auto:"
 _FEWEST_EPOCHS = 3
@@ -46,6 +46,27 @@ def chosen(value: Any, values: Mapping[str, Any]) -> Any:
     return values.get(value.removeprefix(_AUTO), value) if is_placeholder else value
 
 
+def choose_backbone(config: Any) -> None:
+    """Name the recipe's pretrained backbone, unless the config has weights or a network in mind."""
+    backbone, choices = config.model.get("backbone") or {}, config.recipe_choices
+    is_left_open = (
+        backbone.get("arch") == f"{_AUTO}arch"
+        and "arch" not in (config.get("recipe") or {})
+        and is_of_type(backbone, OURS)
+        and backbone.keys() <= {"type", "arch", "out_indices", *COMMON_OPTIONS}
+    )
+    on_gpu = choices.get("on_gpu", {}) if torch.cuda.is_available() else {}
+    name = on_gpu.get("backbone") or choices.get("backbone")
+    if name and is_left_open and not (config.get("backbone_name") or _is_pretrained(config)):
+        config.backbone_name = name
+        print_log(
+            f"Recipe: the backbone starts from {name}, which is downloaded from the Hugging Face "
+            f"hub at its first use. --backbone names another, and a size such as nano starts from "
+            f"scratch.",
+            logger="current",
+        )
+
+
 def candidates(config: Any) -> dict[str, Any]:
     """The values that suit this machine and the starting weights."""
     choices, on_gpu = config.recipe_choices.to_dict(), torch.cuda.is_available()
@@ -60,6 +81,7 @@ def candidates(config: Any) -> dict[str, Any]:
     values = {name: value for name, value in choices.items() if name not in cases}
     for case, holds in cases.items():
         values |= choices.get(case, {}) if holds else {}
+    values.pop("backbone", None)  # `choose_backbone` has settled it
     return values
 
 

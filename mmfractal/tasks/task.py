@@ -11,11 +11,12 @@ import torch
 from mmengine.registry import DATASETS
 from torch import Tensor
 
-from mmfractal.datasets.checks import check_sample_of, dataset_parts
-from mmfractal.datasets.image_range import spread_image_range
-from mmfractal.datasets.survey import Survey, survey_sample
-from mmfractal.errors import UserError, building
-from mmfractal.evaluation.review import Review
+from mmfractal.data.checks import check_sample_of, dataset_parts
+from mmfractal.data.image_range import spread_image_range
+from mmfractal.data.splits import spread_hold_out
+from mmfractal.data.survey import Survey, survey_sample
+from mmfractal.engine.review import Review
+from mmfractal.errors import UserError, build_errors
 from mmfractal.io.pictures import viewable
 from mmfractal.io.rasters import ArrayRaster
 from mmfractal.registry import TASKS
@@ -73,15 +74,17 @@ class Task:
 
     def complete(self, config: Any, with_data: bool = True) -> None:
         """Settle what ``config`` leaves open: a recipe's values, its backbone, widths, classes."""
+        spread_hold_out(config)
         if recipes.is_open(config):
             if (named := (config.get("recipe") or {}).get("classes")) is not None:
                 # --cfg-options gives one name as itself, and digits as numbers.
                 names = named if isinstance(named, list | tuple) else [named]
                 config.recipe.classes = list(map(str, names))
+            recipes.choose_backbone(config)
             values, fixed = recipes.candidates(config), dict(config.get("recipe") or {})
             recipes.check_numbers(fixed)
             if with_data and config.get("train_dataloader"):
-                with building("data set"):
+                with build_errors("data set"):
                     values |= self.measure_data(config, values | fixed)
             recipes.choose(config, values)
         spread_image_range(config)
@@ -90,7 +93,7 @@ class Task:
         elif isinstance(config.get("model"), dict):
             fit_widths(config.model)
         if with_data:
-            with building("data set"):
+            with build_errors("data set"):
                 self.adopt_data(config)
 
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -182,6 +185,10 @@ class Task:
         predictor.configure(options)
         return predict_images(predictor, inputs)
 
+    def predict_map(self, model: Any, dates: Sequence[Any], **options: Any) -> np.ndarray:
+        """The (H, W) result for the scenes or arrays of one place at several ``dates``."""
+        raise UserError(f"A {type(model).__name__} does not compare dates.")
+
     def describe(self, record: Mapping[str, Any], out: Path) -> str:
         """A line to print for one record of ``predict``, or an empty one."""
         return ""
@@ -206,7 +213,3 @@ def bare_dataset(options: Mapping[str, Any], **changes: Any) -> Any:
 def picture_hook(config: Any) -> dict[str, Any]:
     """The config's hook that can draw predictions. Each toolbox's has its own switches."""
     return config.get("default_hooks", {}).get("visualization") or {}
-
-
-def predictor_for(model: Any, out: Path, score_threshold: float, pictures: bool) -> Predictor:
-    return TASKS.of(model).predictor(model, out, score_threshold, pictures)

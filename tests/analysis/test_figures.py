@@ -10,7 +10,7 @@ from mmfractal.analysis.inputs import normalised, resized_image
 from mmfractal.analysis.maps import receptive_field
 from mmfractal.analysis.states import deepest_states, final_state_correlation
 from mmfractal.apis import load_model
-from mmfractal.datasets import load_image
+from mmfractal.io.images import load_image
 from mmfractal.nn import FractalMamba
 from mmfractal.ops import unfuse
 from mmfractal.tasks.predictor import unlabelled_pipeline

@@ -8,7 +8,7 @@ from scipy import ndimage, stats
 from mmfractal.analysis import replication
 from mmfractal.analysis.replication import ROWS, Protocol, Run, replicate
 from mmfractal.analysis.replication_report import format_tables
-from mmfractal.datasets.dots import Dots, draw_dots
+from mmfractal.data.dots import Dots, draw_dots
 from mmfractal.errors import UserError
 
 from ..commands import refusal, run

@@ -96,7 +96,7 @@ def test_a_refusal_names_the_runs_config_which_then_works(classifier, tmp_path, 
         torch.save({"state_dict": open_checkpoint(checkpoint)["state_dict"]}, checkpoint)
     (folder / "last_checkpoint").write_text(str(checkpoint))
     command = ("predict", folder, classifier.data / "val/ant/0.png", "--out", tmp_path / "out")
-    advice = refusal(capsys, *command).partition("that folder, add ")[2].partition(" (for")[0]
+    advice = refusal(capsys, *command).partition("that folder, add ")[2].partition(" (among")[0]
     assert shlex.split(advice) == ["--config", resolved]
     if fault == "type":
         run(*command, *shlex.split(advice), "--no-pictures")

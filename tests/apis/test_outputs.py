@@ -78,13 +78,10 @@ def test_another_programs_predictions_are_kept(job, tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["predictions.json"]
 
 
-@pytest.mark.parametrize("ledger", [True, False], ids=["ours", "release 0.1.0"])
-def test_results_of_any_earlier_run_are_replaced(segmentor, tmp_path, ledger):
+def test_results_of_any_earlier_run_are_replaced(segmentor, tmp_path):
     model, out = load_model(segmentor.checkpoint), tmp_path / "out"
     a, b = (save(noise(8, 8), tmp_path / name) for name in ("a.png", "b.png"))
     first = predict(model, a, out)
-    if not ledger:
-        (out / ".mmfractal-outputs").unlink()
     predict(model, b, out)
     assert predict(model, a, moved := shutil.move(out, tmp_path / "moved")) == first
     assert records_in(moved) == first
@@ -124,19 +121,6 @@ def test_sigterm_leaves_the_finished_records(job, tmp_path):
     [record] = records_in(tmp_path / "out")
     assert record["picture"].endswith("/a.jpg")
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-
-
-def test_a_script_that_the_release_ran_once_for_each_input_runs_again(job, tmp_path):
-    out = tmp_path / "out"
-    first, second = job("a.png", "b.png")[1]()
-    (out / ".mmfractal-outputs").unlink()
-    (out / first["picture"]).write_text("or the user's")
-    (out / "predictions.json").write_text(json.dumps([second]))
-    with pytest.warns(UserWarning, match="earlier release"):
-        assert job()[1]() == [first, second]
-    assert job()[1]() == [first, second]
-    assert set(out.rglob("*.bak")) == {out / f"{name}.bak" for name in files_of(first)}
-    assert (out / f"{first['picture']}.bak").read_text() == "or the user's"
 
 
 def test_a_table_of_the_users_is_kept_and_stops_nothing(classifier, tmp_path):

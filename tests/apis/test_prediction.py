@@ -10,11 +10,10 @@ from pycocotools import mask as run_lengths
 
 from mmfractal.apis import evaluate, load_config, load_model, predict
 from mmfractal.cli import main
-from mmfractal.datasets import load_class_map
 from mmfractal.errors import UserError
-from mmfractal.tasks.image_files import output_names
+from mmfractal.io.class_maps import read_stored_mask
 from mmfractal.tasks.predictor import unlabelled_pipeline
-from mmfractal.tasks.segmentation import ClassMapPredictor
+from mmfractal.tasks.segmentation.predictor import ClassMapPredictor
 
 from ..commands import ROOT, run
 from ..synthetic import noise, save
@@ -65,7 +64,9 @@ def test_the_class_map_is_the_toolboxes_at_the_images_size(segmentor, tmp_path):
     [record] = predict(model, image, tmp_path / "out")
     expected = toolbox_result(model, image).pred_sem_seg.data[0]
     assert len(expected.unique()) > 3
-    np.testing.assert_array_equal(load_class_map(tmp_path / "out" / record["class_map"]), expected)
+    np.testing.assert_array_equal(
+        read_stored_mask(tmp_path / "out" / record["class_map"]).numbers, expected
+    )
     assert sum(area["pixels"] for area in record["areas"]) == 75 * 101
 
 
@@ -120,7 +121,9 @@ def test_without_a_folder_a_record_holds_the_map_that_would_be_saved(segmentor, 
     _, saved = predict(model, np.stack([image[::-1], image]), tmp_path)
     assert (saved["image"], saved["picture"]) == (1, "pictures/image_1.jpg")
     assert kept["class_map"].shape == (30, 40)
-    np.testing.assert_array_equal(kept["class_map"], load_class_map(tmp_path / saved["class_map"]))
+    np.testing.assert_array_equal(
+        kept["class_map"], read_stored_mask(tmp_path / saved["class_map"]).numbers
+    )
     assert json.loads((tmp_path / "predictions.json").read_text())[1] == saved
 
 
@@ -152,11 +155,13 @@ def test_the_manuals_grad_cam_is_the_class_activation_map(classifier, tmp_path, 
     torch.testing.assert_close(names["heat"], expected)
 
 
-def test_no_two_images_share_an_output(tmp_path):
+def test_no_two_images_share_an_output(classifier, tmp_path):
     for name in ("one/a.png", "one/a.jpg", "one/sub/a.png", "two/A.png", "two/b.v1.png"):
         save(noise(4, 4), tmp_path / name)
-    names = output_names([tmp_path / "one", tmp_path / "two"], tmp_path / "out")
-    assert list(names.values()) == ["a.jpg", "a.png", "sub/a", "A.png_2", "b.v1"]
+    inputs = [tmp_path / "one", tmp_path / "two"]
+    records = predict(load_model(classifier.checkpoint), inputs, tmp_path / "out")
+    names = ["a.jpg", "a.png", "sub/a", "A.png_2", "b.v1"]
+    assert [record["picture"] for record in records] == [f"pictures/{name}.jpg" for name in names]
 
 
 def test_results_are_never_taken_for_inputs_nor_written_over_them(classifier, tmp_path):

@@ -11,7 +11,7 @@ from mmengine.config import Config
 from pycocotools import mask as run_lengths
 
 from mmfractal.apis import load_config, load_model, predict, train
-from mmfractal.apis.stored_config import vetted
+from mmfractal.apis.stored_config import safe_to_build
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
 
@@ -40,7 +40,7 @@ def stock_model(name):
 @pytest.mark.parametrize("name", STOCK)
 def test_a_stock_model_is_admitted(name):
     model = stock_model(name)
-    assert vetted(model, "a.pth")["type"] == model["type"]
+    assert safe_to_build(model, "a.pth")["type"] == model["type"]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ DANGERS = {
     *("load_checkpoint", "_load_checkpoint", "list_from_file", "from_pretrained", "create_model"),
     *("download", "imread", "imwrite", "dump", "save", "instantiate_from_config", "get_model"),
 }
-#: Each is closed by ``vetted``, or is not reached with a value from the config.
+#: Each is closed by ``safe_to_build``, or is not reached with a value from the config.
 KNOWN = {
     "batched_nms": "evaluates a type",
     "get_class_weight": "reads a class_weight that is a string",

@@ -11,9 +11,9 @@ from PIL import Image
 from mmfractal.apis import resolution_sweep, sweep
 from mmfractal.apis.classifiers import open_classifier
 from mmfractal.nn import FractalMamba
-from mmfractal.utils.imagenet import WORDNET_IDS
+from mmfractal.utils.imagenet import wordnet_ids
 
-from ..commands import refusal, run
+from ..commands import open_checkpoint, refusal, run
 from ..ranks import run_on_two_ranks
 from ..synthetic import noise, save, write_class_folders
 
@@ -43,7 +43,7 @@ def test_the_training_size_gives_the_score_of_test(classifier, tmp_path, capsys)
         (data / f"val/ant/{index}.png").rename(data / f"val/bee/moved{index}.png")
     arguments = ("--data-root", data, "--work-dir", tmp_path, "--out", tmp_path / "test.json")
     run("test", classifier.config, classifier.checkpoint, *arguments)
-    run("sweep", classifier.checkpoint, "--data", data, "--sizes", 48, 32, "--out", tmp_path)
+    run("sweep", classifier.checkpoint, "--data-root", data, "--sizes", 48, 32, "--out", tmp_path)
     expected = json.loads((tmp_path / "test.json").read_text())["accuracy/top1"]
     first, second = rows(tmp_path)
     assert (first["size"], second["size"], first["images"]) == ("32", "48", "69")
@@ -94,7 +94,7 @@ def test_an_interrupted_sweep_keeps_its_cells_for_the_same_weights_only(
 def test_a_size_that_a_model_cannot_take_is_marked(untrained_timm, tmp_path, capsys):
     save(noise(30, 30), tmp_path / "data/n01443537/a.png")
     models = ("timm:mixer_s32_224", "timm:test_vit")
-    run("sweep", *models, "--data", tmp_path / "data", "--sizes", 224, 256, "--out", tmp_path)
+    run("sweep", *models, "--data-root", tmp_path / "data", "--sizes", 224, 256, "--out", tmp_path)
     assert [bool(row["top1"]) for row in rows(tmp_path)] == [True, False, True, True]
     assert "n/a: timm:mixer_s32_224 at 256: AssertionError" in capsys.readouterr().out
 
@@ -103,7 +103,7 @@ def test_imagenet_folders_map_by_wordnet_id_and_timm_gets_its_own_input(untraine
     path = save(noise(224, 224), tmp_path / "n03888257/a.png")
     classifier = open_classifier("timm:resnet10t")
     assert classifier.samples(tmp_path) == [(str(path), 701)]
-    assert list(WORDNET_IDS) == timm.data.ImageNetInfo().label_names()
+    assert list(wordnet_ids()) == timm.data.ImageNetInfo().label_names()
     transform = timm.data.create_transform(224, crop_pct=0.875, interpolation="bicubic")
     expected = classifier.model(transform(Image.open(path))[None])
     found = classifier.logits(classifier.pipeline(224)({"img_path": str(path)})["inputs"][None])
@@ -112,7 +112,7 @@ def test_imagenet_folders_map_by_wordnet_id_and_timm_gets_its_own_input(untraine
 
 def test_two_processes_count_what_one_does(classifier, tmp_path):
     [one] = sweep([classifier.checkpoint], classifier.data, tmp_path / "one", sizes=[32], workers=0)
-    options = ("--data", classifier.data, "--sizes", 32, "--workers", 0, "--out", tmp_path)
+    options = ("--data-root", classifier.data, "--sizes", 32, "--workers", 0, "--out", tmp_path)
     run_on_two_ranks("sweep", classifier.checkpoint, *options)
     assert rows(tmp_path) == rows(tmp_path / "one")
     assert (one.top5, one.images, math.isnan(one.top1)) == (100, 9, False)
@@ -128,7 +128,7 @@ def test_a_models_name_stays_text(classifier, tmp_path, monkeypatch):
 
 def test_bad_input(classifier, segmentor, tmp_path, capsys):
     def message(model, *rest):
-        return refusal(capsys, "sweep", model, "--out", tmp_path, "--data", *rest)
+        return refusal(capsys, "sweep", model, "--out", tmp_path, "--data-root", *rest)
 
     other = write_class_folders(tmp_path / "other", classes=["dog"])
     assert "classes that the model does not: dog" in message(classifier.checkpoint, other)
@@ -140,5 +140,7 @@ def test_bad_input(classifier, segmentor, tmp_path, capsys):
 def test_an_unsplit_folder_is_scored_on_what_its_training_held_out(classifier, tmp_path):
     photos = classifier.data / "train"
     run("train", classifier.config, "--data-root", photos, "--work-dir", tmp_path, "--max-steps", 1)
-    cells = sweep([tmp_path, classifier.checkpoint], photos, tmp_path, sizes=[32], workers=0)
+    other = tmp_path / "other.pth"
+    torch.save({**open_checkpoint(classifier.checkpoint), "meta": {}}, other)
+    cells = sweep([tmp_path, other], photos, tmp_path, sizes=[32], workers=0)
     assert [cell.images for cell in cells] == [6, 24]

@@ -6,7 +6,7 @@ from PIL import Image
 
 from mmfractal.benchmark import timing
 from mmfractal.benchmark.memory import peak_bytes
-from mmfractal.benchmark.workloads import Classifier, Workload, peer_builder
+from mmfractal.benchmark.workloads import TimedClassifier, Workload, peer_builder
 
 from ..commands import refusal, run
 
@@ -33,7 +33,9 @@ def test_models_take_turns_after_warming_up(monkeypatch):
 
 
 def test_with_cp_lowers_the_peak_of_a_training_step():
-    models = (Classifier({"embed_dims": 16, "depths": (6,)}, with_cp) for with_cp in (False, True))
+    models = (
+        TimedClassifier({"embed_dims": 16, "depths": (6,)}, with_cp) for with_cp in (False, True)
+    )
     plain, recomputed = (
         peak_bytes(Workload(m, 2, 64, CPU, torch.float32).train, CPU) for m in models
     )

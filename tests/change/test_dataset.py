@@ -5,10 +5,10 @@ from mmengine.registry import DefaultScope
 from numpy.testing import assert_array_equal
 
 from mmfractal.apis import load_config
-from mmfractal.datasets.change import dataset as change
-from mmfractal.datasets.change.transforms import JitterDates
 from mmfractal.errors import UserError
 from mmfractal.registry import DATASETS
+from mmfractal.tasks.change import dataset as change
+from mmfractal.tasks.change.transforms import JitterDates
 from tests.commands import CONFIGS
 
 from .geotiff import from_origin, save_geotiff

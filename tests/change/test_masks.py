@@ -4,8 +4,8 @@ import pytest
 import rasterio
 from PIL import Image
 
-from mmfractal.datasets import load_binary_mask
 from mmfractal.errors import UserError
+from mmfractal.io.binary_masks import load_binary_mask
 from mmfractal.utils import limits
 
 from .geotiff import save_geotiff

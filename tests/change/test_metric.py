@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 from sklearn import metrics
 
-from mmfractal.evaluation import ChangeMetric, change_scores
+from mmfractal.tasks.change.metric import ChangeMetric, change_scores
 
 
 def reference_scores(split, truths, predictions):

@@ -14,9 +14,9 @@ from torch.testing import assert_close
 
 from mmfractal.apis import load_config
 from mmfractal.errors import UserError
-from mmfractal.models.change.decoder import Arrangements
-from mmfractal.models.change.loss import ChangeLoss
-from mmfractal.models.tiling import Tiling
+from mmfractal.tasks.change.decoder import Arrangements
+from mmfractal.tasks.change.loss import ChangeLoss
+from mmfractal.tasks.scenes.tiling import Tiling
 
 
 def build(config, **parts):

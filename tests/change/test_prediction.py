@@ -9,17 +9,17 @@ from PIL import Image
 from rasterio import features, warp
 from rasterio.control import GroundControlPoint
 
-from mmfractal.apis import predict, predict_change, predict_pairs
-from mmfractal.datasets import load_binary_mask
+from mmfractal.apis import load_model, predict, predict_change, predict_pairs
 from mmfractal.errors import UserError
+from mmfractal.io.binary_masks import load_binary_mask
 from mmfractal.io.rasters import GdalRaster
-from mmfractal.tasks.change import prediction as change_prediction
+from mmfractal.tasks.change.predictor import ChangePredictor
 from mmfractal.tasks.scenes import layers
-from mmfractal.tasks.scenes.regions import write_regions
+from mmfractal.tasks.scenes.regions import write_labelled_regions
 from tests.commands import refusal, run
 
 from .geotiff import UTM, from_origin, save_geotiff
-from .synthetic import make_pair, save
+from .synthetic import knowing_the_rule, make_pair, save
 
 BEFORE, AFTER, TRUTH = make_pair(100, 150, seed=20)
 
@@ -33,10 +33,16 @@ def pngs(tmp_path):
     return save(BEFORE, tmp_path / "in/a.png"), save(AFTER, tmp_path / "in/b.png")
 
 
-def test_two_files(change_checkpoint, detector, pngs, tmp_path):
-    run("predict", change_checkpoint, *pngs, "--out", tmp_path)
+def test_a_short_training_learns_the_change(detector):
     mask = predict_change(detector, BEFORE, AFTER)
     assert (mask & TRUTH).sum() / (mask | TRUTH).sum() > 0.5
+
+
+def test_two_files(change_checkpoint, detector, pngs, tmp_path):
+    exact = knowing_the_rule(load_model(change_checkpoint))
+    assert_array_equal(predict_change(exact, *pngs), TRUTH)
+    run("predict", change_checkpoint, *pngs, "--out", tmp_path)
+    mask = predict_change(detector, BEFORE, AFTER)
     assert_array_equal(Image.open(tmp_path / "change_masks/b.png"), mask * 255)
     assert_array_equal(predict_change(detector, *pngs), mask)
     assert_array_equal(predict_change(detector, *pngs, probabilities=True) > 0.5, mask)
@@ -123,7 +129,8 @@ def test_areas_are_square_metres_on_the_ground(tmp_path, crs, grid, pixel_area):
     ring[1:11, 1:11], ring[4:6, 4:7] = 255, 0
     with rasterio.open(save_geotiff(ring, tmp_path / "m.tif", crs=crs, transform=grid)) as file:
         place = {"crs": file.crs, "transform": grid}
-        assert write_regions(rasterio.band(file, 1), 255, place, tmp_path / "r.json") == 1
+        band = rasterio.band(file, 1)
+        assert write_labelled_regions(band, {255: {}}, place, tmp_path / "r.json") == 1
     (region,) = json.loads((tmp_path / "r.json").read_text())["features"]
     assert region["properties"] == {"pixels": 94, "area_m2": pytest.approx(94 * pixel_area, 1e-3)}
     rings = [np.subtract(ring, ring[0]).T for ring in region["geometry"]["coordinates"]]
@@ -145,7 +152,7 @@ def test_an_interruption_leaves_nothing_new(detector, tmp_path, monkeypatch, sta
     out = tmp_path / "out"
     if rerun:
         predict_pairs(detector, files[1], files[1], out, geojson=True)
-    earlier, odds_pieces = files_in(out), change_prediction.odds_pieces
+    earlier, pieces = files_in(out), ChangePredictor.pieces
 
     def interrupt(*_):
         # What a kill, which allows no cleaning up, would leave.
@@ -153,11 +160,11 @@ def test_an_interruption_leaves_nothing_new(detector, tmp_path, monkeypatch, sta
         raise KeyboardInterrupt
 
     def first_strip(*arguments):
-        yield next(odds_pieces(*arguments))
+        yield next(pieces(*arguments))
         interrupt()
 
     if stage == "tiles":
-        monkeypatch.setattr(change_prediction, "odds_pieces", first_strip)
+        monkeypatch.setattr(ChangePredictor, "pieces", first_strip)
     else:
         monkeypatch.setattr(layers, "write_labelled_regions", interrupt)
     with pytest.raises(KeyboardInterrupt):

@@ -7,9 +7,9 @@ import rasterio
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from mmfractal.datasets.change.pairs import open_pair
 from mmfractal.errors import UserError
 from mmfractal.io.rasters import open_raster
+from mmfractal.tasks.scenes.dates import open_dates
 
 from .geotiff import from_origin, save_geotiff
 from .synthetic import save
@@ -110,13 +110,13 @@ def test_dates_that_differ_are_named(tmp_path, array, profile, cause):
         save_geotiff(values(3), tmp_path / "a.tif"),
         save_geotiff(array, tmp_path / "b.tif", **profile),
     )
-    with pytest.raises(UserError, match=rf"a\.tif.*b\.tif.*{cause}"), open_pair(*files):
+    with pytest.raises(UserError, match=rf"a\.tif.*b\.tif.*{cause}"), open_dates(files):
         pass
 
 
 def test_only_one_date_is_georeferenced(tmp_path):
     files = save_geotiff(values(3), tmp_path / "a.tif"), save(values(3), tmp_path / "b.png")
-    with pytest.raises(UserError, match=r"b\.png \(not georeferenced\)"), open_pair(*files):
+    with pytest.raises(UserError, match=r"b\.png \(not georeferenced\)"), open_dates(files):
         pass
 
 
@@ -124,7 +124,7 @@ def test_rounding_in_a_transform_is_no_difference(tmp_path):
     nudged = from_origin(620_000 + 1e-6, 3_350_000, 0.5, 0.5)
     before = save_geotiff(values(3), tmp_path / "a.tif")
     after = save_geotiff(values(3) // 2, tmp_path / "b.tif", transform=nudged)
-    with open_pair(before, after) as pair:
+    with open_dates([before, after]) as pair:
         assert_array_equal(pair.read(), np.dstack([values(3), values(3) // 2]))
 
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
-from mmfractal.apis.change_regions import write_regions
 from rasterio import warp
+
+from mmfractal.tasks.scenes.regions import write_labelled_regions
 
 from .geotiff import from_origin, save_geotiff
 
@@ -33,7 +34,7 @@ PLACES = {
 def geometries(mask, crs, grid, folder):
     with rasterio.open(save_geotiff(mask, folder / "m.tif", crs=crs, transform=grid)) as file:
         place = {"crs": file.crs, "transform": grid}
-        write_regions(rasterio.band(file, 1), 255, place, folder / "r.json")
+        write_labelled_regions(rasterio.band(file, 1), {255: {}}, place, folder / "r.json")
     features = json.loads((folder / "r.json").read_text())["features"]
     assert sum(feature["properties"]["pixels"] for feature in features) == (mask > 0).sum()
     return [shapely.geometry.shape(feature["geometry"]) for feature in features]

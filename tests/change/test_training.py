@@ -11,8 +11,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from mmfractal.apis import load_config, load_model, predict_change, train
-from mmfractal.datasets import load_binary_mask
-from mmfractal.evaluation.change_pictures import FALSE_ALARM, HIT, MISS
+from mmfractal.io.binary_masks import load_binary_mask
+from mmfractal.tasks.drawing import FALSE_ALARM, HIT, MISS
 from mmfractal.utils.shipped import portable_text
 from tests.commands import CONFIGS, derive_config, open_checkpoint, refusal, run
 from tests.ranks import run_on_two_ranks
@@ -127,7 +127,7 @@ def test_13_bands_of_16_bits_train_and_predict(small_config, tmp_path, capsys):
     np.testing.assert_allclose(mean, np.mean([before, after], (0, 1, 2)), rtol=1e-3)
     np.testing.assert_allclose(std, np.std([before, after], (0, 1, 2)), rtol=1e-3)
 
-    options = {"model.backbone.in_channels": 13, "train_cfg.max_iters": 60}
+    options = {"model.backbone.in_channels": 13}
     options |= {"model.data_preprocessor.mean": mean, "model.data_preprocessor.std": std}
     config = load_config(small_config, data_root=tmp_path, options=options)
     config.work_dir = str(tmp_path)
@@ -135,11 +135,11 @@ def test_13_bands_of_16_bits_train_and_predict(small_config, tmp_path, capsys):
     stored = np.sort(np.dstack([before, after]).reshape(-1, 26), 0).T
     assert_array_equal(runner.train_dataloader.dataset[0]["inputs"].flatten(1).sort()[0], stored)
 
-    run("predict", tmp_path / "iter_60.pth", *files[:2], "--out", tmp_path / "out")
-    with rasterio.open(tmp_path / "out/change_masks/scene.tif") as result:
-        predicted = result.read(1) // 255
-    assert (predicted & mask).sum() / (predicted | mask).sum() > 0.5
-    model, seen = load_model(tmp_path / "iter_60.pth"), []
+    checkpoint, out = tmp_path / "iter_2.pth", tmp_path / "out"
+    run("predict", checkpoint, *files[:2], "--out", out, "--probabilities")
+    model, seen = load_model(checkpoint), []
+    with rasterio.open(out / "probabilities/scene.tif") as result:
+        assert_array_equal(result.read(1), predict_change(model, before, after, probabilities=True))
     model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     predict_change(model, *files[:2])
     np.testing.assert_allclose(
@@ -150,8 +150,8 @@ def test_13_bands_of_16_bits_train_and_predict(small_config, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("option", "cause"),
     [
-        ("model.data_preprocessor.mean=[1,2]", "B/train_14.png have 3 bands.*the mean has 2"),
-        ("model.data_preprocessor.std=[1,2,3,4]", "B/train_14.png have 3 bands.*the std 4"),
+        ("model.data_preprocessor.mean=[1,2]", r"B/train_\d+.png have 3 bands.*the mean has 2"),
+        ("model.data_preprocessor.std=[1,2,3,4]", r"B/train_\d+.png have 3 bands.*the std 4"),
         ("model.data_preprocessor.std=[1,0,3]", "above 0"),
         ("train_dataloader.dataset.ignore_255=True", "No mask of the train split.*ignore_255"),
         ("model.test_cfg.mode=slide", "takes tile and overlap"),

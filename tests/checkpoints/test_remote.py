@@ -15,7 +15,6 @@ import timm
 import torch
 
 import mmfractal.timm_models  # noqa: F401
-from gpucheck.ports import free_port
 from mmfractal.apis import load_model
 from mmfractal.checkpoints import read_checkpoint
 from mmfractal.checkpoints.catalogue import CATALOGUE
@@ -23,6 +22,7 @@ from mmfractal.checkpoints.format import default_output, existing_checkpoint
 from mmfractal.checkpoints.pretrained import load_pretrained
 from mmfractal.errors import UserError
 from mmfractal.nn import FractalMamba
+from tests.gpu.ports import free_port
 
 from ..change.geotiff import save_geotiff
 from ..change.synthetic import make_pair
@@ -32,7 +32,7 @@ from .authors_files import changemamba_weights, dense_weights
 from .test_format import Payload
 from .test_vmamba import vmamba_weights
 
-PUBLISHED = dict(CATALOGUE)
+PUBLISHED = {name: entry for name, entry in CATALOGUE.items() if not entry.fitted}
 DEPTHS = (1, 1, 1, 1)
 SMALL = {"embed_dims": 8, "depths": DEPTHS, "ssm_ratio": 1.0}
 STEM = "backbone.stem.0.conv.weight"
@@ -309,14 +309,15 @@ def test_weights_lists_each_name_and_whether_it_is_cached(host, tiny, capsys):
     assert [name for name in PUBLISHED if rows[name][-1] != "no"] == ["vmamba-tiny"]
     run("weights", "classification", "--addresses")
     lines = capsys.readouterr().out.split()
-    assert (lines[:3], len(lines)) == (["vmamba-tiny", CATALOGUE["vmamba-tiny"].url, str(file)], 12)
+    assert lines[3:6] == ["vmamba-tiny", CATALOGUE["vmamba-tiny"].url, str(file)]
+    assert len(lines) == 15
     assert "Did you mean vmamba-tiny" in refusal(capsys, "weights", "vmanba-tiny")
 
 
 def test_timm_loads_the_catalogues_classifiers(host, tiny):
     names = timm.list_models("vmamba*", pretrained=True)
     assert names == ["vmamba_base", "vmamba_small", "vmamba_tiny", "vmamba_tiny_r2"]
-    assert timm.list_models("fractalmamba*", pretrained=True) == []
+    assert timm.list_models("fractalmamba*", pretrained=True) == ["fractalmamba_tiny"]
     for name in names:
         entry = PUBLISHED[name.replace("_", "-")]
         with torch.device("meta"):

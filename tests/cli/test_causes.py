@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import rasterio.shutil
 import torch
-from mmfractal.datasets.rasters import open_raster
 from rasterio.rio.main import main_group as rio
 
-from mmfractal.datasets import load_binary_mask, load_class_map, load_image
 from mmfractal.errors import UserError
+from mmfractal.io.binary_masks import load_binary_mask
+from mmfractal.io.class_maps import read_stored_mask
+from mmfractal.io.images import load_image
+from mmfractal.io.rasters import open_raster
 from mmfractal.registry import DATASETS
 
 from ..commands import derive_config, open_checkpoint, refusal, run
@@ -33,7 +35,7 @@ def cause(read, *arguments):
     return str(refused.value)
 
 
-@pytest.mark.parametrize("read", [load_image, load_class_map, load_binary_mask, read_raster])
+@pytest.mark.parametrize("read", [load_image, read_stored_mask, load_binary_mask, read_raster])
 @pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
@@ -149,7 +151,7 @@ def test_a_model_without_a_config_or_names_is_studied_as_advised(classifier, tmp
     for name in ("ant", "bee"):
         save(noise(40, 40), tmp_path / f"data/{name}/0.png")
     (tmp_path / "list.txt").write_text("ant/0.png 0\nbee/0.png 1")
-    study = ["robustness", bare, "--data", tmp_path / "data", "--out", tmp_path / "out"]
+    study = ["robustness", bare, "--data-root", tmp_path / "data", "--out", tmp_path / "out"]
     study += ["--only", "clean", "--workers", 0]
     assert "--config" in refusal(capsys, *study)
     assert "--ann-file" in refusal(capsys, *study, "--config", config)

@@ -10,7 +10,8 @@ import sys
 import numpy as np
 import pytest
 from matplotlib.text import Text
-from mmfractal.files import replacing
+
+from mmfractal.utils.files import replacing
 
 from ..commands import derive_config, refusal, run
 
@@ -73,8 +74,8 @@ def test_a_named_output_never_replaces_a_runs_checkpoint(classifier, tmp_path, c
     ("command", "name"),
     [
         ("check-data CONFIG --workers 0", "data.json"),
-        ("sweep MODEL --data DATA --sizes 32 --workers 0", "sweep.csv"),
-        ("robustness MODEL --data DATA --only clean --workers 0", "results.csv"),
+        ("sweep MODEL --data-root DATA --sizes 32 --workers 0", "sweep.csv"),
+        ("robustness MODEL --data-root DATA --only clean --workers 0", "results.csv"),
         ("analyze curves", "curves.png"),
     ],
 )

@@ -27,6 +27,7 @@ from .test_inheritance import boats, water
 
 RESNET = "timm:test_resnet.r160_in1k"
 SMALL = {"recipe.size": 64, "recipe.batch_size": 2, "recipe.steps": 2, "recipe.validations": 1}
+SCRATCH = {"model.backbone.init_cfg": None}
 WRITERS = {"classify": synthetic.write_class_folders, "detect": boats, "segment": water}
 
 
@@ -96,7 +97,7 @@ def test_the_schedule_follows_the_data_the_machine_and_the_weights(tmp_path, mon
     few, many = (synthetic.write_class_folders(tmp_path / f"{n}", train=n, val=1) for n in (3, 12))
     tuned, longer = (completed("classify", data_root=d, backbone=RESNET) for d in (few, many))
     assert longer.train_cfg.max_iters == pytest.approx(2 * tuned.train_cfg.max_iters, abs=1)
-    scratch = completed("classify", data_root=few)
+    scratch = completed("classify", data_root=few, options=SCRATCH)
     assert scratch.train_cfg.max_iters > 5 * tuned.train_cfg.max_iters
     shares = [c.optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_mult for c in (tuned, scratch)]
     assert shares[0] <= 0.1 < shares[1] == 1
@@ -105,14 +106,46 @@ def test_the_schedule_follows_the_data_the_machine_and_the_weights(tmp_path, mon
     fixed = completed("classify", data_root=few, backbone=RESNET, options=own)
     assert (fixed.param_scheduler[0].end, fixed.freeze_norm_statistics) == (20, False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    on_gpu = completed("classify", data_root=few)
+    on_gpu = completed("classify", data_root=few, options=SCRATCH)
     assert (on_gpu.model.backbone.arch, on_gpu.model.head.in_channels) == ("nano", 384)
+
+
+@pytest.mark.parametrize("name", ["classify", "detect", "segment", "change"])
+@pytest.mark.parametrize("has_gpu", [False, True])
+def test_each_starts_from_pretrained_weights_and_says_which(name, has_gpu, monkeypatch, capsys):
+    MMLogger.get_instance(f"{name}{has_gpu}")  # an earlier logger writes to an earlier stream
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
+    config = load_config(name)
+    TASKS.of_config(config).complete(config, with_data=False)
+    weights = "fractalmamba-tiny" if has_gpu else "timm:convnext_atto.d2_in1k"
+    assert config.model.backbone.init_cfg.checkpoint == weights
+    assert weights in capsys.readouterr().out
+    assert config.recipe.backbone_lr_share < 1
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"backbone_name": "nano"},
+        {"recipe.arch": "nano"},
+        {"model.backbone.arch": "nano"},
+        {"model.backbone.curve": "zigzag"},
+        SCRATCH,
+    ],
+    ids=str,
+)
+def test_a_network_of_ones_own_starts_from_scratch(own):
+    config = load_config("classify", options=own)
+    TASKS.of_config(config).complete(config, with_data=False)
+    backbone = config.model.backbone
+    assert (backbone.type, backbone.get("init_cfg")) == ("mmfractal.FractalMamba", None)
+    assert config.recipe.backbone_lr_share == 1
 
 
 def test_a_train_folder_alone_gives_up_a_fifth(tmp_path):
     data = synthetic.write_class_folders(tmp_path / "data", train=5, val=1)
     (data / "val").rename(data / "test")
-    runner = train(small("classify", data))
+    runner = train(small("classify", data, **SCRATCH))
     trained, held = (
         {loader.dataset.get_data_info(i)["img_path"] for i in range(len(loader.dataset))}
         for loader in (runner.train_dataloader, runner.val_dataloader)
@@ -123,10 +156,10 @@ def test_a_train_folder_alone_gives_up_a_fifth(tmp_path):
 
 
 def test_from_scratch_it_says_so_and_resumes_exactly(classifier):
-    runner = train(small("classify", classifier.data, work_dir="whole"))
+    runner = train(small("classify", classifier.data, work_dir="whole", **SCRATCH))
     assert "NO PRETRAINED WEIGHTS" in log_of(runner)
     assert "--backbone" in log_of(runner)
-    train(small("classify", classifier.data), max_steps=1)
+    train(small("classify", classifier.data, **SCRATCH), max_steps=1)
     run("train", "classify", "--data-root", classifier.data, "--resume")
     assert_same_training_state("whole/iter_2.pth", "work_dirs/classify/iter_2.pth")
 
@@ -210,7 +243,7 @@ def test_a_run_is_followed_whatever_its_columns_are_called_and_when_slimmed(tmp_
         synthetic.save(synthetic.noise(40, 40), tmp_path / f"data/train/{index}.png")
         rows.append(f"{index}.png,{('type', 'other')[index % 2]}")
     (tmp_path / "data/train.csv").write_text("\n".join(rows))
-    options = {"recipe.columns": ["id", "type"], "recipe.size": 32}
+    options = {"recipe.columns": ["id", "type"], "recipe.size": 32} | SCRATCH
     train(small("classify", "data", **options), validate=False)
     export("work_dirs/classify", "slim.pth")
     for checkpoint in ("work_dirs/classify", "slim.pth"):
@@ -261,6 +294,6 @@ def test_thirty_photos_a_class_give_a_good_classifier(shared, tmp_path):
         (own := tmp_path / "photos/train" / folder.name).mkdir(parents=True)
         for photo in sorted(folder.iterdir())[:30]:
             shutil.copy(photo, own)
-    run("train", "classify", "--data-root", "photos", "--backbone", "timm:convnext_atto.d2_in1k")
+    run("train", "classify", "--data-root", "photos")
     run("test", "classify", "work_dirs/classify", "--data-root", "photos", "--out", "scores.json")
     assert json.loads((tmp_path / "scores.json").read_text())["accuracy/top1"] >= 96

@@ -20,7 +20,11 @@ TASKS = {
     "ade20k": ("ADEChallengeData2016", "mIoU", 1),
 }
 OPTIONS = {
-    "imagenet": ["train_dataloader.dataset.split=val", "train_dataloader.batch_size=2"],
+    "imagenet": [
+        "train_dataloader.dataset.split=val",
+        "train_dataloader.batch_size=2",
+        "allow_repeats=True",
+    ],
     # An untrained detector has no confident box to be scored on.
     "coco": ["train_dataloader.batch_size=1", "model.test_cfg.rcnn.score_thr=0.0"],
     "ade20k": [],

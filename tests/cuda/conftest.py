@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from gpucheck.emulation import build_emulated_library, emulated_kernel
-from gpucheck.run import DETERMINISTIC_CUBLAS
+from tests.gpu.emulation import build_emulated_library, emulated_kernel
+from tests.gpu.run import DETERMINISTIC_CUBLAS
 
 os.environ.update(DETERMINISTIC_CUBLAS)
 

@@ -13,12 +13,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpucheck import fusions, suite
-from gpucheck.conformance import Case, assert_matches, differentiate, make_inputs
-from gpucheck.emulation import COMPILER, ORDERS, build_emulated_library, emulated_kernel
 from mmfractal.geometry import curves, register_curve
 from mmfractal.ops import fractal_scan
 from mmfractal.ops.abi import ScanProblem
+from tests.gpu import fusions, suite
+from tests.gpu.conformance import Case, assert_matches, differentiate, make_inputs
+from tests.gpu.emulation import COMPILER, ORDERS, build_emulated_library, emulated_kernel
 
 CPU = torch.device("cpu")
 
@@ -85,9 +85,10 @@ def test_matches_the_reference_on_any_shape_and_edges(emulated_library, data):
 
 _SANITIZED_RUN = """
 import sys, pathlib, torch
-from gpucheck import emulation, suite
-from gpucheck import fusions
-from gpucheck.conformance import make_inputs
+from tests.gpu import emulation
+from tests.gpu import suite
+from tests.gpu import fusions
+from tests.gpu.conformance import make_inputs
 from mmfractal.ops.operands import Operands
 from mmfractal.ops.routes import ExplicitRoutes
 

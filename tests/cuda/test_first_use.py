@@ -5,12 +5,12 @@ import ctypes
 import pytest
 import torch
 
-from gpucheck import fusions
-from gpucheck.suite import DTYPES
 from mmfractal.errors import UserError
 from mmfractal.nn import FractalBlock
 from mmfractal.ops.abi import FilterProblem
 from mmfractal.ops.backends import cpu_kernel
+from tests.gpu import fusions
+from tests.gpu.suite import DTYPES
 
 CASE = fusions.CASES["one token"]
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from gpucheck import suite
-from gpucheck.checks import CHECKS
+from tests.gpu import suite
+from tests.gpu.checks import CHECKS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 GPU = torch.device("cuda", 0)

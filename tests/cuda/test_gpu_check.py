@@ -1,7 +1,6 @@
 """Rehearses the parts of ``make gpu-check``. ``ARGS=--rehearse`` rehearses it whole."""
 
 import json
-import re
 import subprocess
 import sys
 import time
@@ -11,13 +10,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from gpucheck import model_benchmark as models
-from gpucheck import run, steps
-from gpucheck.checks import CHECKS
-from gpucheck.rehearsal import Graph, pretend_gpu
-from gpucheck.run import Check
 from mmfractal.benchmark.comparison import Measurement
 from mmfractal.nn import FractalBlock
+from tests.gpu import model_benchmark as models
+from tests.gpu import run, steps
+from tests.gpu.checks import CHECKS
+from tests.gpu.rehearsal import Graph, pretend_gpu
+from tests.gpu.run import Check
 
 from ..commands import ROOT
 from ..test_layers import imported_by
@@ -107,7 +106,7 @@ def test_the_benchmark_comes_first_and_the_sanitizers_last(tmp_path, monkeypatch
 
     def command(self, *arguments, **variables):
         words = [str(word) for word in arguments]
-        if "gpucheck.steps" in words:
+        if "tests.gpu.steps" in words:
             machine = {"name": "H100", "capability": "9.0", "gpus": gpus, "openmmlab": True}
             Path(words[-1]).write_text(json.dumps(machine) + "\n")
             started[words[-2]] = variables
@@ -166,13 +165,10 @@ def test_failure_and_timeout_reach_the_report(check):
     assert all("time was up" in report["steps"][name]["detail"] for name in ("hang", "late"))
 
 
-def test_nothing_of_the_check_imports_or_starts_the_tests():
-    """Strings count too, since a step is started by its module's name."""
-    for file in (*ROOT.glob("gpucheck/*.py"), ROOT / "tools/gpu_check.py"):
-        source = file.read_text(encoding="utf-8")
-        packages = {name.partition(".")[0] for name in imported_by(source, "gpucheck")}
-        assert not packages & {"tests", "pytest", "hypothesis"}, file
-        assert not re.search(r"\btests\.\w", source), file
+def test_the_check_needs_no_test_runner():
+    for file in ROOT.glob("tests/gpu/*.py"):
+        names = imported_by(file.read_text(encoding="utf-8"), "tests.gpu")
+        assert not {name.partition(".")[0] for name in names} & {"pytest", "hypothesis"}, file
 
 
 def test_the_script_starts_from_any_folder(tmp_path):

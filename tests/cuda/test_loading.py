@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from gpucheck.emulation import EmulatedKernel
 from mmfractal.errors import UserError
 from mmfractal.ops import backends, cuda, diagnosis, select_backend
+from tests.gpu.emulation import EmulatedKernel
 
 GPU = torch.device("cuda", 0)
 _INSUFFICIENT_DRIVER, _NO_IMAGE, _LAUNCH_FAILURE = 35, 209, 719
@@ -25,7 +25,7 @@ def controls(emulated_library, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
-    monkeypatch.setattr(diagnosis, "_error_of", lambda backend, device: 0.0)
+    monkeypatch.setattr(diagnosis, "kernel_errors", lambda device, dtype: {"output": 0.0})
     remembered = (backends.find_kernel, backends._announce, backends._warn_of_fallback)
     for function in remembered:
         function.cache_clear()

@@ -5,12 +5,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from gpucheck import launches
 from mmfractal.nn import FractalMamba, prepared_weights
-from mmfractal.nn.prepared import infer_prepared
+from mmfractal.nn.prepared import prepared_copy
 from mmfractal.ops import rotation, routes
 from mmfractal.ops.gpu_layers import add_and_normalise, filter_and_gate
 from mmfractal.ops.gpu_tables import order_on_gpu, phases_on_gpu
+from mmfractal.utils import sources
+from tests.gpu import launches
 
 CPU = torch.device("cpu")
 
@@ -43,7 +44,7 @@ def test_the_count_of_a_product_and_of_a_wait(kernel):
 
 
 def test_weights_are_copied_on_request_only_and_for_no_longer(kernel, model, images):
-    assert infer_prepared(model, images) is None
+    assert prepared_copy(model, images) is None
     with prepared_weights(model):
         (before,) = model(images)
         with prepared_weights(nn.Sequential(model)):
@@ -73,10 +74,10 @@ def test_weights_are_copied_on_request_only_and_for_no_longer(kernel, model, ima
 )
 def test_a_customised_backbone_runs_its_layers(kernel, model, images, customise):
     with prepared_weights(model):
-        assert infer_prepared(model, images) is not None
+        assert prepared_copy(model, images) is not None
     customise(model)
     with prepared_weights(model):
-        assert infer_prepared(model, images) is None
+        assert prepared_copy(model, images) is None
 
 
 def test_gradients_still_reach_the_weights(kernel, model, images):
@@ -120,3 +121,13 @@ def test_other_curves_and_the_portable_back_end_take_the_hosts_tables(kernel, mo
     assert phases_on_gpu(CPU, "fractal", "hilbert", 3, 3, 6, torch.float64) is None
     monkeypatch.setenv("MMFRACTAL_BACKEND", "portable")
     assert order_on_gpu(CPU, "hilbert", 3, 3) is None
+
+
+@pytest.mark.parametrize("module", sources.DIGESTS)
+def test_no_copy_or_table_of_the_gpu_hides_an_edit(kernel, model, images, monkeypatch, module):
+    monkeypatch.setattr(sources, "EDITED", {module: "other"})
+    with prepared_weights(model):
+        is_copied = prepared_copy(model, images) is not None
+    has_tables = order_on_gpu(CPU, "hilbert", 3, 3) is not None
+    is_of_tables = "geometry" in module or "routes" in module
+    assert (is_copied, has_tables) == (is_of_tables, not is_of_tables)

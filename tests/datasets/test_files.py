@@ -1,5 +1,6 @@
 """Files as users save them give the values of a clean one."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -7,10 +8,11 @@ import pytest
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from mmfractal.datasets import find_images, load_class_map, load_image
-from mmfractal.datasets.segmentation.labels import load_labels
+from mmfractal.data.mask_labels import load_labels
 from mmfractal.errors import UserError
-from mmfractal.io.images import image_size
+from mmfractal.io.class_maps import read_stored_mask
+from mmfractal.io.folders import find_images
+from mmfractal.io.images import image_size, load_image
 from mmfractal.registry import DATASETS, TRANSFORMS
 
 from ..synthetic import noise, save, write_class_folders
@@ -75,7 +77,7 @@ def test_images(tmp_path, name, image, options, expected, tolerance):
     ids=["grey", "16 bits", "RGB", "RGBA", "grey alpha", "palette", "optimised grey palette"],
 )
 def test_class_maps(tmp_path, image):
-    np.testing.assert_array_equal(load_class_map(save(image, tmp_path / "a.PNG")), LABELS)
+    np.testing.assert_array_equal(read_stored_mask(save(image, tmp_path / "a.PNG")).numbers, LABELS)
 
 
 def test_reduce_zero_label_ignores_zero_and_shifts_the_rest(tmp_path):
@@ -85,7 +87,7 @@ def test_reduce_zero_label_ignores_zero_and_shifts_the_rest(tmp_path):
 
 def test_a_jpeg_mask_is_refused(tmp_path):
     with pytest.raises(UserError, match="is a JPEG"):
-        load_class_map(save(LABELS, tmp_path / "a.jpg"))
+        read_stored_mask(save(LABELS, tmp_path / "a.jpg"))
 
 
 def samples(dataset, key):
@@ -140,6 +142,18 @@ def test_mask_values_name_the_classes_and_files_match_by_stem(tmp_path):
     assert DATASETS.build(options)[0]["gt_seg_map"].tolist() == [[0, 1]]
 
 
+def test_soft_edges_are_cut_in_the_loading_step_too(tmp_path):
+    mask = np.zeros(GREY.shape, np.uint8)
+    for inset, grey in enumerate((20, 90, 180, 255)):
+        mask[4 + inset : 28 - inset, 4 + inset : 28 - inset] = grey
+    save(RGB, tmp_path / "images/a.png")
+    save(mask, tmp_path / "masks/a.png")
+    options = {"type": "mmfractal.SegmentationExport", "data_root": str(tmp_path)}
+    options |= {"metainfo": {"classes": ["land", "water"]}, "mask_values": (0, 255)}
+    dataset = DATASETS.build(options | {"pipeline": [{"type": "mmfractal.LoadClassMap"}]})
+    np.testing.assert_array_equal(dataset[0]["gt_seg_map"], mask > 127)
+
+
 def test_a_tiffs_alpha_is_dropped_and_floats_are_named(tmp_path):
     path = save(np.dstack([RGB, np.full_like(GREY, 100)]), tmp_path / "a.tif")
     loaded = TRANSFORMS.build({"type": "mmfractal.LoadImageFromFile"})({"img_path": str(path)})
@@ -172,7 +186,7 @@ def test_a_subsets_own_labels_become_the_models(tmp_path):
 
 
 def test_class_folders_without_splits_hold_out_every_fifth_image(tmp_path):
-    from mmfractal.datasets.classification.folder import ImageFolder
+    from mmfractal.tasks.classification.folder import ImageFolder
 
     def names(split, root=tmp_path):
         dataset = ImageFolder(str(root), split)
@@ -181,9 +195,12 @@ def test_class_folders_without_splits_hold_out_every_fifth_image(tmp_path):
 
     for name, count in {"ant": 10, "bee": 2, "cow": 1}.items():
         for index in range(count):
-            save(noise(4, 4), tmp_path / name / f"{index}.png")
+            save(noise(4, 4, index), tmp_path / name / f"{index}.png")
     assert names("val") == {"ant4", "ant9", "bee1"}
     assert len(names("train")) == 10 and not names("train") & names("val")
+    save(noise(4, 4), tmp_path / "Test/0.png")
+    assert ImageFolder(str(tmp_path)).CLASSES == ("ant", "bee", "cow")
+    shutil.rmtree(tmp_path / "Test")
     (tmp_path / "bee").rename(tmp_path / "train")  # the vehicle
     assert names("val") == {"ant4", "ant9", "train1"}
     for split in ("seg_train", "seg_test"):
@@ -196,4 +213,6 @@ def test_a_png_with_much_metadata_is_read(tmp_path):
     (notes := PngInfo()).add_itxt("XML:com.adobe.xmp", "x" * 2**21, zip=True)
     grey = noise(4, 4)[..., 0]
     path = save(grey, tmp_path / "a.png", pnginfo=notes)
-    assert (load_image(path)[..., 0] == grey).all() and (load_class_map(path) == grey).all()
+    assert (load_image(path)[..., 0] == grey).all() and (
+        read_stored_mask(path).numbers == grey
+    ).all()

@@ -112,7 +112,7 @@ def test_one_warning_names_the_range_whatever_the_workers(classifier, tmp_path, 
     save(BGR // 16, tmp_path / "sound/night.png")
     assert warned("predict", classifier.checkpoint, tmp_path / "sound") == []
     deep = deep_copy(classifier.data, tmp_path / "deep", "*/*/*.png")
-    (message,) = warned("sweep", classifier.checkpoint, "--data", deep, "--sizes", 32, 33)
+    (message,) = warned("sweep", classifier.checkpoint, "--data-root", deep, "--sizes", 32, 33)
     assert "image_range=0,4095" in message
     narrow = derive_config(tmp_path / "narrow.py", classifier.config, "image_range = (0, 255)")
     (message,) = warned("predict", classifier.checkpoint, deep / "val/ant", "--config", narrow)
@@ -132,7 +132,7 @@ def test_the_checkpoint_keeps_the_range_for_every_command(classifier, tmp_path, 
     torch.testing.assert_close(*states, rtol=0, atol=0)
 
     def commands(model, data, out, *config):
-        few = ("--data", data, "--limit", 2, "--workers", 0)
+        few = ("--data-root", data, "--limit", 2, "--workers", 0)
         yield "predict", model, data / "val/ant/0.png", "--out", out / "predicted", *config
         if not config:
             yield "sweep", model, *few, "--sizes", 32, "--out", out / "sweep"
@@ -157,8 +157,8 @@ def test_a_dense_study_takes_the_range(segmentor, tmp_path, inputs):
     deep = deep_copy(clean, tmp_path / "deep", "images/*/*.jpg")
     ranged = derive_config(tmp_path / "ranged.py", segmentor.config, "image_range = (0, 4095)")
     options = (segmentor.checkpoint, "--only", "clean", "--workers", 0)
-    expected = inputs("robustness", *options, "--data", clean, "--out", tmp_path / "a")
-    found = inputs("robustness", ranged, *options, "--data", deep, "--out", tmp_path / "b")
+    expected = inputs("robustness", *options, "--data-root", clean, "--out", tmp_path / "a")
+    found = inputs("robustness", ranged, *options, "--data-root", deep, "--out", tmp_path / "b")
     assert found.equal(expected)
 
 

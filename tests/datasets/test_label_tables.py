@@ -9,9 +9,9 @@ import pytest
 from mmfractal.apis import load_model, predict
 from mmfractal.apis.classifiers import open_classifier
 from mmfractal.cli import main
-from mmfractal.datasets.classification import tables
-from mmfractal.datasets.classification.folder import ImageFolder
 from mmfractal.errors import UserError, collecting_faults
+from mmfractal.tasks.classification import table_splits as tables
+from mmfractal.tasks.classification.folder import ImageFolder
 
 from ..commands import open_checkpoint, run
 from ..synthetic import noise, save, write_class_folders
@@ -87,6 +87,16 @@ def test_tables_and_images_are_found_under_their_usual_names(tmp_path, name, fol
     assert read(tmp_path, "val") == expected(tmp_path / folder, HELD_OUT)
 
 
+def test_roboflows_columns_of_0_and_1_are_classes(tmp_path):
+    expected = {}
+    for split in ("train", "valid", "test"):
+        files = [save(noise(4, 4), tmp_path / split / f"{split}{n}.png") for n in range(2)]
+        rows = ("filename, dry, wet", f"{files[0].name}, 0, 1", f"{files[1].name}, 1, 0")
+        (tmp_path / split / "_classes.csv").write_text("\n".join(rows))
+        expected[split.replace("valid", "val")] = dict(zip(files, ("wet", "dry"), strict=True))
+    assert {split: read(tmp_path, split) for split in expected} == expected
+
+
 def test_numbers_are_classes_in_the_order_of_their_values(tmp_path):
     labels = ["2", "10", "1", "2.0", "10", "1", "2", "10", "1", "1"]
     write(tmp_path, ["label,id", *(f"{label},{n}" for n, label in enumerate(labels))])
@@ -140,6 +150,8 @@ def test_every_faulty_row_is_named_with_its_line(tmp_path):
         (each("x{},1", "id,label"), "No column"),
         (["77,owl", "1,cat", "2,dog"], "line 1, there is no image"),
         (["id,breed", "0,cat", '1,"dog', "2,cat"], "line 3, .* quotation mark"),
+        (each("{},a,b", "id,grade,label_source"), "recipe.columns"),
+        (["id,cat,dog", "0,1,0", "1,0,1", "2,1,1"], "line 4, .* only one"),
         (each("{},a,b", "id,genus,kind"), r"recipe.columns=\[id,genus\]"),
     ],
 )
@@ -185,6 +197,9 @@ def test_class_folders_win_unless_a_table_disagrees(tmp_path):
         (tmp_path / name).write_text("\n".join(["path,label", *rows]))
 
     beside("noisy_labels.csv", "ant", "bee", "ant", "bee")
+    with pytest.raises(UserError, match=r"noisy_labels\.csv.*recipe\.layout"):
+        read(tmp_path)
+    (tmp_path / "noisy_labels.csv").write_text("path,photographer\ntrain/ant/0.png,me")
     (tmp_path / "labels.csv").write_text("number,name\n7,ant\n8,bee\n")
     beside("train.csv", 5, 5, 6, 6)
     assert (read(tmp_path), read(tmp_path, "val")) == before
@@ -199,6 +214,7 @@ def test_the_commands_take_a_table_without_a_config(tmp_path, capsys):
     data = write(tmp_path / "data", each('{},a,"{}"', "id,genus,kind"))
     files, work = sorted(data.rglob("*")), tmp_path / "run"
     options = ("--cfg-options", "recipe.columns=[id,kind]", "recipe.size=32", "recipe.batch_size=2")
+    options += ("model.backbone.init_cfg=None",)
     run("train", "classify", "--data-root", data, "--work-dir", work, *options, "recipe.steps=2")
     (line,) = [line for line in capsys.readouterr().out.splitlines() if "Found" in line]
     assert "train.csv" in line and "8 samples for train and 2 samples for val" in line
@@ -206,10 +222,13 @@ def test_the_commands_take_a_table_without_a_config(tmp_path, capsys):
     assert tuple(meta["dataset_meta"]["classes"]) == ("cat, wild", "été")
     run("test", "classify", work, "--data-root", data, "--work-dir", tmp_path / "test")
     assert "2 samples for test" in capsys.readouterr().out
-    # Sweeps and robustness studies: the held-out images of its own data, and all of other data.
-    scorer = open_classifier(work, "cpu", None)
+    # Sweeps and robustness studies: all that it was not trained on.
+    scorer = open_classifier(work, "cpu")
     assert scorer.samples(data) == [(str(data / "train/9.png"), 0), (str(data / "train/8.png"), 1)]
     other = write(tmp_path / "other")
+    assert len(scorer.samples(other)) == 2
+    for number in range(10):
+        save(noise(4, 4, 20 + number), other / f"train/{number}.png")
     assert len(scorer.samples(other)) == 10
     (other / "test_labels.csv").write_text("id,label\n3,été\n", encoding="utf-8")
     assert scorer.samples(other, other / "test_labels.csv") == [(str(other / "test/3.png"), 1)]

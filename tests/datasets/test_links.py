@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from mmfractal.datasets import find_images
 from mmfractal.errors import UserError
+from mmfractal.io.folders import find_images
 from mmfractal.registry import DATASETS
 
 from ..commands import refusal, run
@@ -21,7 +21,7 @@ def samples(kind, root, **options):
 
 
 def write(root, *names):
-    return [save(noise(4, 4)[..., 0], root / name) for name in names]
+    return [save(noise(4, 4, n)[..., 0], root / name) for n, name in enumerate(names)]
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,13 @@ import io
 
 import numpy as np
 import pytest
-from mmfractal.datasets.images import image_size
-from mmfractal.datasets.rasters import open_raster
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
-from mmfractal.datasets import load_binary_mask, load_class_map, load_image
+from mmfractal.io.binary_masks import load_binary_mask
+from mmfractal.io.class_maps import read_stored_mask
+from mmfractal.io.images import image_size, load_image
+from mmfractal.io.rasters import open_raster
 
 SHAPE = np.kron(np.array([[255, 0, 0], [255, 255, 0]], np.uint8), np.ones((8, 8), np.uint8))
 EXACT = {"jpg": {"quality": 100}, "webp": {"lossless": True}, "avif": {"quality": 100}}
@@ -28,7 +29,7 @@ def assert_turned(path, is_class_map):
     assert image_size(path) == expected.shape
     with open_raster(path) as raster:
         found = [load_image(path)[..., 0], raster.read()[..., 0], load_binary_mask(path)]
-    for values in found + ([load_class_map(path)] if is_class_map else []):
+    for values in found + ([read_stored_mask(path).numbers] if is_class_map else []):
         np.testing.assert_array_equal(values > values.max() / 2, expected)
 
 

@@ -1,14 +1,12 @@
 import json
 import shutil
-from types import SimpleNamespace
 
 from PIL import Image
 
 from mmfractal.apis import check_data, load_config
-from mmfractal.datasets import repeats
 
 from ..commands import run
-from ..synthetic import noise, save, write_class_folders
+from ..synthetic import save, write_class_folders
 
 
 def test_check_data_names_the_same_picture_in_any_format_and_succeeds(classifier, tmp_path, capsys):
@@ -36,23 +34,3 @@ def test_a_pair_repeats_only_with_both_dates(small_config, pairs, tmp_path):
     pair = str(data / "train/B" / source.name), str(data / "val/B" / whole.name)
     assert report["val"]["repeats"] == {"train": [pair]}
     assert "repeats" not in report["test"]
-
-
-def test_training_warns_of_repeats_and_only_of_those(detector, classifier):
-    logs = [next(run.work_dir.glob("*/*.log")).read_text() for run in (detector, classifier)]
-    assert ["also in train" in log for log in logs] == [True, False]
-
-
-def test_training_reads_no_more_than_its_share(tmp_path, monkeypatch):
-    class Files(SimpleNamespace):
-        def __len__(self):
-            return len(self.paths)
-
-        def get_data_info(self, index):
-            return {"img_path": self.paths[index]}
-
-    a, b, copy = (str(save(noise(4, 4, n % 2), tmp_path / f"{n}.bmp")) for n in range(3))
-    datasets = {"train": Files(paths=[a]), "val": Files(paths=[a, b, copy])}
-    assert repeats.find_repeated_files(datasets) == {("train", "val"): [(a, a), (a, copy)]}
-    monkeypatch.setattr(repeats, "_MOST_BYTES", 100)
-    assert repeats.find_repeated_files(datasets) == {("train", "val"): [(a, a)]}

@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from gpucheck.ports import free_port
+from tests.gpu.ports import free_port
 
 from ..commands import (
     assert_same_training_state,

@@ -7,8 +7,7 @@ import torch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 
-from mmfractal.compat import precision
-from mmfractal.engine import divergence, optimisers
+from mmfractal.engine import divergence, optimisers, precision
 from mmfractal.nn import FractalMixer
 
 from ..commands import derive_config, open_checkpoint, refusal, run
@@ -115,7 +114,7 @@ def test_test_and_sweep_take_the_devices_dtype(classifier, tmp_path, monkeypatch
     test = ("test", classifier.config, classifier.checkpoint, "--work-dir", tmp_path)
     run(*sweep, "--amp")
     assert dtypes == {torch.bfloat16}
-    for module in ("compat.precision", "apis.resolution_sweep"):
+    for module in ("engine.precision", "apis.resolution_sweep"):
         monkeypatch.setattr(f"mmfractal.{module}.autocast_dtype", lambda device: torch.float16)
     # MMEngine asks for the default as this does, but only on a GPU.
     monkeypatch.setattr("mmengine.runner.loops.autocast", lambda **on: torch.autocast("cpu", **on))

@@ -7,8 +7,8 @@ from mmengine.config import Config
 from PIL import Image
 
 from mmfractal.apis import load_config, train
+from mmfractal.engine.curves import Curves
 from mmfractal.engine.curves_hook import CurvesHook
-from mmfractal.evaluation.curves import Curves
 from mmfractal.utils.trackers import add_trackers
 
 from ..commands import refusal

@@ -12,12 +12,13 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from sklearn import metrics
 
-from mmfractal.evaluation.box_review import BoxReview
-from mmfractal.evaluation.change_pictures import FALSE_ALARM, HIT, MISS
-from mmfractal.evaluation.class_review import ClassReview
-from mmfractal.evaluation.pixel_review import PixelReview, SaliencyReview
-from mmfractal.evaluation.review import NOTHING
-from mmfractal.evaluation.review_files import write_review
+from mmfractal.engine.review import NOTHING
+from mmfractal.engine.review_files import write_review
+from mmfractal.tasks.classification.review import ClassReview
+from mmfractal.tasks.detection.review import BoxReview
+from mmfractal.tasks.drawing import FALSE_ALARM, HIT, MISS
+from mmfractal.tasks.saliency.task import SaliencyReview
+from mmfractal.tasks.segmentation.review import PixelReview
 
 from ..commands import run
 

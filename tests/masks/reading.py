@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mmfractal.apis import load_config
 from mmfractal.apis.config import set_data_root
-from mmfractal.datasets.segmentation.labels import load_labels
+from mmfractal.data.mask_labels import load_labels
 from mmfractal.engine.preflight import check_split
 from mmfractal.registry import DATASETS, TASKS
 from mmfractal.utils.config_tree import SPLITS, split_datasets

@@ -9,9 +9,9 @@ import pytest
 from PIL import ExifTags, Image
 
 from mmfractal.apis import check_data, evaluate, load_model, predict, train
-from mmfractal.datasets.segmentation import export
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
+from mmfractal.tasks.segmentation import export
 
 from ..commands import assert_same_training_state, run
 from ..synthetic import noise, save
@@ -63,7 +63,8 @@ def test_ade20k_in_each_layout_reads_alike_and_trains_with_no_config(shared, tmp
     present = np.unique(np.concatenate([labels.ravel() for *_, labels in data.samples()]))
     assert_reads_as(read, data, None if write in NAMED else np.searchsorted(present, range(151)))
     assert read.classes == data.classes if write in NAMED else len(read.classes) == len(present)
-    run("train", "segment", "--data-root", root, "--work-dir", tmp_path / "run", "--max-steps", 2)
+    short = ("--max-steps", 2, "--cfg-options", "model.backbone.init_cfg=None")
+    run("train", "segment", "--data-root", root, "--work-dir", tmp_path / "run", *short)
     assert list(load_model(tmp_path / "run").dataset_meta["classes"]) == read.classes
 
 

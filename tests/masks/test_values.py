@@ -5,7 +5,7 @@ import pytest
 from mmengine.logging import MMLogger
 from PIL import Image
 
-from mmfractal.datasets.segmentation.labels import load_labels
+from mmfractal.data.mask_labels import load_labels
 from mmfractal.errors import UserError
 from mmfractal.io.blur import is_blurred
 from mmfractal.io.class_maps import read_stored_mask

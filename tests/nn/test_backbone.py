@@ -120,17 +120,6 @@ def test_checkpointing_keeps_the_gradients():
     assert all(torch.equal(plain[name], recomputed[name]) for name in plain)
 
 
-def test_inference_in_slabs_equals_the_whole():
-    model, images = small_backbone(out_indices=0).eval(), torch.randn(3, 3, 300, 600)
-    sizes, untouched = [], images.clone()
-    model.stages[0][0].mlp.register_forward_hook(lambda _, x, y: sizes.append(y.numel() // 8))
-    with torch.no_grad():
-        in_slabs = model(images)
-    torch.testing.assert_close(in_slabs, model(images))
-    assert sizes == [32768, 982, 33750]
-    assert torch.equal(images, untouched)
-
-
 def test_frozen_stages():
     model = small_backbone(frozen_stages=1, out_indices=(1, 2), drop_path_rate=0.9).train()
     frozen = ("stem", "stages.0", "stages.1", "downsamples.0", "downsamples.1", "out_norms.1")

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from mmfractal.geometry import rotary_angles, route_orders, skip_edges
-from mmfractal.nn import FractalBlock, fusion
+from mmfractal.nn import FractalBlock
 from mmfractal.nn.layers import ChannelsLastConv2d
 from mmfractal.ops import MixerOperands, fractal_scan, mixer_scan, using_backend
 
@@ -132,12 +132,6 @@ def twisting_gradient(chosen):
     return call
 
 
-@pytest.fixture(autouse=True)
-def _small_slabs(monkeypatch):
-    monkeypatch.setattr(fusion, "_SLAB_FLOATS", 1)
-    monkeypatch.setattr(fusion, "_FEWEST_SLAB_TOKENS", 5)
-
-
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("backend", ["cpu", "portable", "reference"])
 def test_a_stock_block_is_the_method(backend, mode):
@@ -254,16 +248,26 @@ def test_a_hooked_norm_survives_float16_sums_beyond_their_range():
     assert seen[1] > torch.finfo(torch.float16).max
 
 
-def test_the_scan_layer_still_applies_a_norm_that_its_operands_hold():
+def test_a_hook_on_the_scan_sees_the_sums_before_the_norm():
     (block, x), seen = make(), []
-    scan, norm = block.mixer.scan, block.mixer.out_norm
+    scan = block.mixer.scan
     with scan.register_forward_hook(lambda _, inputs, sums: seen.extend((*inputs[:2], sums))):
         block(x)
     operands, grid, sums = seen
     found = mixer_scan(operands, grid, curve="hilbert", rule="hilbert", rope="fractal")
     torch.testing.assert_close(found, sums)
-    with_norm = operands._replace(norm_weight=norm.weight, norm_bias=norm.bias)
-    torch.testing.assert_close(scan(with_norm, grid, norm.eps), norm(sums))
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("option", [{"curve": "zigzag"}, {"fhsc": "random"}, {"rope": None}])
+def test_an_assigned_option_takes_effect(option, mode):
+    (block, x), built = make(), FractalBlock(DIM, **option)
+    built.load_state_dict(block.state_dict())
+    expected = results(built, built, x, mode)
+    assert not agree(results(block, block, x, mode), expected)
+    setattr(block.mixer, *next(iter(option.items())))
+    assert agree(results(block, block, x, mode), expected)
+    assert repr(block) == repr(built)
 
 
 @pytest.mark.parametrize("is_stock", [True, False])

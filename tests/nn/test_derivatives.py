@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 from mmfractal.errors import UserError
 from mmfractal.geometry import route_orders
 from mmfractal.nn import FractalBlock, FractalMamba, Vim
-from mmfractal.nn.fusion import run_mlp
+from mmfractal.nn.fused_layers import run_mlp
 from mmfractal.ops import convolve_silu, fractal_scan, using_backend
 
 pytestmark = [

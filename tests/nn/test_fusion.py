@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch import nn
 
-from gpucheck.suite import poisoned_memory
 from mmfractal.nn import FractalBlock
-from mmfractal.nn.fusion import infer_fused
+from mmfractal.nn.fused_block import can_fuse, run_fused
 from mmfractal.ops import using_backend
 from mmfractal.ops.backends import cpu_kernel
+from tests.gpu.suite import poisoned_memory
 
 # (b, H, W, dim) and ssm_ratio: part of a vector, each width of panel, and sums in several parts.
 CASES = [
@@ -51,7 +51,7 @@ def test_it_matches_the_layers_in_float64(monkeypatch, instruction_set, case):
     monkeypatch.setenv("MMFRACTAL_CPU_ISA", instruction_set)
     block, x = make(*case)
     with poisoned_memory():
-        found = infer_fused(block, x.mT.contiguous().mT)
+        found = run_fused(block, x.mT.contiguous().mT)
     assert_matches_the_layers(block, x, found)
     assert block(x).equal(found)
 
@@ -59,18 +59,18 @@ def test_it_matches_the_layers_in_float64(monkeypatch, instruction_set, case):
 def test_gelu_holds_in_both_tails():
     block, x = make((1, 4, 4, 64))
     block.mlp.fc1.bias.copy_(torch.linspace(-30, 30, 256))
-    assert_matches_the_layers(block, x, infer_fused(block, x))
+    assert_matches_the_layers(block, x, run_fused(block, x))
 
 
 def test_neither_the_threads_nor_the_batch_change_a_bit():
     (block, x), before = make(*CASES[-1]), torch.get_num_threads()
     try:
         torch.set_num_threads(1)
-        expected = infer_fused(block, x)
+        expected = run_fused(block, x)
         for threads in (2, 5):  # each with panels of its own, then all on one panel
             torch.set_num_threads(threads)
-            assert infer_fused(block, x).equal(expected)
-        assert infer_fused(block, x[1:2]).equal(expected[1:2])
+            assert run_fused(block, x).equal(expected)
+        assert run_fused(block, x[1:2]).equal(expected[1:2])
     finally:
         torch.set_num_threads(before)
 
@@ -78,7 +78,7 @@ def test_neither_the_threads_nor_the_batch_change_a_bit():
 def test_a_nan_stays_in_its_image():
     block, x = make(*CASES[1])
     x[0, 2, 4, 3] = torch.nan
-    y = infer_fused(block, x)
+    y = run_fused(block, x)
     assert y[0, 2, 4].isnan().all()
     assert y[1].isfinite().all()
 
@@ -109,7 +109,7 @@ def test_a_customised_block_runs_its_layers(customise):
 def test_wrapped_weights_never_reach_the_library():
     block, x = make((2, 3, 5, 10))
     block.mlp.fc1.weight = nn.Parameter(block.mlp.fc1.weight.as_subclass(Wrapped))
-    assert infer_fused(block, x) is None
+    assert not can_fuse(block, x)
     graphs = []
     torch.compile(block, backend=lambda graph, _: graphs.append(graph) or graph)(x)
     assert graphs and not any("after_scan" in graph.code for graph in graphs)

@@ -28,7 +28,7 @@ from ..commands import open_checkpoint, refusal, run
 from . import exports
 
 SMALL = ["size=64", "steps=2", "validations=1", "proposals=8", "sampled_boxes=8", "width=8"]
-OPTIONS = ("--cfg-options", *(f"recipe.{value}" for value in SMALL))
+OPTIONS = ("--cfg-options", "model.backbone.init_cfg=None", *(f"recipe.{value}" for value in SMALL))
 
 
 @pytest.fixture(autouse=True)
@@ -151,7 +151,7 @@ def test_boxes_train_resume_and_are_tested_on_another_format(source, root, tmp_p
     scores = json.loads(Path("scores.json").read_text())
     assert {"coco/bbox_mAP", "coco/segm_mAP"} & scores.keys() == {"coco/bbox_mAP"}
     only = ("--only", "clean", "--workers", 0)
-    run("robustness", "work_dirs/detect", "--data", other, "--out", "study", *only)
+    run("robustness", "work_dirs/detect", "--data-root", other, "--out", "study", *only)
     [row] = [row for row in Path("study/results.csv").read_text().split() if ",AP," in row]
     assert row.endswith(",2")  # the images of Validation
 
@@ -217,8 +217,8 @@ def test_an_export_is_read_once_and_again_when_it_changes(source, root, monkeypa
 
 
 def test_turned_photos_are_counted(source, root, monkeypatch):
-    from mmfractal.datasets import detection
     from mmfractal.engine.preflight import check_files
+    from mmfractal.tasks.detection import dataset as detection
 
     exports.roboflow(root, source)
     (exif := Image.Exif())[0x0112] = 3

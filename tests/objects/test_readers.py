@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 from pycocotools import mask as run_lengths
 
-from mmfractal.datasets.annotated import AnnotatedSplits
+from mmfractal.data.annotated import AnnotatedSplits
 from mmfractal.errors import UserError
 from mmfractal.io.annotations import find_layout, rasterise
 from mmfractal.io.folders import split_named
@@ -84,7 +84,9 @@ def test_each_format_holds_out_the_same_fifth(tmp_path):
 
 def test_roboflows_copies_of_a_picture_stay_in_one_split(root):
     for index in range(30):
-        synthetic.save(synthetic.noise(8, 8), root / f"images/{index // 3}_jpg.rf.{index}.jpg")
+        synthetic.save(
+            synthetic.noise(8, 8, index), root / f"images/{index // 3}_jpg.rf.{index}.jpg"
+        )
         exports.write(root / f"labels/{index // 3}_jpg.rf.{index}.txt", "0 .5 .5 .5 .5")
     exports.write(root / "data.yaml", "train: /content/gone/images\nval: images\nnames: [a]")
     held = [Path(image.path).name[0] for image in read(root, "val").images]

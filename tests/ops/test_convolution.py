@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from gpucheck.suite import poisoned_memory
 from mmfractal.ops import convolve_silu
 from mmfractal.ops.backends import require_kernel
+from tests.gpu.suite import poisoned_memory
 
 SHAPES = [(1, 1, 1, 1), (2, 1, 9, 16), (3, 13, 1, 5), (2, 7, 7, 40), (5, 14, 12, 96), (0, 3, 3, 4)]
 

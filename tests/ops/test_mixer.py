@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from gpucheck import fusions
-from gpucheck.fusions import CASES, Case, differentiate, fused, make_inputs
-from gpucheck.suite import assert_identical, poisoned_memory
 from mmfractal.ops.backends import require_kernel
-from mmfractal.ops.mixer_kernel import mixer_scan_op
+from mmfractal.ops.mixer import mixer_scan_op
+from tests.gpu import fusions
+from tests.gpu.fusions import CASES, Case, differentiate, fused, make_inputs
+from tests.gpu.suite import assert_identical, poisoned_memory
 
 LAYOUT = ("hilbert", "hilbert", "fractal", *Case().grid, fusions.EPS)
 PREFETCHED = Case(batch=1, grid=(20, 23), channels=150, rank=4)

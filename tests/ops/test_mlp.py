@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from gpucheck.suite import poisoned_memory
 from mmfractal.nn import FractalBlock
-from mmfractal.nn.fusion import run_mlp
+from mmfractal.nn.fused_layers import run_mlp
+from tests.gpu.suite import poisoned_memory
 
 
 def make():

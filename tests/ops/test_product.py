@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from gpucheck.suite import poisoned_memory
 from mmfractal.ops.backends import cpu_kernel
 from mmfractal.ops.product import Projection, multiply
+from tests.gpu.suite import poisoned_memory
 
 # (M, K, N): single values, ragged edges, several tiles, and a long sum that is cut into parts.
 SHAPES = [(1, 1, 1), (5, 1, 3), (1, 7, 1), (13, 200, 50), (403, 37, 390), (21, 2500, 49), (3, 0, 2)]

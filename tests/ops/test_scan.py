@@ -5,12 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpucheck.conformance import CASES, Case, assert_conforms, differentiate, make_inputs
 from mmfractal.geometry import route_orders, skip_edges
 from mmfractal.ops import fractal_scan, grid_scan
 from mmfractal.ops.backends import require_kernel
 from mmfractal.ops.cpu import INSTRUCTION_SETS
 from mmfractal.ops.library import grid_scan_op, scan_op
+from tests.gpu.conformance import CASES, Case, assert_conforms, differentiate, make_inputs
 
 
 @pytest.fixture(params=["portable", *INSTRUCTION_SETS])

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mmfractal.robustness import tally
+from mmfractal.robustness import classifiers as tally
 
 from ..commands import open_checkpoint, run
 from ..robustness.studies import results
@@ -56,8 +56,8 @@ def test_a_study_keeps_its_finished_passes(monkeypatch):
     Path("study").mkdir()
     shutil.copy(HERE / "study.json", "study")
     shutil.copy(HERE / "gamma_named.pth", "model.pth")
-    monkeypatch.delattr(tally.Tally, "run")
+    monkeypatch.delattr(tally.ClassifierStudy, "run")
     options = ("--only", "drop", "--cfg-options", "drop_shares=0.5")
-    run("robustness", "model.pth", "--data", "data", "--out", "study", *options)
+    run("robustness", "model.pth", "--data-root", "data", "--out", "study", *options)
     rows = [row for finished in stored["passes"].values() for row in finished["rows"]]
     assert results(Path("study")) == {tuple(row[:4]): round(row[4], 4) for row in rows}

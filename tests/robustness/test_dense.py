@@ -7,9 +7,9 @@ import pytest
 import torch
 from PIL import Image
 
-from mmfractal.apis import evaluate, load_config, predict_change
-from mmfractal.tasks.change import scorer
-from mmfractal.tasks.detection import ObjectPredictor
+from mmfractal.apis import evaluate, load_config
+from mmfractal.tasks.change.predictor import ChangePredictor
+from mmfractal.tasks.detection.predictor import ObjectPredictor
 
 from ..change.synthetic import make_pair
 from ..commands import derive_config, open_checkpoint, refusal, run
@@ -26,7 +26,7 @@ def study(*arguments, out):
 def test_segmentation_scores_as_mmsegmentation_does(segmentor, tmp_path):
     options = {"work_dir": str(tmp_path), "test_dataloader.dataset.indices": None}
     expected = evaluate(load_config(segmentor.config, options=options), segmentor.checkpoint)
-    found = study(segmentor.checkpoint, "--data", segmentor.data, out=tmp_path / "out")
+    found = study(segmentor.checkpoint, "--data-root", segmentor.data, out=tmp_path / "out")
     assert expected["mIoU"] > 0
     for metric in ("mIoU", "mAcc", "aAcc"):
         assert found["clean", "", metric] == pytest.approx(expected[metric], abs=0.006)
@@ -38,7 +38,7 @@ def test_segmentation_scores_as_mmsegmentation_does(segmentor, tmp_path):
 
     for severity in (1, 5):
         shutil.copytree(segmentor.data, tmp_path / f"released/fog/{severity}")
-    options = ("--data", segmentor.data, "--corrupted", tmp_path / "released")
+    options = ("--data-root", segmentor.data, "--corrupted", tmp_path / "released")
     released = study(segmentor.config, segmentor.checkpoint, *options, out=tmp_path / "other")
     assert released["corruptions", setting, "rPC"] == 100
 
@@ -58,7 +58,7 @@ def test_a_stock_segmentor_is_scored_against_its_own_labels(segmentor, tmp_path,
     dataset = "ADE20KDataset" if "2022" in kind else "BaseSegDataset"
     text = f"test_dataloader = dict(dataset=dict(type={dataset!r}))"
     config = derive_config(tmp_path / "stock.py", segmentor.config, text)
-    options = ("--data", segmentor.data, "--only", "clean", "--limit", 1)
+    options = ("--data-root", segmentor.data, "--only", "clean", "--limit", 1)
     found = study(config, tmp_path / "stock.pth", *options, out=tmp_path / "out")
     mask = np.array(Image.open(segmentor.data / "annotations/validation/0.png"))
     expected = 100 * np.mean(mask[mask > 0] == (3 if label_map else 1))
@@ -89,7 +89,7 @@ def test_detection_scores_boxes_in_every_released_layout(detector, tmp_path, mon
     file.write_text(json.dumps(content))
 
     shifts = ("--shift", f"coco-o={tmp_path / 'o'}", f"coco-dc={tmp_path / 'dc'}")
-    options = ("--data", detector.data, "--limit", 4, *shifts)
+    options = ("--data-root", detector.data, "--limit", 4, *shifts)
     found = study(detector.checkpoint, *options, out=tmp_path / "out")
     clean = found["clean", "", "AP"]
     assert clean > 90
@@ -101,13 +101,11 @@ def test_detection_scores_boxes_in_every_released_layout(detector, tmp_path, mon
 def test_pairs_are_corrupted_on_one_date_or_both(
     small_config, pairs, change_checkpoint, tmp_path, monkeypatch
 ):
-    seen = []
+    seen, in_array = [], ChangePredictor.in_array
     monkeypatch.setattr(
-        scorer,
-        "predict_change",
-        lambda *call, **options: seen.append(call[1:]) or predict_change(*call, **options),
+        ChangePredictor, "in_array", lambda self, dates: seen.append(dates) or in_array(self, dates)
     )
-    arguments = (change_checkpoint, "--data", pairs)
+    arguments = (change_checkpoint, "--data-root", pairs)
     found = study(*arguments, out=tmp_path / "out")
     config = load_config(small_config, data_root=pairs, options={"work_dir": str(tmp_path)})
     expected = evaluate(config, change_checkpoint)["test/F1"]
@@ -119,8 +117,19 @@ def test_pairs_are_corrupted_on_one_date_or_both(
         assert [(a != b).any() for a, b in zip(dates, clean, strict=True)] == changed
 
 
+def test_stored_scores_are_not_given_for_corrected_masks(segmentor, tmp_path, capsys):
+    data = shutil.copytree(segmentor.data, tmp_path / "data")
+    command = ("robustness", segmentor.checkpoint, "--data-root", data, "--only", "clean")
+    command += ("--workers", 0, "--out", tmp_path / "out")
+    run(*command)
+    run(*command)
+    with Image.open(file := data / "annotations/validation/0.png") as mask:
+        mask.rotate(180).save(file)
+    assert "labels" in refusal(capsys, *command)
+
+
 def test_tasks_and_their_tests_do_not_mix(classifier, segmentor, tmp_path, capsys):
-    options = ("--data", segmentor.data, "--out", tmp_path)
+    options = ("--data-root", segmentor.data, "--out", tmp_path)
     models = (classifier.checkpoint, segmentor.checkpoint)
     assert "one task" in refusal(capsys, "robustness", *models, *options)
     message = refusal(capsys, "robustness", segmentor.checkpoint, *options, "--only", "pgd")

@@ -7,10 +7,10 @@ import timm
 import torch
 
 from mmfractal.errors import UserError
-from mmfractal.models.classification import attacks
 from mmfractal.robustness import drops, saliency
 from mmfractal.robustness.corruptions import corrupt
 from mmfractal.robustness.protocol import CORRUPTIONS, DIRECTIONS, SCANLINE_MODES
+from mmfractal.tasks.classification import attacks
 
 from ..synthetic import noise
 
@@ -89,10 +89,10 @@ def test_saliency_is_one_heads_attention_from_the_class_token(monkeypatch):
     tokens = block.norm1(model._pos_embed(model.patch_embed(images)))
     query, key, _ = block.attn.qkv(tokens).unflatten(2, (3, 3, 64))[:, :, :, 1].unbind(2)
     expected = (query[:, :1] @ key.mT / 8).softmax(2)[:, 0, 1:].unflatten(1, (14, 14))
-    found = saliency.Saliency("timm:vit", 1, False, "cpu")(images)
+    found = saliency.AttentionMap("timm:vit", 1, False, "cpu")(images)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=0)
     with pytest.raises(UserError, match="head 3"):
-        saliency.Saliency("timm:vit", 3, False, "cpu")
+        saliency.AttentionMap("timm:vit", 3, False, "cpu")
 
 
 @pytest.mark.parametrize("name", CORRUPTIONS)

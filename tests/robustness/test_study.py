@@ -10,10 +10,11 @@ from scipy.stats import binomtest
 from mmfractal.apis.config import read_config
 from mmfractal.checkpoints.catalogue import CATALOGUE
 from mmfractal.cli import main
-from mmfractal.robustness import Protocol, tally
+from mmfractal.robustness import Protocol
+from mmfractal.robustness import classifiers as tally
 from mmfractal.robustness.results import Row
 from mmfractal.robustness.summary import confidence_interval, derived_rows
-from mmfractal.utils.imagenet import WORDNET_IDS
+from mmfractal.utils.imagenet import wordnet_ids
 
 from ..commands import CONFIGS, refusal, run
 from ..ranks import run_on_two_ranks
@@ -33,7 +34,7 @@ def study(classifier, tmp_path_factory):
     """The command's arguments for two models, and the folder that it wrote."""
     folder = tmp_path_factory.mktemp("study")
     models = [classifier.checkpoint, classifier.work_dir / "epoch_1.pth"]
-    arguments = ["robustness", *models, "--data", classifier.data, "--batch-size", 2]
+    arguments = ["robustness", *models, "--data-root", classifier.data, "--batch-size", 2]
     arguments += ["--only", *TESTS, "--cfg-options", *PROTOCOL, "--workers", 0]
     run(*arguments, "--out", folder)
     return arguments, folder
@@ -89,7 +90,7 @@ def test_the_interval_is_wilsons(right):
 
 def test_a_rerun_repeats_no_finished_cell(study, tmp_path, monkeypatch):
     arguments, folder = study
-    finished, real = [], tally.Tally.run
+    finished, real = [], tally.ClassifierStudy.run
 
     def counted(self, job, progress):
         if len(finished) == 3 and not (tmp_path / "results.csv").exists():
@@ -97,7 +98,7 @@ def test_a_rerun_repeats_no_finished_cell(study, tmp_path, monkeypatch):
         finished.append(job.key)
         return real(self, job, progress)
 
-    monkeypatch.setattr(tally.Tally, "run", counted)
+    monkeypatch.setattr(tally.ClassifierStudy, "run", counted)
     assert main([*map(str, arguments), "--out", str(tmp_path)]) == 130
     assert len(results(tmp_path)) == 3 * 2
     run(*arguments, "--out", tmp_path)
@@ -116,7 +117,7 @@ def test_a_rerun_repeats_no_finished_cell(study, tmp_path, monkeypatch):
         (["--cfg-options", "drop_patches=7"], "does not divide"),
         (["--cfg-options", "drop_size=7"], "no drop_size"),
         (["--reference", "alexnet"], "not among the models"),
-        (["--data", "absent"], "no folder absent"),
+        (["--data-root", "absent"], "no folder absent"),
         (["--corrupted", "."], "has no impulse_noise/4"),
     ],
 )
@@ -133,7 +134,9 @@ def test_names_stay_text(classifier, tmp_path, monkeypatch):
     for name in names:
         shutil.copy(classifier.checkpoint, name)
     options = ("--only", "transfer", "--workers", 0, "--cfg-options", "attack_steps=1")
-    run("robustness", *names, "--data", classifier.data, "--out", "out", "--limit", 2, *options)
+    run(
+        "robustness", *names, "--data-root", classifier.data, "--out", "out", "--limit", 2, *options
+    )
     assert {key[0] for key in results(tmp_path / "out")} == {f"'{names[0]}", names[1]}
     page = (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert escape(names[0]) in page
@@ -170,10 +173,10 @@ def decoded(monkeypatch, tmp_path):
     """Runs a study of ``Decoder`` on three images of ImageNet's classes 6 and 11."""
     monkeypatch.setattr(timm, "create_model", lambda name, pretrained: Decoder())
     for name, label, answer in (("a", 6, 6), ("b", 11, 11), ("c", 11, 0)):
-        picture(tmp_path / "val" / WORDNET_IDS[label] / f"{name}.PNG", answer)
+        picture(tmp_path / "val" / wordnet_ids()[label] / f"{name}.PNG", answer)
 
     def study(*options):
-        common = ("--data", tmp_path / "val", "--size", 32, "--workers", 0)
+        common = ("--data-root", tmp_path / "val", "--size", 32, "--workers", 0)
         run("robustness", "timm:decoder", *common, "--out", tmp_path / "out", *options)
         return {key[1:]: round(value) for key, value in results(tmp_path / "out").items()}
 
@@ -181,7 +184,7 @@ def decoded(monkeypatch, tmp_path):
 
 
 def test_an_image_list_chooses_images_that_map_by_wnid(decoded, tmp_path):
-    names = [f"{WORDNET_IDS[11]}/b.PNG", f"{WORDNET_IDS[6]}/a.PNG"]
+    names = [f"{wordnet_ids()[11]}/b.PNG", f"{wordnet_ids()[6]}/a.PNG"]
     (tmp_path / "image_list.json").write_text(json.dumps({"images": names}))
     found = decoded("--only", "clean", "--ann-file", tmp_path / "image_list.json")
     assert found == {("clean", "", "top1"): 100}
@@ -192,8 +195,8 @@ def test_shifted_sets_are_read_in_their_released_layouts(decoded, tmp_path):
         picture(tmp_path / f"v2/{label}/x.png", label)
     # Class 6 is among the 200 of both ImageNet-A and -R, and class 0 is in neither.
     for root in ("a", "r", "sketch", "b/Color"):
-        picture(tmp_path / root / WORDNET_IDS[6] / "right.png", 6)
-        picture(tmp_path / root / WORDNET_IDS[6] / "second.png", 0, 6)
+        picture(tmp_path / root / wordnet_ids()[6] / "right.png", 6)
+        picture(tmp_path / root / wordnet_ids()[6] / "second.png", 0, 6)
     (tmp_path / "a/README.txt").touch()
     picture(tmp_path / "e/ori/one.png", 7)
     picture(tmp_path / "e/20_hard/one.png", 8)
@@ -210,7 +213,7 @@ def test_shifted_sets_are_read_in_their_released_layouts(decoded, tmp_path):
 
 def test_a_released_imagenet_c_is_read_for_the_same_images(decoded, tmp_path):
     for name, label in (("a", 6), ("b", 11), ("c", 11), ("other", 11)):
-        picture(tmp_path / "c/weather/fog/2" / WORDNET_IDS[label] / f"{name}.png", 6)
+        picture(tmp_path / "c/weather/fog/2" / wordnet_ids()[label] / f"{name}.png", 6)
     options = ("--cfg-options", "corruptions=fog", "severities=2")
     found = decoded("--only", "corruptions", "--corrupted", tmp_path / "c", *options)
     assert found["corruptions", "fog severity=2", "top1"] == 33
@@ -218,7 +221,7 @@ def test_a_released_imagenet_c_is_read_for_the_same_images(decoded, tmp_path):
 
 def test_labels_that_do_not_fit_and_an_unknown_model_are_refused(classifier, tmp_path, capsys):
     picture(tmp_path / "data/zebra/a.png", 0)
-    options = ("--data", tmp_path / "data", "--out", tmp_path / "out")
+    options = ("--data-root", tmp_path / "data", "--out", tmp_path / "out")
     assert "zebra" in refusal(capsys, "robustness", classifier.checkpoint, *options)
     assert "Cannot load timm:absent" in refusal(capsys, "robustness", "timm:absent", *options)
     assert not (tmp_path / "out").exists()
@@ -227,7 +230,7 @@ def test_labels_that_do_not_fit_and_an_unknown_model_are_refused(classifier, tmp
 def test_a_protocol_may_list_the_models(classifier, tmp_path, capsys):
     first, second = str(classifier.checkpoint), str(classifier.work_dir / "epoch_1.pth")
     (tmp_path / "mine.py").write_text(f"tests = ['clean']\nmodels = {[first, second]!r}\n")
-    arguments = ["--data", classifier.data, "--workers", 0, "--out", tmp_path / "out"]
+    arguments = ["--data-root", classifier.data, "--workers", 0, "--out", tmp_path / "out"]
     assert "Name a model" in refusal(capsys, "robustness", *arguments)
     run("robustness", second, *arguments, "--protocol", tmp_path / "mine.py")
     assert [model for model, *_ in results(tmp_path / "out")] == [second, first]

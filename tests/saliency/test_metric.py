@@ -4,7 +4,7 @@ import torch
 from scipy.spatial.distance import cdist
 from sklearn.metrics import fbeta_score
 
-from mmfractal.evaluation import SaliencyMetric, boundary_displacement
+from mmfractal.tasks.saliency.metric import SaliencyMetric, boundary_displacement
 
 
 def test_max_f_is_the_best_threshold_of_scikit_learns_mean_f():

@@ -9,10 +9,10 @@ from mmengine.registry import MODELS
 from PIL import Image
 
 from mmfractal.apis import load_config, load_model, predict, train
-from mmfractal.datasets import load_binary_mask
-from mmfractal.datasets.saliency import RandomTrim
-from mmfractal.evaluation import f_measures
-from mmfractal.models.saliency.losses import attention_guided_loss, structure_loss
+from mmfractal.io.binary_masks import load_binary_mask
+from mmfractal.tasks.saliency.dataset import RandomTrim
+from mmfractal.tasks.saliency.losses import attention_guided_loss, structure_loss
+from mmfractal.tasks.saliency.metric import f_measures
 
 from ..commands import CONFIGS, open_checkpoint, refusal, run
 from ..configs.test_real_data import EVERYTHING

@@ -92,7 +92,7 @@ def build(root, kind="ChangeScenes", **options):
 
 def labels_of(dataset):
     """The labels of a data set of one scene, put together from its windows."""
-    census = dataset.grounds[0].census
+    census = dataset.parts[0].stats
     whole = np.full((census.height, census.width), IGNORED, np.uint8)
     for index in range(len(dataset)):
         top, left, height, width = (sample := dataset[index])["window"]

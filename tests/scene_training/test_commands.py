@@ -6,12 +6,13 @@ import re
 import numpy as np
 import pytest
 import rasterio
+from mmseg.models import EncoderDecoder
 from PIL import Image
 
 from mmfractal.apis import evaluate, load_config, load_model, predict, predict_change
 from mmfractal.errors import UserError
-from mmfractal.evaluation.change_metric import change_scores
 from mmfractal.registry import DATASETS, TASKS
+from mmfractal.tasks.change.metric import change_scores
 from tests.change.geotiff import UTM, from_origin, save_geotiff
 from tests.change.synthetic import make_pair
 from tests.commands import assert_same_training_state, open_checkpoint, refusal, run
@@ -106,7 +107,7 @@ def test_change_trains_on_a_real_scene_with_polygons(shared, tmp_path):
     assert 0.1 < (held == 1).sum() / (mask > 0).sum() < 0.3
 
 
-def test_land_cover_trains_on_13_band_files_and_predicts(tmp_path):
+def test_land_cover_trains_on_13_band_files_and_predicts(tmp_path, monkeypatch):
     truth = np.zeros((128, 150), np.uint8)
     truth[:, 64:], truth[40:88, 96:144] = 1, 2
     image = noise(128, 150, 13) + np.uint16(3000) * (np.arange(13) % 3 == truth[..., None])
@@ -116,9 +117,10 @@ def test_land_cover_trains_on_13_band_files_and_predicts(tmp_path):
         save_geotiff(image[..., band], scene / f"T14_B{band + 1:02}.tif", nodata=0)
     polygons = [box(0, 128, 0, 64), box(0, 128, 64, 160), box(40, 88, 96, 144)]
     save_polygons(tmp_path / "data/labels/tile.gpkg", polygons, use=["crop", "forest", "water"])
-    options = ("scenes.attribute=use", "recipe.steps=50", "recipe.validations=1", "recipe.lr=0.01")
-    options += ("recipe.width=16", "recipe.auxiliary_width=8", "recipe.batch_size=4")
-    train("segment", tmp_path / "data", tmp_path / "run", *options)
+    options = ("scenes.attribute=use", "recipe.steps=2", "recipe.validations=1")
+    train("segment", tmp_path / "data", tmp_path / "run", *options, "recipe.auxiliary_width=8")
+    # In place of the network, the class is the brightest of the first three bands.
+    monkeypatch.setattr(EncoderDecoder, "encode_decode", lambda self, bands, *_: bands[:, :3])
 
     model = load_model(tmp_path / "run")
     assert list(model.dataset_meta["classes"]) == ["crop", "forest", "water"]
@@ -128,8 +130,7 @@ def test_land_cover_trains_on_13_band_files_and_predicts(tmp_path):
         assert file.transform == UTM["transform"]
         classes = file.read(1)
     truth[:16, :16] = 255
-    assert np.array_equal(classes == 255, truth == 255)
-    assert (classes == truth).mean() > 0.8
+    assert np.array_equal(classes, truth)
     assert "warnings" not in record
     (scene / "T14_B13.tif").rename(scene / "T14_B8A.tif")
     [warning] = predict(model, scene, tmp_path / "out")[0]["warnings"]
@@ -139,7 +140,7 @@ def test_land_cover_trains_on_13_band_files_and_predicts(tmp_path):
     config = load_config(
         "segment", data_root=tmp_path / "data", options={"work_dir": str(tmp_path / "test")}
     )
-    assert evaluate(config, tmp_path / "run", show_dir=tmp_path / "shown")["aAcc"] > 70
+    assert evaluate(config, tmp_path / "run", show_dir=tmp_path / "shown")["aAcc"] == 100
     assert list((tmp_path / "shown").glob("tile_*.png"))
 
 

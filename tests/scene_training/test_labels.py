@@ -97,7 +97,7 @@ def test_no_area_of_interest_is_passed_over(root):
     save_geotiff(MASK, root / "aoi.tif")
     for path in (root / "aoi.gpkg", root / "aoi/district.gpkg"):
         save_polygons(path, [box(0, 10, 0, 20)])
-        assert [sum(g.counts.values()).sum() for g in build(root).grounds] == [200, 200]
+        assert [sum(g.counts.values()).sum() for g in build(root).parts] == [200, 200]
         path.unlink()
     for name in ("site", "secnod"):
         save_polygons(root / f"aoi/{name}.gpkg", [box(0, 10, 0, 20)])
@@ -120,8 +120,8 @@ def test_runs_and_predictions_among_the_scenes_are_no_scenes(tmp_path):
         save_geotiff(MASK, tmp_path / f"{name}.tif")
     (tmp_path / "results/predictions.json").write_text("[]")
     save_polygons(tmp_path / "water.gpkg", outlines(MASK))
-    [ground] = build(tmp_path, "LandCoverScenes", attribute=False).grounds
-    assert ground.census.site.files.images == (tmp_path / "scene.tif",)
+    [ground] = build(tmp_path, "LandCoverScenes", attribute=False).parts
+    assert ground.stats.scene.files.images == (tmp_path / "scene.tif",)
 
 
 def test_scenes_with_other_bands_are_refused(tmp_path):
@@ -130,7 +130,7 @@ def test_scenes_with_other_bands_are_refused(tmp_path):
     save_polygons(tmp_path / "labels/all.gpkg", [box(0, 9, 0, 9)], **{"class": ["water"]})
     with pytest.raises(UserError, match=r"images/b has the bands B2.*B8.*images/a has B02.*B04"):
         build(tmp_path, "LandCoverScenes")
-    assert len(build(tmp_path, "LandCoverScenes", bands=["B3", "B2"]).grounds) == 2
+    assert len(build(tmp_path, "LandCoverScenes", bands=["B3", "B2"]).parts) == 2
 
 
 def test_a_misspelt_class_shifts_no_other(land):
@@ -146,7 +146,7 @@ def test_one_file_serves_several_scenes(root):
             place = from_origin(west, 3_350_000, 0.5, 0.5)
             save_geotiff(noise(64, 64), root / f"{date}/{name}.tif", transform=place)
     save_polygons(root / "masks/all.gpkg", [box(0, 10, 190, 205)])
-    changed = {g.census.site.files.name: g.counts[1].sum() for g in build(root).grounds}
+    changed = {g.stats.scene.files.name: g.counts[1].sum() for g in build(root).parts}
     assert changed == {"site": 100, "east": 50}
 
 

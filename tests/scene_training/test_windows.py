@@ -129,7 +129,7 @@ def test_recorded_blocks_outlast_edited_labels(tmp_path):
 
 
 def names_in(dataset):
-    return "".join(ground.census.site.files.name for ground in dataset.grounds)
+    return "".join(ground.stats.scene.files.name for ground in dataset.parts)
 
 
 def test_held_out_scenes_outlast_an_added_one_and_another_place_is_scored_whole(tmp_path):

@@ -9,11 +9,11 @@ from scipy import ndimage
 from mmfractal.apis import evaluate, export, load_config, load_model, predict_change, predict_pairs
 from mmfractal.errors import UserError
 from tests.change.geotiff import UTM, save_geotiff
-from tests.change.synthetic import make_pair, save
+from tests.change.synthetic import knowing_the_rule, make_pair, save
 from tests.commands import open_checkpoint, refusal, run
+from tools.measure.other_zone import compare
 
 from .files import place, read_back, save_bands, save_scaled, save_vrt
-from .other_zone import compare
 
 BEFORE, AFTER, TRUTH = make_pair(96, 128, seed=20)
 
@@ -42,14 +42,15 @@ def predicted(model, before, after, out, **options):
     return record, read_back(out / "out" / record["mask"])[0][..., 0]
 
 
-def test_a_date_in_the_next_zone_agrees_with_one_warped_back(model, tmp_path):
+def test_a_date_in_the_next_zone_agrees_with_one_warped_back(change_checkpoint, tmp_path):
+    model = knowing_the_rule(load_model(change_checkpoint))
     before, after, truth = make_pair(160, 192, seed=3)
     figures, mask = compare(model, before, after, tmp_path)
     assert figures["IoU with the pair warped back"] >= 0.9
     assert 0.1 < figures["no data"] < 0.4
     assert figures["no data differs"] < 0.001
     changed, truth = mask == 255, truth.astype(bool) & (mask != 127)
-    assert (changed & truth).sum() / (changed | truth).sum() > 0.6
+    assert (changed & truth).sum() / (changed | truth).sum() > 0.9
 
 
 def test_a_shifted_date_is_predicted_over_the_overlap(model, before, tmp_path):
@@ -78,11 +79,14 @@ def test_the_same_pixels_give_the_same_mask(model, plain, before, tmp_path, afte
     assert_array_equal(predicted(model, before, after, tmp_path)[1], plain * 255)
 
 
-def test_a_coarser_date_is_brought_to_the_earlier_grid(model, plain, before, tmp_path):
-    after = save_geotiff(AFTER[::2, ::2], tmp_path / "after.tif", **place(size=1))
+def test_a_coarser_date_is_brought_to_the_earlier_grid(model, before, tmp_path):
+    coarse = AFTER[::2, ::2]
+    after = save_geotiff(coarse, tmp_path / "after.tif", **place(size=1))
     record, mask = predicted(model, before, after, tmp_path)
     assert record["no_data_pixels"] == 0
-    assert ((mask == 255) == plain).mean() > 0.97
+    bilinear = ndimage.zoom(coarse.astype("f4"), (2, 2, 1), order=1, mode="nearest", grid_mode=True)
+    assert_array_equal(mask == 255, expected := predict_change(model, BEFORE, bilinear))
+    assert expected.any()
 
 
 def test_a_declared_offset_is_no_change(model, plain, tmp_path):

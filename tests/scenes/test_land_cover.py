@@ -13,7 +13,7 @@ from torch import nn
 
 from mmfractal.apis import load_config, load_model, predict
 from mmfractal.registry import TASKS
-from mmfractal.tasks.scenes import layers, tiles
+from mmfractal.tasks.scenes import layers, tiling
 from tests.change.geotiff import UTM, save_geotiff
 from tests.commands import refusal, run
 from tests.synthetic import save
@@ -197,7 +197,7 @@ def test_panels_bound_the_scores_and_change_no_pixel(model, tmp_path, monkeypatc
         widths.update(scores.shape[2] for *_, scores in pieces)
         return labels(self, pieces)
 
-    monkeypatch.setattr(tiles, "_STRIP_VALUES", 1)
+    monkeypatch.setattr(tiling, "_STRIP_VALUES", 1)
     monkeypatch.setattr(layers.Layers, "label_array", recording)
     (parts,) = predict(model, path, **options)
     assert widths == {256, 32}

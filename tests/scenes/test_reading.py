@@ -7,7 +7,6 @@ from PIL import Image
 from rasterio import Affine, warp
 from rasterio.crs import CRS
 
-from mmfractal.datasets.change.pairs import open_pair
 from mmfractal.errors import UserError
 from mmfractal.io import resampling
 from mmfractal.io.band_files import is_band_folder
@@ -15,6 +14,7 @@ from mmfractal.io.grids import Grid
 from mmfractal.io.rasters import GdalRaster
 from mmfractal.io.resampling import on_grid
 from mmfractal.io.scenes import Reading, find_scenes, open_scene, undeclared_filler
+from mmfractal.tasks.scenes.dates import open_dates
 from tests.change.geotiff import UTM, from_origin, save_geotiff
 
 from .files import ground, place, save_bands, save_scaled, save_vrt, warped
@@ -138,13 +138,13 @@ def test_bands_that_differ_between_dates_are_named(tmp_path):
         save_bands(GROUND, tmp_path / "a"),
         save_bands(GROUND, tmp_path / "b", ("B02", "B03", "B08")),
     )
-    with pytest.raises(UserError, match=r"a has .*B04.*b has .*B08"), open_pair(*dates):
+    with pytest.raises(UserError, match=r"a has .*B04.*b has .*B08"), open_dates(dates):
         pass
 
 
 def test_dates_may_spell_their_bands_differently(tmp_path):
     after = save_bands(GROUND, tmp_path / "b", ("b2", "b3", "b4"))
-    with open_pair(save_bands(GROUND, tmp_path / "a"), after) as pair:
+    with open_dates([save_bands(GROUND, tmp_path / "a"), after]) as pair:
         assert np.array_equal(pair.read(), np.dstack([GROUND, GROUND]))
 
 
@@ -250,7 +250,7 @@ def test_dates_are_read_in_the_same_units(tmp_path, first, second, units, expect
     files = [
         save_scaled(d[0], tmp_path / f"{i}.tif", *d[1:]) for i, d in enumerate((first, second))
     ]
-    with open_pair(*files, Reading(units=units)) as pair:
+    with open_dates(files, Reading(units=units)) as pair:
         assert_allclose(pair.read(), np.dstack([expected] * 2), 1e-6)
         assert len(pair.notes) == (first[1:] != second[1:])
 

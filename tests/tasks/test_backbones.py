@@ -9,7 +9,7 @@ import torch
 from mmfractal.apis import export, load_config, load_model, train
 from mmfractal.checkpoints import write_checkpoint
 from mmfractal.errors import UserError
-from mmfractal.models.backbones.timm_backbone import TimmBackbone
+from mmfractal.models.timm_backbone import TimmBackbone
 
 from ..commands import derive_config, open_checkpoint, refusal, run
 

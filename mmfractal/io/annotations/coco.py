@@ -4,15 +4,15 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mmfractal.errors import UserError
+from mmfractal.io.failures import read_errors
+from mmfractal.io.folders import split_named, subfolders
 
-from ..failures import naming
-from ..folders import split_named, subfolders
 from .objects import Annotations, LabelledImage, Malformed, class_name
 from .tree import UNSPLIT, Readers, Tree, as_on_disk, holds
 
@@ -28,10 +28,12 @@ def find(tree: Tree) -> Readers:
     for folder, names in tree.by_folder(".json").items():
         usual = [name for name in names if _USUAL_NAME.fullmatch(name)]
         for name in usual or [name for name in names if _is_coco(folder / name, tree)]:
-            splits[tree.split_of(folder) or _split_in(name)].append(folder / name)
+            splits[tree.split_of(folder) or split_in(name)].append(folder / name)
     # COCO's own folder often holds other years and subsets too.
     chosen = {s: [f for f in fs if f.name in _OWN_NAMES] or fs for s, fs in splits.items()}
-    return {split: partial(_read_files, files, tree.root) for split, files in chosen.items()}
+    return {
+        split: partial(read_files, files, tree.root, _loaded) for split, files in chosen.items()
+    }
 
 
 def _is_coco(file: Path, tree: Tree) -> bool:
@@ -40,16 +42,17 @@ def _is_coco(file: Path, tree: Tree) -> bool:
     return holds(file, rb'"images"\s*:\s*\[') and holds(file, rb'"(annotations|categories)"\s*:')
 
 
-def _split_in(name: str) -> str:
+def split_in(name: str) -> str:
     words = reversed(re.findall("[a-z]+", name.lower()))
     return next(filter(None, map(split_named, words)), UNSPLIT)
 
 
-def _read_files(files: Sequence[Path], root: Path) -> Annotations:
+def read_files(files: Sequence[Path], root: Path, load: Callable[[Path], Any]) -> Annotations:
+    """``load`` gives a file's content as COCO would have it."""
     whole, source_of = Annotations(), dict[str, Path]()
     for file in files:
         with whole.reading(file):
-            part = read(file, _image_folders(file, root))
+            part = _from_content(load(file), _image_folders(file, root), file)
             if len(files) == 1:
                 return part
             whole.classes += [name for name in part.classes if name not in whole.classes]
@@ -67,7 +70,7 @@ def _image_folders(file: Path, root: Path) -> list[Path]:
     """Where its images may be, the likeliest first."""
     is_apart = file.parent != root and file.parent.name.lower().startswith("annotation")
     base = file.parent.parent if is_apart else file.parent
-    subset, split = file.stem.removeprefix("instances_"), _split_in(file.name)
+    subset, split = file.stem.removeprefix("instances_"), split_in(file.name)
     tops = [base, *(base / name for name in subfolders(base) if name.lower() in ("images", "data"))]
     own = [top / subset for top in tops]
     own += [top / name for top in tops for name in subfolders(top) if split_named(name) == split]
@@ -77,13 +80,25 @@ def _image_folders(file: Path, root: Path) -> list[Path]:
 
 def read(file: str | Path, image_folders: Sequence[str | Path]) -> Annotations:
     """Its images are in that one of ``image_folders`` which has most of them."""
-    with naming(file, "COCO annotation file"):
-        content = json.loads(Path(file).read_bytes())
-        if not isinstance(content, dict):
+    return _from_content(_loaded(Path(file)), image_folders, file)
+
+
+def _loaded(file: Path) -> dict[str, Any]:
+    with read_errors(file, "COCO annotation file"):
+        if not isinstance(content := json.loads(file.read_bytes()), dict):
             raise ValueError("it is a list, such as one of results, and names no images")
+    return content
+
+
+def _from_content(
+    content: dict[str, Any], image_folders: Sequence[str | Path], file: str | Path
+) -> Annotations:
+    with read_errors(file, "COCO annotation file"):
         entries, found = content.get("annotations") or [], Annotations()
         name_of = _add_classes(found, content["categories"], entries, file)
         image_of = _add_images(found, content["images"], image_folders, file)
+    for place in content.get("skipped", ()):
+        found.note("Points and lines are left out", place)
     for number, entry in enumerate(entries, 1):
         image, title = image_of.get(_key(entry.get("image_id")), (None, ""))
         place = f"annotation {entry.get('id', number)}"
@@ -168,6 +183,9 @@ def _add_object(
         x, y, width, height = map(float, box)
         box = (x, y, x + width, y + height) if width or height or not mask else None
     is_crowd = any(int(entry.get(flag) or 0) for flag in ("iscrowd", "ignore"))
+    # CVAT, which alone writes this attribute, calls every painted mask a crowd.
+    if isinstance(attributes := entry.get("attributes"), dict) and "occluded" in attributes:
+        is_crowd = is_crowd and bool(attributes.get("is_crowd") or entry.get("ignore"))
     found.add_object(image, place, name_of[key], box, mask, float(entry.get("area") or 0), is_crowd)
 
 

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ..failures import naming
+from mmfractal.io.failures import read_errors
+
 from .objects import (
+    CIRCLE,
     Annotations,
     LabelledImage,
     LabelledObject,
@@ -27,7 +29,6 @@ from .tree import Readers, Tree
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 _NO_CLASSES = ("__ignore__", "_background_")
-_CIRCLE = np.exp(2j * np.pi * np.arange(64) / 64)
 
 
 def find(tree: Tree) -> Readers:
@@ -39,7 +40,7 @@ def _read(tree: Tree, files: Sequence[Path], every_file: Sequence[Path]) -> Anno
     found = Annotations()
     for file in files:
         with found.reading(file):
-            with naming(file, "LabelMe file"):
+            with read_errors(file, "LabelMe file"):
                 content = json.loads(file.read_bytes())
             shapes, path = content["shapes"], tree.image_of(file, content.get("imagePath") or "")
             image = found.add_image(path, content.get("imageHeight"), content.get("imageWidth"))
@@ -87,7 +88,7 @@ def _polygon(shape: Any) -> list[float]:
         return corners([*points.min(0).tolist(), *points.max(0).tolist()])
     if kind == "circle":
         centre, edge = points
-        points = centre + math.dist(centre, edge) * np.stack([_CIRCLE.real, _CIRCLE.imag], 1)
+        points = centre + math.dist(centre, edge) * np.stack([CIRCLE.real, CIRCLE.imag], 1)
     elif kind not in ("polygon", "rotation", "oriented_rectangle"):
         raise Malformed(f"has the unknown shape_type {kind}")
     return points.ravel().tolist()

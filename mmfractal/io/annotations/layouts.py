@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmfractal.errors import UserError, listing
 
-from . import coco, labelme, voc, yolo
+from . import box_table, coco, cvat, labelme, voc, yolo
 from .objects import Annotations
 from .tree import UNSPLIT, Readers, Tree
 
@@ -15,7 +15,11 @@ FORMATS = {
     "yolo": ("YOLO", yolo.find),
     "voc": ("Pascal VOC", voc.find),
     "labelme": ("LabelMe", labelme.find),
+    "cvat": ("CVAT", cvat.find),
+    "csv": ("CSV", box_table.find),
 }
+# These often lie beside the files that they were converted to or from.
+_SECOND_CHOICES = ("cvat", "csv")
 
 
 @dataclass
@@ -47,25 +51,27 @@ class Layout:
         return found
 
 
-def fitting_layouts(root: str | Path) -> dict[str, Layout]:
+def fitting_layouts(root: str | Path, wanted: str | None = None) -> dict[str, Layout]:
     """Of every format that has files under ``root``."""
-    tree = Tree(root)
-    found = {name: find(tree) for name, (_, find) in FORMATS.items()}
-    return {name: Layout(name, tree, readers) for name, readers in found.items() if readers}
+    tree, found = Tree(root), dict[str, Layout]()
+    for name, (_, find) in FORMATS.items():
+        if (name not in _SECOND_CHOICES or name == wanted or not found) and (readers := find(tree)):
+            found[name] = Layout(name, tree, readers)
+    return found
 
 
 def find_layout(root: str | Path, name: str | None = None, option: str = "recipe.layout") -> Layout:
     """The one format that fits, or the one called ``name``, which the config's ``option`` gave."""
     if name and name not in FORMATS:
         raise UserError(f"{option} is one of {listing(FORMATS)}, not {name!r}.")
-    found = fitting_layouts(root)
+    found = fitting_layouts(root, name)
     titles = " and ".join(layout.title for layout in found.values())
     choices = " or ".join(f"{option}={each}" for each in found)
     if not found:
         raise UserError(
             f"{root} holds no annotations of a known format: COCO's JSON, YOLO's text files with "
-            f"a data.yaml, Pascal VOC's XML or LabelMe's JSON. Point --data-root at the unpacked "
-            f"export."
+            f"a data.yaml, Pascal VOC's or CVAT's XML, LabelMe's JSON, or a CSV with the columns "
+            f"filename, class, xmin, ymin, xmax and ymax. Point --data-root at the unpacked export."
         )
     if name and name not in found:
         raise UserError(

@@ -12,14 +12,15 @@ import numpy as np
 from pycocotools import mask as run_lengths
 
 from mmfractal.errors import UserError
+from mmfractal.io.images import image_size
 from mmfractal.utils.limits import check_decodable
-
-from ..images import image_size
 
 Box = tuple[float, float, float, float]
 #: Polygons, each [x1, y1, x2, y2, ...], or COCO's compressed run lengths.
 Mask = list[list[float]] | dict[str, Any]
 
+#: The unit circle as a polygon of complex points.
+CIRCLE = np.exp(2j * np.pi * np.arange(64) / 64)
 _NARROWEST = 0.999  # a pixel, less rounding
 _FARTHEST = 10  # in image sizes. Filling a polygon takes memory for the length of its edges.
 

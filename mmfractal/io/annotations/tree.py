@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from mmfractal.errors import UserError, listing
+from mmfractal.io.folders import IMAGE_SUFFIXES, existing_folder, is_stray, split_named, subfolders
 
-from ..folders import IMAGE_SUFFIXES, existing_folder, is_stray, split_named, subfolders
 from .objects import Annotations
 
 #: The split of files whose names and folders give none.

@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
-from ..failures import naming
-from ..folders import split_named
-from ..lists import listed_stems
+from mmfractal.io.failures import read_errors
+from mmfractal.io.folders import split_named
+from mmfractal.io.lists import listed_stems
+
 from .objects import Annotations, LabelledImage, Malformed, class_name
 from .tree import Readers, Tree
 
@@ -49,7 +50,7 @@ def _read(tree: Tree, files: Sequence[Path], every_file: Sequence[Path]) -> Anno
         if not file.exists() and tree.has_image(file.name):
             continue  # noted below
         with found.reading(file):
-            with naming(file, "VOC annotation file"):
+            with read_errors(file, "VOC annotation file"):
                 root = ElementTree.fromstring(file.read_bytes().lstrip())
             path = tree.image_of(file, (root.findtext("filename") or "").strip())
             image = found.add_image(path, root.findtext("size/height"), root.findtext("size/width"))

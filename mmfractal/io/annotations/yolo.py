@@ -13,10 +13,10 @@ import numpy as np
 import yaml
 
 from mmfractal.errors import UserError, listing
+from mmfractal.io.failures import read_errors
+from mmfractal.io.folders import IMAGE_SUFFIXES, find_images, is_stray, split_named, subfolders
+from mmfractal.io.lists import listed_classes, read_lines
 
-from ..failures import naming
-from ..folders import IMAGE_SUFFIXES, find_images, is_stray, split_named, subfolders
-from ..lists import listed_classes, read_lines
 from .objects import Annotations, LabelledImage, Malformed, class_name, rasterise
 from .outlines import single_polygon
 from .tree import UNSPLIT, Readers, Tree, as_on_disk, holds, no_image, stem_of
@@ -93,7 +93,7 @@ def _read_legend(tree: Tree) -> _Legend:
 
 
 def _read_description(file: Path) -> _Legend:
-    with naming(file, "YOLO description"):
+    with read_errors(file, "YOLO description"):
         # This loader leaves all as text: `no` and `007` are class names.
         settings = yaml.load(file.read_text(encoding="utf-8-sig"), yaml.BaseLoader)
         names = settings.get("names") if isinstance(settings, dict) else None
@@ -110,12 +110,13 @@ def _read_description(file: Path) -> _Legend:
 def _stated_splits(legend: _Legend, root: Path) -> dict[str, list[Path]]:
     """The folders and lists of images. Roboflow also states splits that it did not export."""
     base, splits = legend.file.parent, dict[str, list[Path]]()
-    top = base / str(legend.settings.get("path") or "")
+    top = base / (stated := str(legend.settings.get("path") or ""))
+    bases = [base, root, _existing(stated, [base, root], base)]
     for key, value in legend.settings.items():
         if not (split := split_named(key)) or value in ("", "null", "~"):
             continue
         entries = list(map(str, value if isinstance(value, list) else [value]))
-        paths = [_existing(entry, [base, root], top) for entry in entries]
+        paths = [_existing(entry, bases, top) for entry in entries]
         if all(path.exists() for path in paths):
             splits[split] = paths
         elif split == "train" or any(path.exists() for path in paths):
@@ -207,7 +208,7 @@ def _read(legend: _Legend, images: Sequence[Path], folders: Sequence[Path] = ())
 
 
 def _read_labels(found: Annotations, image: LabelledImage, file: Path, legend: _Legend) -> None:
-    with naming(file, "label file"):
+    with read_errors(file, "label file"):
         lines = file.read_text(encoding="utf-8-sig").split("\n")
     for number, line in enumerate(lines, 1):
         if words := line.partition("#")[0].split():

@@ -1,48 +1,33 @@
 """Predicting pairs of files or folders, and writing masks, overlays and regions."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from mmfractal.datasets.change.layouts import match_by_stem
-from mmfractal.datasets.change.pairs import open_pair
 from mmfractal.errors import UserError, listing
 from mmfractal.io.band_files import is_band_folder
 from mmfractal.io.rasters import RASTER_SUFFIXES
 from mmfractal.io.scenes import find_scenes
-from mmfractal.tasks.outputs import Outputs
+from mmfractal.tasks.outputs import Outputs, Record
+from mmfractal.tasks.scenes.dates import open_dates
 from mmfractal.tasks.scenes.layers import PROBABILITIES, REGIONS
-from mmfractal.tasks.scenes.options import SceneOptions
 
-from .scenes import MASKS, OVERLAYS, ChangeLayers, checked_tiling, examine_pair, odds_pieces
+from .layouts import match_by_stem
+from .predictor import MASKS, OVERLAYS, ChangePredictor
 
 Pairs = dict[str, tuple[Path, ...]]
 
 
-def predict_pairs(
-    model: Any,
-    before: str | Path,
-    after: str | Path,
-    out: str | Path,
-    *,
-    tile: int | None = None,
-    overlap: int | None = None,
-    pictures: bool = True,
-    geojson: bool = False,
-    **options: Any,
-) -> list[dict[str, Any]]:
-    """Predict two scenes, or the scenes of two folders matched by stem, into ``out``.
-
-    Returns the records of ``predictions.json``, which is written last, also if the run is cut
-    short. In folders, a pair that cannot be read does not stop the rest: its record has an
-    ``error``. ``options`` are the other flags of docs/scene_prediction.md.
-    """
-    before, after, out = (Path(path).expanduser() for path in (before, after, out))
-    tiling = checked_tiling(model, tile, overlap)
-    chosen = SceneOptions.of({"geojson": geojson, **options})
-    reading = chosen.reading(model)
+def predict_folders(
+    predictor: ChangePredictor, inputs: Sequence[str | Path], out: Path, pictures: bool
+) -> list[Record]:
+    """Of two scenes, or of the scenes of two folders."""
+    before, after, out = (Path(path).expanduser() for path in (*inputs, out))
+    model, reading = predictor.model, predictor.reading
+    predictor.options.check_writable()
     # To a model of one band, a folder of such files is a folder of scenes.
     takes_folders = model.bands > 1 or any(isinstance(band, str) for band in reading.bands)
     pairs = _find_pairs(before, after, out, takes_folders)
@@ -51,13 +36,8 @@ def predict_pairs(
         for name, files in tqdm(pairs.items(), "Predicting", unit="pair", disable=len(pairs) == 1):
             record: dict[str, Any] = {"before": str(files[0]), "after": str(files[1])}
             try:
-                with open_pair(files[0], files[1], reading) as pair:
-                    told = examine_pair(model, pair)
-                    pieces = odds_pieces(model, pair, tiling)
-                    record |= (
-                        ChangeLayers(pair.after, chosen).write(pieces, outputs, name, pictures)
-                        | told
-                    )
+                with open_dates(files, reading) as dates:
+                    record |= predictor.predict(dates, outputs, name, pictures)
             except UserError as error:
                 if files == (before, after):
                     raise

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from mmfractal.datasets.change.dataset import load_labelled_pair
-from mmfractal.datasets.imagery import OPTIONS
 from mmfractal.errors import UserError
 from mmfractal.tasks.dense_scorer import DenseScorer, Info, class_map_result
+from mmfractal.tasks.scenes.imagery import OPTIONS
+from mmfractal.tasks.scenes.options import SceneOptions
 
-from .scenes import predict_change
+from .dataset import load_labelled_pair
+from .predictor import ChangePredictor
 
 
 class ChangeScorer(DenseScorer):
@@ -20,7 +21,7 @@ class ChangeScorer(DenseScorer):
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
         keys = ("split", "ann_file", "names", "folders", "ignore_255", *OPTIONS)
-        return self.infos("mmfractal.ChangeDataset", root, keys)
+        return self.infos("mmfractal.ChangeDataset", root, keys, hold_out_by=self.hold_out_by)
 
     def check(self, info: Info) -> None:
         self.load(info)
@@ -37,5 +38,5 @@ class ChangeScorer(DenseScorer):
 
     def result(self, images: list[np.ndarray], truth: Any, info: Info) -> dict[str, Any]:
         # The data set has already applied the model's reading options.
-        changed = predict_change(self.model, *images, bands=(), no_data=math.nan)
-        return class_map_result(changed, truth)
+        predictor = ChangePredictor(self.model, SceneOptions(bands=(), no_data=math.nan))
+        return class_map_result(predictor.in_array(images), truth)

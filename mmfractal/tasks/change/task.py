@@ -1,4 +1,4 @@
-"""What changed between two dates of one place."""
+"""The change detection task."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,21 +8,32 @@ import numpy as np
 from torch import Tensor
 
 from mmfractal.errors import UserError
-from mmfractal.evaluation.change_pictures import overlay
-from mmfractal.evaluation.pixel_review import ChangeReview
 from mmfractal.io.pictures import viewable
 from mmfractal.io.rasters import ArrayRaster
 from mmfractal.registry import TASKS
 from mmfractal.tasks.dense_scorer import DenseScorer
+from mmfractal.tasks.drawing import ERROR_COLOURS
 from mmfractal.tasks.predictor import Predictor
 from mmfractal.tasks.scenes import windows
-from mmfractal.tasks.segmentation import Segmentation
-from mmfractal.tasks.task import bare_dataset, picture_hook
-from mmfractal.utils.config_tree import split_datasets
+from mmfractal.tasks.scenes.imagery import imagery_datasets
+from mmfractal.tasks.scenes.options import SceneOptions
+from mmfractal.tasks.segmentation.review import ErrorMapReview
+from mmfractal.tasks.segmentation.task import Segmentation
+from mmfractal.tasks.task import picture_hook
+from mmfractal.utils.config_tree import SPLITS, type_name
 from mmfractal.utils.reporting import plot_text
 
-from .prediction import predict_pairs
+from .layouts import CHANGE_NAMES
+from .prediction import predict_folders
+from .predictor import ChangePredictor, overlay
 from .scorer import ChangeScorer
+
+
+class ChangeReview(ErrorMapReview):
+    legend = f"Each shows both dates and the errors: {ERROR_COLOURS}"
+
+    def dates(self, image: np.ndarray) -> list[np.ndarray]:
+        return np.split(image, 2, axis=2)
 
 
 @TASKS.register_module()
@@ -34,14 +45,31 @@ class ChangeDetection(Segmentation):
     headline = "F1"
 
     def choose_windows(self, config: Any, with_data: bool) -> None:
-        windows.window_pairs(config, with_data)
+        """Let the data sets read by window, if tiles cannot serve their files."""
+        tiled = imagery_datasets(config, *SPLITS, windowed=False)
+        follows = windows.stored_settings(config) is not None and config.get("scenes") is not False
+        if (
+            tiled
+            and with_data
+            and (follows or windows.wants_windows(config, tiled[0], CHANGE_NAMES))
+        ):
+            for data in tiled:
+                data["type"] = "mmfractal.ChangeScenes"
+                data.pop("official_size", None)
+        for data in imagery_datasets(config, *SPLITS, windowed=True):
+            steps = [
+                {"type": windows.LOAD_WINDOW} if type_name(s) == "LoadPair" else s
+                for s in data.get("pipeline", ())
+            ]
+            crop = next((step for step in steps if type_name(step) == "RandomCrop"), None)
+            if crop and "crop_size" not in data:  # the data set draws the crop
+                data["crop_size"] = crop["crop_size"]
+                steps.remove(crop)
+            data["pipeline"] = steps
+        windows.spread_settings(config)
 
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
-        if windows.is_windowed(config):
-            return windows.measure_windows(config, values)
-        parts = [bare_dataset(data) for data in split_datasets(config, "train")]
-        found = parts[0].measure()
-        return windows.recipe_values(found, found["pixels"] * sum(map(len, parts)), values["size"])
+        return windows.measure_imagery(config, values)
 
     def draw_sample(self, axes: Any, image: np.ndarray, sample: Any, names: Sequence[str]) -> None:
         name = Path(sample.img_path).name
@@ -76,7 +104,12 @@ class ChangeDetection(Segmentation):
                 f"A change detector takes two files or two folders, BEFORE and AFTER; got "
                 f"{len(inputs)}."
             )
-        return predict_pairs(model, inputs[0], inputs[1], out, pictures=pictures, **options)
+        return predict_folders(
+            ChangePredictor(model, SceneOptions.of(options)), inputs, out, pictures
+        )
+
+    def predict_map(self, model: Any, dates: Sequence[Any], **options: Any) -> np.ndarray:
+        return ChangePredictor(model, SceneOptions.of(options)).in_array(dates)
 
     def describe(self, record: Mapping[str, Any], out: Path) -> str:
         return f"{out / record['mask']}: {record['changed_pixels']:,} pixels changed"

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from mmfractal.checkpoints.timm_hub import load_timm_model
 from mmfractal.checkpoints.toolbox_tables import imagenet_meta
-from mmfractal.tasks.classifier import STANDARD_PIPELINE, Classifier
+from mmfractal.tasks.classifier import Classifier
 from mmfractal.utils.devices import usable_device
+from mmfractal.utils.imagenet import STANDARD_PIPELINE
 
 
 class ToolboxClassifier(Classifier):
@@ -16,7 +17,7 @@ class ToolboxClassifier(Classifier):
         self.name, self.toolbox = name, model
         self.model, self.class_count = self.toolbox, self.toolbox.head.num_classes
         data = self.toolbox.cfg.get("test_data", {})
-        self.own_data = data.get("data_root")
+        self.own_data, self.trained_on = data.get("data_root"), model.trained_on
         self.own_layout = {k: data[k] for k in ("layout", "columns", "image_folder") if k in data}
         self.splits_train = bool(data.get("splits_train"))
         known = self.toolbox.dataset_meta

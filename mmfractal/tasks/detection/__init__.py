@@ -1,7 +1,9 @@
 """A box, and perhaps a mask, for each object."""
 
-from .predictor import ObjectPredictor
-from .scorer import BoxScorer
-from .task import Detection
+from mmfractal.registry import register_lazily
 
-__all__ = ["BoxScorer", "Detection", "ObjectPredictor"]
+register_lazily(
+    __name__,
+    dataset="CocoDataset ObjectDataset",
+    metric="CocoMetric",
+)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmfractal.io.annotations import Annotations, LabelledImage, coco, yolo
-
-from ..outputs import Outputs, Record
+from mmfractal.tasks.outputs import Outputs, Record
 
 
 class Export(ABC):

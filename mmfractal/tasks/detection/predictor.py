@@ -9,10 +9,10 @@ import numpy as np
 from mmfractal.errors import UserError, listing
 from mmfractal.io.images import image_size
 from mmfractal.io.pixels import Pixels, checked_size
+from mmfractal.tasks.outputs import Writer
+from mmfractal.tasks.predictor import Predictor
 from mmfractal.utils.reporting import plot_text
 
-from ..outputs import Writer
-from ..predictor import Predictor
 from .exports import EXPORTS, Export
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import mmcv
 import numpy as np
 
-from mmfractal.errors import building
+from mmfractal.data.loading import quietly
+from mmfractal.errors import build_errors
 from mmfractal.io.annotations import Annotations, fitting_layouts
 from mmfractal.registry import DATASETS
+from mmfractal.tasks.dense_scorer import DenseScorer, Info
 
-from ..dense_scorer import DenseScorer, Info, quietly
 from .predictor import ObjectPredictor
 
 _SCORES = {"AP": "mAP", "AP50": "mAP_50", "APs": "mAP_s", "APm": "mAP_m", "APl": "mAP_l"}
@@ -27,8 +28,9 @@ class BoxScorer(DenseScorer):
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
         options = {"data_root": str(root), "split": "test", "metainfo": {"classes": self.classes}}
+        options |= {"hold_out_by": self.hold_out_by}
         options |= {} if is_shifted else self._own_layout(root)
-        with building("data set"):
+        with build_errors("data set"):
             dataset = DATASETS.build(
                 {"type": "mmfractal.ObjectDataset", "test_mode": True, "lazy_init": True, **options}
             )
@@ -45,7 +47,7 @@ class BoxScorer(DenseScorer):
         if own.get("ann_file") and (root / own["ann_file"]).is_file():
             folder = own.get("data_prefix", {}).get("img", "")
             return {"ann_file": own["ann_file"], "data_prefix": {"img": folder}}
-        is_there = own.get("layout") and own["layout"] in fitting_layouts(root)
+        is_there = own.get("layout") and own["layout"] in fitting_layouts(root, own["layout"])
         return {"layout": own["layout"]} if is_there else {}
 
     def result(self, images: list[np.ndarray], truth: Any, info: Info) -> dict[str, Any]:

@@ -12,31 +12,72 @@ from matplotlib.patches import Rectangle
 from mmengine.logging import print_log
 from torch import Tensor
 
-from mmfractal.datasets.checks import sample_infos
+from mmfractal.data.checks import sample_infos
 from mmfractal.errors import UserError
-from mmfractal.evaluation.box_review import BoxReview
 from mmfractal.io.annotations import LabelledImage
 from mmfractal.registry import TASKS
+from mmfractal.tasks.dense_scorer import DenseScorer
+from mmfractal.tasks.drawing import COLOURS, paint
+from mmfractal.tasks.recipes import is_open
+from mmfractal.tasks.task import Task, bare_dataset, picture_hook
 from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.utils.reporting import plot_text
 
-from ..dense_scorer import DenseScorer
-from ..drawing import COLOURS, paint
-from ..recipes import is_open
-from ..task import Task, bare_dataset, picture_hook
-from ..toolbox_types import DETECTION
 from .predictor import ObjectPredictor
+from .review import BoxReview
 from .scorer import BoxScorer
 
 _OWN_DATASETS = ("mmfractal.CocoDataset", "mmfractal.ObjectDataset")
 _MASKED_SHARE = 0.9  # a few stray boxes are common among polygons
 _COCO_METRICS = ("CocoMetric", "mmdet.CocoMetric", "mmfractal.CocoMetric")
+# What a checkpoint's own config may name, by the rule of tasks/toolbox_types.py.
+_TOOLBOX_TYPES = """
+    AnchorFreeHead AnchorGenerator AnchorHead ApproxMaxIoUAssigner ATSS ATSSAssigner ATSSHead
+    AutoAssign AutoAssignHead BatchFixedSizePad BatchResize BatchSyncRandomResize BBoxHead
+    BBoxL1Cost BboxOverlaps2D BFP BinaryFocalLossCost BoxInst BoxInstBboxHead
+    BoxInstDataPreprocessor BoxInstMaskHead BucketingBBoxCoder CascadeRCNN CascadeRoIHead
+    CascadeRPNHead CenterNet CenterNetHead CenterNetUpdateHead CenterRegionAssigner CentripetalHead
+    ChannelMapper ClassificationCost CoarseMaskHead CombinedSampler CondInst CondInstBboxHead
+    CondInstMaskHead ConditionalDETR ConditionalDETRHead ConvFCBBoxHead CornerHead CornerNet
+    CrossEntropyLossCost CrowdDet CSPNeXtPAFPN CTResNetNeck DABDETR DABDETRHead DDOD DDODHead
+    DDQDETR DDQDETRHead DecoupledSOLOHead DecoupledSOLOLightHead DeformableDETR DeformableDETRHead
+    DeformRoIPoolPack DeltaXYWHBBoxCoder DetDataPreprocessor DETR DETRHead DiceCost DIIHead
+    DilatedEncoder DINO DINOHead DistancePointBBoxCoder DoubleConvFCBBoxHead DoubleHeadRoIHead
+    DyHead DynamicConv DynamicMaskHead DynamicRoIHead DynamicSoftLabelAssigner EmbeddingRPNHead
+    FasterRCNN FCNMaskHead FCOS FCOSHead FeatureRelayHead FixScaleResize FixShapeResize
+    FocalLossCost FOVEA FoveaHead FPG FPN FPN_CARAFE FPN_DropBlock FreeAnchorRetinaHead FSAF
+    FSAFHead FusedSemanticHead GARetinaHead GARPNHead GenericRoIExtractor GFL GFLHead
+    GlobalContextHead GridAssigner GridHead GridRCNN GridRoIHead GuidedAnchorHead
+    HeuristicFusionHead HRFPN HTCMaskHead HungarianAssigner HybridTaskCascade
+    HybridTaskCascadeRoIHead InstanceBalancedPosSampler IoUBalancedNegSampler IoUCost
+    LearnedPositionalEncoding LegacyAnchorGenerator LegacyDeltaXYWHBBoxCoder
+    LegacySSDAnchorGenerator LoadPanopticAnnotations Mask2Former Mask2FormerHead MaskFormer
+    MaskFormerFusionHead MaskFormerHead MaskIoUHead MaskPointHead MaskPseudoSampler MaskRCNN
+    MaskScoringRCNN MaskScoringRoIHead MaxIoUAssigner MlvlPointGenerator ModulatedDeformRoIPoolPack
+    MSDeformAttnPixelDecoder MultiBranchDataPreprocessor MultiInsRandomSampler MultiInstanceAssigner
+    MultiInstanceBBoxHead MultiInstanceRoIHead NASFCOS NASFCOS_FPN NASFCOSHead NASFPN nms
+    NormedConv2d NormedLinear OHEMSampler PAA PAAHead PackDetInputs PAFPN PanopticFPN
+    PanopticFPNHead PISARetinaHead PISARoIHead PISASSDHead PixelDecoder PointAssigner PointGenerator
+    PointRend PointRendRoIHead PseudoBBoxCoder PseudoSampler QueryInst RandomCenterCropPad
+    RandomSampler RegionAssigner RepPointsDetector RepPointsHead ResLayer
+    RetinaHead RetinaNet RetinaSepBNHead RFP RoIAlign RoIPool RPN RPNHead RTMDet RTMDetHead
+    RTMDetInsHead RTMDetInsSepBNHead RTMDetSepBNHead SABLHead SABLRetinaHead SCNet SCNetBBoxHead
+    SCNetMaskHead SCNetRoIHead SCNetSemanticHead ScoreHLRSampler SemiBaseDetector Shared2FCBBoxHead
+    Shared4Conv1FCBBoxHead SimOTAAssigner SimpleRoIAlign SinePositionalEncoding SingleRoIExtractor
+    SingleStageDetector SingleStageInstanceSegmentor soft_nms SoftTeacher SOLO SOLOHead SOLOv2
+    SOLOV2Head SparseRCNN SparseRoIHead SSDAnchorGenerator SSDHead SSDNeck SSH StageCascadeRPNHead
+    StandardRoIHead TaskAlignedAssigner TBLRBBoxCoder TOOD TOODHead TopkHungarianAssigner
+    TransformerEncoderPixelDecoder TridentFasterRCNN TridentRoIHead TwoStageDetector
+    TwoStagePanopticSegmentor UniformAssigner VFNet VFNetHead YOLACT YOLACTHead YOLACTProtonet
+    YOLOAnchorGenerator YOLOBBoxCoder YOLOF YOLOFHead YOLOV3 YOLOV3Head YOLOV3Neck YOLOX YOLOXHead
+    YOLOXPAFPN conv dilation interpolation_conv last_conv offset
+"""
 
 
 @TASKS.register_module()
 class Detection(Task):
     models = ("BaseDetector",)
-    trusted_types = DETECTION
+    trusted_types = _TOOLBOX_TYPES
     scope = "mmdet"
     loading = MappingProxyType({"CocoDataset": "mmfractal.CocoDataset"})
     predictor_class = ObjectPredictor

@@ -1,1 +1,9 @@
-"""Predicting scenes of any size into GIS layers, for every task that labels pixels."""
+"""Windows and tiles of large rasters, of one date or two."""
+
+from mmfractal.registry import register_lazily
+
+register_lazily(
+    __name__,
+    preprocessor="ScenePreprocessor",
+    transforms="LoadWindow RandomQuarterTurn",
+)

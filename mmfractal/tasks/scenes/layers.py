@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mmfractal.io.failures import import_rasterio, naming
+from mmfractal.io.failures import import_rasterio, read_errors
 from mmfractal.io.pictures import PICTURE_SIDE, viewable
 from mmfractal.io.rasters import ArrayRaster, Raster, gdal_dataset
 from mmfractal.tasks.outputs import RESULTS, Outputs, Record
 
 from .options import SceneOptions
 from .regions import write_labelled_regions
-from .tiles import Piece
+from .tiling import Piece
 
 PROBABILITIES, REGIONS = "probabilities", "regions"
 _GEOTIFF = {"tiled": True, "compress": "deflate", "interleave": "band", "bigtiff": "if_safer"}
@@ -221,6 +221,6 @@ def _read_back(file: Any, path: Path) -> Iterator[np.ndarray]:
     """GDAL writes as it closes a file, and does not raise if the disk is full by then."""
     for index in file.indexes:
         for rows in _strips(file.height):
-            with naming(path, "file"):
+            with read_errors(path, "file"):
                 values = file.read(index, window=_window(rows, slice(0, file.width)))
             yield values

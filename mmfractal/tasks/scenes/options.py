@@ -8,11 +8,12 @@ from typing import Any
 
 from mmengine.logging import print_log
 
-from mmfractal.datasets.imagery import OPTIONS
-from mmfractal.errors import UserError, listing
-from mmfractal.io.failures import import_rasterio
+from mmfractal.errors import UserError, flags, listing
+from mmfractal.io.failures import import_rasterio, require_geo
 from mmfractal.io.rasters import Band, Raster, band_key
 from mmfractal.io.scenes import Reading, undeclared_filler
+
+from .imagery import OPTIONS
 
 _RESOLUTIONS_APART = 1.5
 
@@ -45,9 +46,15 @@ class SceneOptions:
             raise UserError(f"The threshold lies above 0 and below 1; got {self.threshold}.")
         if self.min_area is not None and not 0 <= self.min_area < math.inf:
             raise UserError(f"The least area is 0 or more; got {self.min_area}.")
-        for name in ("geojson", "probabilities", "min_area"):
-            if getattr(self, name):
-                import_rasterio("Writing GeoJSON" if name == "geojson" else flags([name]))
+        if self.min_area:
+            import_rasterio("--min-area")
+
+    def check_writable(self) -> None:
+        """Before the work, and not after it."""
+        if self.probabilities:
+            import_rasterio("--probabilities")
+        if self.geojson:
+            require_geo("Writing GeoJSON", "rasterio", "shapely")
 
     def reading(self, model: Any) -> Reading:
         """As in its training, unless these options say otherwise."""
@@ -58,10 +65,6 @@ class SceneOptions:
             "resolution": self.resolution,
         }
         return Reading(**trained | {k: v for k, v in given.items() if v is not None})
-
-
-def flags(names: Iterable[str]) -> str:
-    return " and ".join(f"--{name.replace('_', '-')}" for name in names)
 
 
 def imagery_of(model: Any) -> Mapping[str, Any]:

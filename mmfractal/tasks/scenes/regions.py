@@ -17,20 +17,15 @@ _DECIMALS = 9  # of a degree: a tenth of a millimetre
 Rings = list[np.ndarray]  # closed (n, 2) outlines: the outer one, then the holes
 
 
-def write_regions(mask: Any, changed: int, georeference: dict[str, Any], path: Path) -> int:
-    """One feature for each 4-connected region. Returns their number.
-
-    Args:
-        mask: a uint8 (H, W) array, or the rasterio band of a file with that ``georeference``.
-        changed: the value of a changed pixel. An unchanged one is 0.
-    """
-    return write_labelled_regions(mask, {changed: {}}, georeference, path)
-
-
 def write_labelled_regions(
     labels: Any, wanted: Mapping[int, Mapping[str, Any]], georeference: dict[str, Any], path: Path
 ) -> int:
-    """``write_regions`` for each of the ``wanted`` labels, with its properties."""
+    """One feature for each 4-connected region of a ``wanted`` label. Returns their number.
+
+    Args:
+        labels: a uint8 (H, W) array, or the rasterio band of a file with that ``georeference``.
+        wanted: the properties of each label's features.
+    """
     from rasterio.features import shapes
 
     regions = (
@@ -87,7 +82,7 @@ def _on_the_globe(polygons: list[Rings], crs: Any, pixel: float) -> Iterator[lis
 
 
 def _cut_at_antimeridian(polygon: Rings, crs: Any, pixel: float) -> list[Rings]:
-    """rasterio's ``transform_geom`` misses geographic, Web Mercator and polar grids."""
+    """GDAL's own cut, also under RFC 7946, fails on geographic, Web Mercator and polar grids."""
     import shapely
 
     dense = [np.array(shapely.LinearRing(ring).segmentize(pixel).coords) for ring in polygon]

@@ -1,28 +1,25 @@
-"""Turning a config for tiles or photos into one that reads whole scenes by window."""
+"""Whether a config reads whole scenes by window, and the settings that its splits then share."""
 
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
-from mmfractal.datasets.imagery import OPTIONS
-from mmfractal.datasets.scenes.layouts import CHANGE_NAMES, LAND_COVER_NAMES, SceneLayout
-from mmfractal.datasets.splits import evenly
+from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, collecting_faults, listing
 from mmfractal.io.folders import IMAGE_SUFFIXES
 from mmfractal.io.scenes import is_scene, open_scene
-from mmfractal.models.tiling import SMALLEST_TILE
 from mmfractal.tasks import recipes
 from mmfractal.tasks.task import bare_dataset
-from mmfractal.utils.config_tree import SPLITS, split_datasets, type_name
+from mmfractal.utils.config_tree import SPLITS, split_datasets
 from mmfractal.utils.limits import MAX_DENSE_PIXELS, MAX_LABELLED_VALUES
 
-_WINDOWED = ("ChangeScenes", "LandCoverScenes", "OSCD")
-_LOAD = "mmfractal.LoadWindow"
+from .imagery import OPTIONS, imagery_datasets
+from .layouts import SceneLayout
+
+LOAD_WINDOW = "mmfractal.LoadWindow"
 #: What a config's ``scenes`` may hold, beside the reading's ``OPTIONS``.
 _SETTINGS = "aoi attribute background balance folders hold_out ignore_255 layer resolution window"
 _SCENES_INSPECTED = 16
@@ -30,80 +27,22 @@ _SCENES_INSPECTED = 16
 _LARGEST_PHOTO = 2048**2
 
 
-def _datasets(config: Any, *kinds: str, splits: tuple[str, ...] = SPLITS) -> list[dict[str, Any]]:
-    return [data for data in split_datasets(config, *splits) if type_name(data) in kinds]
-
-
 def is_windowed(config: Any) -> bool:
-    return bool(_datasets(config, *_WINDOWED))
+    return bool(imagery_datasets(config, *SPLITS, windowed=True))
 
 
-def _is_settled(config: Any) -> bool:
+def follows_checkpoint(config: Any) -> bool:
     """Whether it follows a checkpoint, which has then decided how scenes are read."""
     return bool(
         config.get("imagery") and (config.get("resume") or not config.get("train_dataloader"))
     )
 
 
-def _remembered(config: Any) -> Mapping[str, Any] | None:
+def stored_settings(config: Any) -> Mapping[str, Any] | None:
     """A checkpoint is not trusted with the data sets' other options."""
-    stored = config.imagery.get("scenes") if _is_settled(config) else None
+    stored = config.imagery.get("scenes") if follows_checkpoint(config) else None
     known = (*_SETTINGS.split(), "held_out", "mask_values")
     return {key: stored[key] for key in known if key in stored} if stored is not None else None
-
-
-def window_pairs(config: Any, with_data: bool) -> None:
-    """Let a change detector's data sets read by window, if tiles cannot serve their files."""
-    tiled = _datasets(config, "ChangeDataset")
-    follows = _remembered(config) is not None and config.get("scenes") is not False
-    if tiled and with_data and (follows or _wants_windows(config, tiled[0], CHANGE_NAMES)):
-        for data in tiled:
-            data["type"] = "mmfractal.ChangeScenes"
-            data.pop("official_size", None)
-    for data in _datasets(config, *_WINDOWED):
-        steps = [
-            {"type": _LOAD} if type_name(s) == "LoadPair" else s for s in data.get("pipeline", ())
-        ]
-        crop = next((step for step in steps if type_name(step) == "RandomCrop"), None)
-        if crop and "crop_size" not in data:  # the data set draws the crop
-            data["crop_size"] = crop["crop_size"]
-            steps.remove(crop)
-        data["pipeline"] = steps
-    _spread_settings(config)
-
-
-def window_land_cover(config: Any, with_data: bool) -> None:
-    """Turn the ``segment`` recipe into one for scenes of any bands, if that is what it has."""
-    exports = _datasets(config, "SegmentationExport") if recipes.is_open(config) else []
-    if _is_settled(config) or not with_data:
-        is_wanted = "scenes" in (config.get("imagery") or {})
-    else:
-        is_for_photos = config.get("image_range") or (config.get("recipe") or {}).get("layout")
-        is_wanted = bool(exports) and not is_for_photos
-        is_wanted = is_wanted and _wants_windows(config, exports[0], LAND_COVER_NAMES)
-    if exports and is_wanted:
-        _rewrite_recipe(config, exports)
-    _spread_settings(config)
-
-
-def _rewrite_recipe(config: Any, exports: list[dict[str, Any]]) -> None:
-    size = (config.get("recipe") or {}).get("size") or recipes.candidates(config)["size"]
-    config.recipe_choices.update(bands=3, tile=max(size, SMALLEST_TILE), **NORMALISATION)
-    config.model.backbone.in_channels = "auto:bands"
-    statistics = {"mean": "auto:mean", "std": "auto:std"}
-    config.model.data_preprocessor = {"type": "mmfractal.ScenePreprocessor", **statistics}
-    pack = {
-        "type": "PackSegInputs",
-        "meta_keys": ("img_path", "img_shape", "ori_shape", "name", "window"),
-    }
-    for data in exports:
-        for key in ("layout", "legend", "reduce_zero_label"):
-            data.pop(key, None)
-        data.update(type="mmfractal.LandCoverScenes", window="auto:tile")
-        data["pipeline"] = [{"type": _LOAD}, pack]
-    for data in _datasets(config, "LandCoverScenes", splits=("train",)):
-        turns = [{"type": "RandomFlip", "prob": 0.5}, {"type": "mmfractal.RandomQuarterTurn"}]
-        data.update(crop_size="auto:size", pipeline=[{"type": _LOAD}, *turns, pack])
 
 
 def _settings(config: Any) -> dict[str, Any]:
@@ -114,22 +53,24 @@ def _settings(config: Any) -> dict[str, Any]:
     return given
 
 
-def _spread_settings(config: Any) -> None:
+def spread_settings(config: Any) -> None:
     """The config's ``scenes`` come first, then a data set's own options, then a checkpoint's."""
-    known = dict(config.imagery) if _is_settled(config) else {}
-    known = {key: known[key] for key in OPTIONS if key in known} | dict(_remembered(config) or {})
-    for data in _datasets(config, *_WINDOWED):
+    known = dict(config.imagery) if follows_checkpoint(config) else {}
+    known = {key: known[key] for key in OPTIONS if key in known} | dict(
+        stored_settings(config) or {}
+    )
+    for data in imagery_datasets(config, *SPLITS, windowed=True):
         data.update({key: value for key, value in known.items() if data.get(key) is None})
         data.update(_settings(config))
+        if config.get("hold_out_by") == "nothing" and not follows_checkpoint(config):
+            data.setdefault("hold_out", 0)
         if "held_out" in known:  # the config's own may be another run's
             data["held_out"] = known["held_out"]
 
 
-def _wants_windows(config: Any, data: Mapping[str, Any], names: Any) -> bool:
+def wants_windows(config: Any, data: Mapping[str, Any], names: Any) -> bool:
     if config.get("scenes") is not None:
         return config.scenes is not False
-    if not find_spec("rasterio"):
-        return False
     # A folder that fits neither way gets the messages of tiles.
     with collecting_faults(), suppress(UserError, OSError, KeyError):
         layout = SceneLayout(data["data_root"], [data["folders"]] if data.get("folders") else names)
@@ -167,24 +108,19 @@ def _is_beyond_tiles(files: Any) -> bool:
             return bool(mask.grid and not mask.grid.matches(scene.grid))
 
 
-def measure_windows(config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+def measure_imagery(config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+    """A recipe's values. A sample is as much ground as one crop covers."""
     parts = [recipes.filled(data, values) for data in split_datasets(config, "train")]
+    uncropped = {"crop_size": None} if is_windowed(config) else {}
     with collecting_faults():  # the data sets raise them, or check-data lists them
-        measured = [bare_dataset(data, crop_size=None).measure() for data in parts]
-    return recipe_values(measured[0], sum(part["pixels"] for part in measured), values["size"])
-
-
-def recipe_values(measured: Mapping[str, Any], pixels: float, size: int) -> dict[str, Any]:
-    """From a data set's ``measure()``. A sample is as much ground as one crop covers."""
-    found = {key: value for key, value in measured.items() if key not in ("pixels", "is_photo")}
-    # Weights that were trained on photographs expect their statistics.
-    found |= NORMALISATION if measured["is_photo"] else {}
-    return found | {"samples": math.ceil(pixels / size**2)}
+        measured = [bare_dataset(data, **uncropped).measure() for data in parts]
+    pixels = sum(part.pop("pixels") for part in measured)
+    return measured[0] | {"samples": math.ceil(pixels / values["size"] ** 2)}
 
 
 def remember_scenes(config: Any) -> None:
     """Note in ``config.imagery`` what the run is trained on, and have every split follow."""
-    parts = [] if _is_settled(config) else _datasets(config, *_WINDOWED, splits=("train",))
+    parts = [] if follows_checkpoint(config) else imagery_datasets(config, "train", windowed=True)
     if not parts:
         return
     with collecting_faults():
@@ -194,6 +130,6 @@ def remember_scenes(config: Any) -> None:
     found["scenes"] |= own | {"held_out": held_out}
     config.imagery = found
     shared = {key: found[key] for key in OPTIONS if key in found} | found["scenes"]
-    for data in _datasets(config, *_WINDOWED):
+    for data in imagery_datasets(config, *SPLITS, windowed=True):
         data.update({key: value for key, value in shared.items() if data.get(key) is None})
         data["held_out"] = held_out  # a resolved config brings that of its own run

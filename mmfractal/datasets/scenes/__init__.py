@@ -1,1 +1,0 @@
-"""Training on whole scenes, window by window, for change and for land cover."""

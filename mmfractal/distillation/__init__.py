@@ -1,0 +1,1 @@
+"""A teacher's weights into a FractalMamba++, without labels. See docs/distillation.md."""

@@ -1,1 +1,0 @@
-"""What training a classifier may add: several scales, and attacks."""

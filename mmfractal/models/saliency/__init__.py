@@ -1,1 +1,0 @@
-"""PGNet, for salient objects."""

@@ -1,0 +1,250 @@
+"""Boxes and masks, put in order as they are read and matched to the config's classes by name."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from mmdet import datasets
+from mmengine.fileio import get_local_path
+from mmengine.logging import print_log
+
+from mmfractal.compat.coco_files import indexed
+from mmfractal.data.annotated import AnnotatedSplits
+from mmfractal.data.checks import check_sample
+from mmfractal.data.splits import HoldOut
+from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.io.annotations import Annotations, LabelledImage, Layout, coco, find_layout
+from mmfractal.io.annotations.objects import class_name
+from mmfractal.io.failures import read_errors
+from mmfractal.io.folders import existing_folder
+from mmfractal.io.images import is_turned
+from mmfractal.registry import DATASETS
+
+_FAULTS_SHOWN = 3
+_TURNED = -1  # among a split's labels, which reach check_split from every process
+# A run's recipe, loaders and evaluator share one reading of an export, until its checks begin.
+_last_read: dict[tuple[str, int], AnnotatedSplits] = {}
+
+
+@DATASETS.register_module()
+class CocoDataset(datasets.CocoDataset):
+    """MMDetection's, which silently drops or renumbers the categories that it does not expect."""
+
+    def read(self) -> Annotations:
+        """As the files have them."""
+        if self.data_root:
+            existing_folder(self.data_root)
+        with (
+            read_errors(self.ann_file, "COCO annotation file"),
+            get_local_path(self.ann_file, backend_args=self.backend_args) as file,
+        ):
+            return coco.read(file, [self.data_prefix.get("img", "")])
+
+    def annotations(self) -> Annotations:
+        """What training and scoring see: the config's classes, and a number for each id."""
+        found = self.read()
+        classes = list(map(class_name, self._metainfo["classes"]))
+        self._check_classes(found, classes)
+        wanted = set(classes)
+        has_ids = len({image.id for image in found.images} - {None}) == len(found.images)
+        images = [
+            replace(
+                image,
+                objects=[each for each in image.objects if each.name in wanted],
+                id=image.id if has_ids else number,
+            )
+            for number, image in enumerate(found.images, 1)
+        ]
+        spare = count(max(found.class_ids.values(), default=0) + 1)
+        ids = {name: next(spare) for name in classes if name not in found.class_ids}
+        return replace(found, classes=classes, images=images, class_ids=found.class_ids | ids)
+
+    def checked_annotations(self) -> Annotations:
+        """Refuses their faults, and logs what was left out."""
+        found = self.annotations()
+        more = len(found.faults) - _FAULTS_SHOWN
+        rest = [f"`mmfractal check-data` names {more:,} more faults."] if more > 0 else []
+        refuse_samples(found.faults, "\n".join(found.faults[:_FAULTS_SHOWN] + rest))
+        for message in found.warnings():
+            print_log(message, logger="current", level=logging.WARNING)
+        return found
+
+    def COCOAPI(self, path: str) -> Any:
+        """pycocotools' index of a file, once that is put in order."""
+        return indexed(coco.content_of(coco.read(path, [""])))
+
+    def _check_classes(self, found: Annotations, classes: list[str]) -> None:
+        absent = [name for name in classes if name not in {*found.classes, *found.class_ids}]
+        if absent == classes or (absent and not self.test_mode):
+            raise UserError(
+                f"The config names {len(classes)} classes, and {self.ann_file} has "
+                f"{len(found.classes)} categories. It lacks {listing(absent)}. Give each data set "
+                f"metainfo=dict(classes={found.classes}), and each head that num_classes."
+            )
+        if left_out := [name for name in found.classes if name not in classes]:
+            found.notes[f"The config leaves out categories of {self.ann_file}"] = left_out
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        found = self.checked_annotations()
+        needs_masks = any(getattr(step, "with_mask", False) for step in self.pipeline.transforms)
+        if needs_masks:
+            self._check_masks(found)
+        self.cat_ids = [found.class_ids[name] for name in found.classes]
+        self.cat2label = {number: label for label, number in enumerate(self.cat_ids)}
+        self.cat_img_map = defaultdict(list)  # which filter_data reads
+        for image in found.images:
+            for name in {each.name for each in image.objects}:
+                self.cat_img_map[found.class_ids[name]].append(image.id)
+        labels = {name: label for label, name in enumerate(found.classes)}
+        return [self._info(image, labels, needs_masks) for image in found.images]
+
+    def _check_masks(self, found: Annotations) -> None:
+        bare = [image.path for image in found.images for each in image.objects if not each.mask]
+        if bare and any(each.mask for each in found.objects()):
+            message = f"Objects without a mask take their box as one: {len(bare):,}. The first"
+            print_log(f"{message} is in {bare[0]}.", logger="current", level=logging.WARNING)
+        elif bare and not self.test_mode:
+            fault = (
+                f"No object of {self.ann_file or self.data_root} has a segmentation, which this "
+                f"model needs. `mmfractal train detect` trains on boxes alone."
+            )
+            refuse_samples([fault])
+
+    def _info(self, image: LabelledImage, labels: dict[str, int], with_masks: bool) -> Any:
+        name = image.path.removeprefix(self.data_prefix.get("img", "")).lstrip("/")
+        entry = {"file_name": name, "img_id": image.id, "height": image.height}
+        raw = {"raw_img_info": entry | {"width": image.width}, "raw_ann_info": ()}
+        instances = [
+            {
+                "ignore_flag": int(each.is_crowd),
+                "bbox": list(each.box),
+                "bbox_label": labels[each.name],
+                **({"mask": each.outline} if each.mask or with_masks else {}),
+            }
+            for each in image.objects
+        ]
+        return self.parse_data_info(raw) | {"img_path": image.path, "instances": instances}
+
+    def check_sample(self, sample: Mapping[str, Any]) -> set[int]:
+        check_sample(sample, len(self.cat_ids))
+        return {_TURNED} if _is_turned(sample) else set()
+
+    def check_split(self, role: str, labels: set[int], model: Any) -> None:
+        _last_read.clear()
+        if _TURNED in labels:
+            infos = map(self.get_data_info, range(len(self)))
+            turned = [info["img_path"] for info in infos if _is_turned(info)]
+            print_log(
+                f"Annotated {role} photos that are turned by their EXIF tag: {len(turned):,}, such "
+                f"as {listing(turned, 2)}. Their boxes are taken to be those of the upright photo, "
+                f"but some labelling tools ignore the tag. Look at check-data's samples.png, and "
+                f"if the boxes are off their objects, remove the tags.",
+                logger="current",
+                level=logging.WARNING,
+            )
+
+
+def _is_turned(sample: Mapping[str, Any]) -> bool:
+    return bool(sample["instances"]) and is_turned(sample["img_path"])
+
+
+@DATASETS.register_module()
+class ObjectDataset(CocoDataset):
+    """One split of an export in any format of docs/detection_data.md.
+
+    Args:
+        data_root: the export's folder.
+        split: train, val or test. A fifth of train stands in for a missing val, and val for test.
+        layout: the name of a format, where more than one fits.
+        ann_file: a COCO file to read instead, with its images in ``data_prefix``.
+        metainfo: its ``classes`` are by default those of the training split.
+    """
+
+    METAINFO: Mapping[str, Any] = {}
+
+    def __init__(
+        self,
+        data_root: str,
+        split: str = "train",
+        layout: str | None = None,
+        *,
+        hold_out_by: HoldOut = "groups",
+        **options: Any,
+    ) -> None:
+        self.split, self.layout, self._hold_out_by = split, layout, hold_out_by
+        options.setdefault("data_prefix", {"img": ""})
+        super().__init__(data_root=data_root, **options)
+
+    def read(self) -> Annotations:
+        if self.ann_file:
+            found = super().read()
+            self._metainfo["classes"] = self._metainfo.get("classes") or found.classes
+            return found
+        splits = _splits_of(find_layout(self.data_root, self.layout))
+        self.split = splits.serving(self.split)
+        found = splits.read(self.split, self._hold_out_by)
+        found = replace(found, faults=[*found.faults], notes={**found.notes})
+        holds_out = splits.holds_out and self._hold_out_by != "nothing"
+        held = ", with a fifth held out" if holds_out else ""
+        self.source = f"{splits.layout.title} annotations in {self.data_root}{held}"
+        classes = self._metainfo.get("classes") or splits.training_classes() or found.classes
+        self._metainfo["classes"] = classes
+        if not classes or not found.images:
+            raise UserError("\n".join(found.faults[:_FAULTS_SHOWN]) or self._emptiness(found))
+        refuse = _refuse_renamed_classes if self.split == "train" else _refuse_unknown_classes
+        refuse(found, list(map(class_name, classes)), splits)
+        return found
+
+    def _emptiness(self, found: Annotations) -> str:
+        lacking = "objects" if found.images else "images"
+        return " ".join([f"The {self.source} give {self.split} no {lacking}.", *found.warnings()])
+
+    def _check_classes(self, found: Annotations, classes: list[str]) -> None:
+        if self.ann_file:
+            return super()._check_classes(found, classes)
+        if found.classes and not set(classes) & set(found.classes):
+            found.faults.append(
+                f"The {self.split} split of {self.data_root} has none of the classes "
+                f"{listing(classes)}. It has {listing(found.classes)}."
+            )
+        elif left_out := sorted({each.name for each in found.objects()} - set(classes)):
+            found.notes[f"Classes of the {self.split} split that are left out"] = left_out
+
+
+def _splits_of(layout: Layout) -> AnnotatedSplits:
+    key = layout.name, layout.tree.stamp()
+    if key not in _last_read or not _last_read[key].is_inside_root():
+        _last_read.clear()
+        _last_read[key] = AnnotatedSplits(layout)
+    return _last_read[key]
+
+
+def _refuse_renamed_classes(
+    found: Annotations, classes: list[str], splits: AnnotatedSplits
+) -> None:
+    """The objects of a class that is renamed before ``--resume`` would be learnt as background."""
+    left_out = [name for name in found.classes if name not in classes]
+    if left_out and (absent := set(classes) - set(found.classes)) and absent != set(classes):
+        absent -= {name for split in splits.layout.splits for name in splits.stored(split).classes}
+        if absent:
+            found.faults.append(
+                f"{splits.layout.root} has no class {listing(sorted(absent))}, but has "
+                f"{listing(left_out)}, which the model lacks. If a class was renamed, restore its "
+                f"name, or start a new run. Otherwise correct recipe.classes."
+            )
+
+
+def _refuse_unknown_classes(
+    found: Annotations, classes: list[str], splits: AnnotatedSplits
+) -> None:
+    """A class that the training data has too was left out on purpose."""
+    places = {each.name: image.path for image in found.images for each in image.objects}
+    if unknown := places.keys() - set(classes):
+        found.faults += [
+            f"{places[name]} has an object of the unknown class {name!r}. The model's are "
+            f"{listing(classes)}. Correct the name, or train with the class in recipe.classes."
+            for name in sorted(unknown - set(splits.training_classes()))
+        ]

@@ -1,0 +1,1 @@
+"""``make gpu-check``: its cases, benchmarks and emulator. They need no test runner."""
