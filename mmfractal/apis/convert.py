@@ -5,9 +5,10 @@ from typing import Any
 
 from mmfractal.checkpoints import write_checkpoint
 from mmfractal.checkpoints.families import import_file
-from mmfractal.checkpoints.format import check_target, existing_checkpoint
+from mmfractal.checkpoints.format import existing_checkpoint
 from mmfractal.checkpoints.weights import stored_backbone
 from mmfractal.errors import UserError
+from mmfractal.utils.outputs import output_file
 
 from .model import build_stored_model
 
@@ -30,8 +31,7 @@ def convert_changemamba(source: str | Path, target: str | Path) -> dict[str, Any
 
 
 def _convert(family: str, source: str | Path, target: str | Path, key: str) -> dict[str, Any]:
-    file, target = existing_checkpoint(source), Path(target).expanduser()
-    check_target(target, file)
+    file = existing_checkpoint(source)
     checkpoint = import_file(file, family, key)
     try:
         build_stored_model(checkpoint, file, None)
@@ -41,5 +41,6 @@ def _convert(family: str, source: str | Path, target: str | Path, key: str) -> d
             f"Only the authors' own neck and heads can be imported: {cause} Give the file to "
             f"--pretrained to use its backbone."
         ) from error
-    write_checkpoint(checkpoint, target)
+    with output_file(target, "convert") as scratch:
+        write_checkpoint(checkpoint, scratch)
     return {name: value for name, value in stored_backbone(checkpoint).items() if name != "type"}

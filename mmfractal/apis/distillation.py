@@ -19,13 +19,15 @@ from mmfractal.checkpoints.vmamba import classifier_checkpoint
 from mmfractal.distillation.images import UnlabelledImages, split_images
 from mmfractal.distillation.layerwise import LayerwiseFit
 from mmfractal.distillation.teachers import Teacher, check_teacher, load_teacher
-from mmfractal.engine.folder_lock import claimed, on_first_rank
+from mmfractal.engine.folder_lock import held_by_first_rank, on_first_rank
 from mmfractal.engine.run_files import write_pointer
 from mmfractal.engine.seeding import seed_sample
 from mmfractal.errors import UserError, build_errors, listing
 from mmfractal.io.images import load_image
 from mmfractal.registry import MODELS
 from mmfractal.utils.config_tree import split_datasets
+from mmfractal.utils.files import refuse_to_replace
+from mmfractal.utils.outputs import OutputFolder
 from mmfractal.utils.reporting import read_json_object, save_json
 
 from .training import train
@@ -61,13 +63,15 @@ def distill(
     ]
     start = pretrained and existing_checkpoint(pretrained)
     record = _describe_run(config, [Path(file).name for file in files], pretrained)
-    stored = folder / _RECORD
-    with claimed(folder, _RECORD, _RESULT, _LAYERS, _NETWORK, POINTER):
+    outputs = OutputFolder(folder, "distill")
+    if not (folder / _RECORD).exists():  # it is written first
+        refuse_to_replace(*(folder / name for name in (_LAYERS, _NETWORK, POINTER)))
+    with held_by_first_rank(outputs.held(_RECORD, _RESULT, clears=False)):
         on_first_rank(lambda: _check_run(folder, record, files))
         model = load_teacher(teacher)
         if start:
             _check_student_of(model, teacher, start)
-        on_first_rank(lambda: save_json(record, stored))
+        on_first_rank(lambda: _save_record(record, outputs))
         for dataset in split_datasets(config, "train", "val"):
             dataset.update(teacher_size=model.size, work_dir=str(folder / _NETWORK))
         start = start or on_first_rank(lambda: _fit_layers(config, model, folder / _LAYERS))
@@ -79,7 +83,7 @@ def distill(
             for name, history in runner.message_hub.log_scalars.items()
             if name.startswith("val/teacher/")
         }
-        on_first_rank(lambda: _save_student(runner, teacher, record | scores, folder))
+        on_first_rank(lambda: _save_student(runner, teacher, record | scores, outputs))
     return folder / _RESULT
 
 
@@ -157,7 +161,13 @@ def _fit_layers(config: Config, teacher: Teacher, folder: Path) -> Path:
     return fit.state
 
 
-def _save_student(runner: Any, name: str, record: dict[str, Any], folder: Path) -> None:
+def _save_record(record: dict[str, Any], outputs: OutputFolder) -> None:
+    with outputs.writing(_RECORD) as scratch:
+        save_json(record, scratch)
+
+
+def _save_student(runner: Any, name: str, record: dict[str, Any], outputs: OutputFolder) -> None:
+    folder = outputs.folder
     student, teacher = runner.bare_model.backbone, runner.bare_model.teacher
     backbone = runner.cfg.to_dict()["model"]["backbone"]
     options = {k: v for k, v in backbone.items() if k not in ("frozen_stages", "with_cp")}
@@ -165,9 +175,10 @@ def _save_student(runner: Any, name: str, record: dict[str, Any], folder: Path) 
     weights = student.state_dict(prefix="backbone.") | teacher.head.state_dict(prefix="head.fc.")
     checkpoint = classifier_checkpoint(weights, options, teacher.normalisation)
     checkpoint["meta"]["dataset_meta"] = teacher.classes
-    write_checkpoint(checkpoint, folder / _RESULT)
+    with outputs.writing(_RESULT) as scratch:
+        write_checkpoint(checkpoint, scratch)
     write_pointer(folder, folder / _RESULT)
-    save_json(record, folder / _RECORD)
+    _save_record(record, outputs)
     agreement = [
         f"{score:.1f}% at {key.removeprefix('agreement_')} pixels"
         for key, score in record.items()

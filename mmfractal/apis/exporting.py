@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
-from mmfractal.checkpoints.format import check_target, existing_checkpoint, holds_ema
+from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
 from mmfractal.data.copies import TRAINED_ON
 from mmfractal.errors import UserError
 from mmfractal.nn import MixerScan
 from mmfractal.ops import using_backend
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
-from mmfractal.utils.files import replacing
+from mmfractal.utils.outputs import output_file
 
 from .model import build_stored_model
 
@@ -49,7 +49,6 @@ def export(
     suffix = target.suffix.lower()
     if suffix not in (".pth", *_GRAPH_WRITERS):
         raise UserError(f"{out} must end in .onnx, .pt2 (torch.export) or .pth (slim weights).")
-    check_target(target, source)
     if suffix == ".pth" and (size or backbone):
         raise UserError("--size and --backbone are for graphs. Slim weights keep the whole model.")
     if size and size[0] * size[1] > MAX_PIXELS:
@@ -58,7 +57,8 @@ def export(
     model = build_stored_model(stored, source, config)
     facts = {"ema": holds_ema(stored)}
     if suffix == ".pth":
-        _write_slim(model, stored, target)
+        with output_file(target, "export") as scratch:
+            _write_slim(model, stored, scratch)
         return facts
 
     graph = _Graph(model, backbone).eval().requires_grad_(False)
@@ -67,7 +67,7 @@ def export(
     example, probe = (torch.randn(batch, *shape, generator=generator) for batch in (2, 1))
     expected = graph(probe)
     names = [f"features_{i}" for i in range(len(expected))] if backbone else ["logits"]
-    with replacing(target) as scratch:
+    with output_file(target, "export") as scratch:
         run = _GRAPH_WRITERS[suffix](graph, example, names, scratch)
         errors = [
             (torch.as_tensor(found) - wanted).abs().max() / wanted.abs().max().clamp(min=1)

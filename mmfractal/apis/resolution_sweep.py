@@ -12,12 +12,13 @@ from torch import Tensor
 
 from mmfractal.data.loading import in_batches, load_own_share
 from mmfractal.data.splits import evenly
-from mmfractal.engine.folder_lock import claimed, read_progress
+from mmfractal.engine.folder_lock import held_by_first_rank, on_first_rank, read_progress
 from mmfractal.engine.precision import autocast_dtype
 from mmfractal.errors import UserError
 from mmfractal.tasks.classifier import Classifier
 from mmfractal.utils.devices import warn_of_slow_autocast
-from mmfractal.utils.reporting import save_json
+from mmfractal.utils.outputs import OutputFolder
+from mmfractal.utils.reporting import read_json_object, save_json
 
 from .classifiers import Model, open_classifier
 from .sweep_report import Cell, write_report
@@ -25,6 +26,7 @@ from .sweep_report import Cell, write_report
 PAPER_SIZES = (224, 256, 384, 512, 640, 768, 1024, 1280, 1408, 1536)
 MAX_SIZE = 8192
 _FINISHED = "sweep_cells.json"
+_FILES = (_FINISHED, "sweep.csv", "sweep.png")
 
 
 def sweep(
@@ -57,7 +59,9 @@ def sweep(
     paired = (m if isinstance(m, tuple) or not config else (config, m) for m in models)
     classifiers = [open_classifier(model, device) for model in dict.fromkeys(paired)]
     samples = [evenly(classifier.samples(data, ann_file), limit) for classifier in classifiers]
-    with claimed(out, _FINISHED, "sweep.csv", "sweep.png"):
+    outputs = OutputFolder(out, "sweep")
+    on_first_rank(lambda: outputs.adopt(_FILES if read_json_object(out / _FINISHED) else ()))
+    with held_by_first_rank(outputs.held(*_FILES, clears=False)):
         finished, cells = read_progress(out / _FINISHED), list[Cell]()
         if amp:
             warn_of_slow_autocast(device)
@@ -76,15 +80,15 @@ def sweep(
                             hits, fault = _count_hits(classifier, images, size, batch, workers)
                         if not fault:
                             finished[key] = hits
-                            _write_finished(finished, out)
+                            _write_finished(finished, outputs)
                     top1, top5 = (
                         100 * n / len(images) for n in finished.get(key, (torch.nan,) * 2)
                     )
                     cells.append(Cell(classifier.name, size, top1, top5, len(images), fault))
         finally:
             if cells and is_main_process():  # also when interrupted
-                _write_finished(finished, out)
-                write_report(cells, out)
+                _write_finished(finished, outputs)
+                write_report(cells, outputs)
     return cells
 
 
@@ -97,9 +101,10 @@ def _identity(classifier: Classifier, samples: list[tuple[str, int]], amp: bool 
     return identity[0]
 
 
-def _write_finished(finished: dict[str, list[int]], out: Path) -> None:
+def _write_finished(finished: dict[str, list[int]], outputs: OutputFolder) -> None:
     if is_main_process():
-        save_json(finished, out / _FINISHED)
+        with outputs.writing(_FINISHED) as scratch:
+            save_json(finished, scratch)
 
 
 def _load_batch(pipeline: Any, samples: Sequence[tuple[str, int]]) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from prettytable import PrettyTable
 
-from mmfractal.utils.reporting import csv_text, plot_text, save_csv, save_figure
+from mmfractal.utils.outputs import OutputFolder
+from mmfractal.utils.reporting import csv_text, plot_text, save_csv, save_figure, short_paths
 
 
 class Cell(NamedTuple):
@@ -22,14 +23,17 @@ class Cell(NamedTuple):
     note: str = ""
 
 
-def write_report(cells: Sequence[Cell], out: Path) -> None:
-    save_csv(Cell._fields, map(_csv_row, cells), out / "sweep.csv")
+def write_report(cells: Sequence[Cell], outputs: OutputFolder) -> None:
+    names = short_paths(cell.model for cell in cells)
+    cells = [cell._replace(model=names[cell.model]) for cell in cells]
     sizes, rows = _by_model(cells)
     top1 = {
         model: np.array([[cell.top1 if cell else np.nan for cell in row]])
         for model, row in rows.items()
     }
-    plot_accuracy(sizes, top1, out / "sweep.png")
+    with outputs.staging() as stage:
+        save_csv(Cell._fields, map(_csv_row, cells), stage / "sweep.csv")
+        plot_accuracy(sizes, top1, stage / "sweep.png")
 
 
 def _csv_row(cell: Cell) -> list[object]:

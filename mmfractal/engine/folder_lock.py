@@ -2,17 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock, Timeout
 from mmengine.dist import broadcast_object_list, is_main_process
 
 from mmfractal.errors import UserError
-from mmfractal.utils.files import refuse_to_replace
 
-LOCK = ".mmfractal.lock"
 _Result = TypeVar("_Result")
 
 
@@ -31,37 +28,13 @@ def on_first_rank(action: Callable[[], _Result]) -> _Result:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """The system releases the lock of a killed job. filelock closes it in forked workers."""
-    lock = FileLock(folder / LOCK, blocking=False)
+def held_by_first_rank(lock: AbstractContextManager[object]) -> Iterator[None]:
+    with ExitStack() as stack:
 
-    def acquire() -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise UserError(
-                f"{folder} is in use by another run. Wait for that one to end, or give this one "
-                f"another folder."
-            ) from None
+        def enter() -> None:
+            stack.enter_context(lock)
 
-    try:
-        on_first_rank(acquire)
-        yield
-    finally:
-        lock.release()
-
-
-@contextmanager
-def claimed(folder: Path, record: str, *results: str) -> Iterator[None]:
-    """``locked``, for a job that writes ``record`` first. Without it, ``results`` are not ours."""
-
-    def check() -> None:
-        if not (folder / record).exists():
-            refuse_to_replace(*(folder / name for name in results))
-
-    on_first_rank(check)
-    with locked(folder):
+        on_first_rank(enter)
         yield
 
 

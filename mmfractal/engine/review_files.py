@@ -10,7 +10,14 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 
 from mmfractal.io.pictures import save_picture
-from mmfractal.utils.reporting import csv_text, plot_text, save_csv, save_figure
+from mmfractal.utils.reporting import (
+    csv_text,
+    plot_text,
+    printable,
+    save_csv,
+    save_figure,
+    short_paths,
+)
 
 from .review import NOTHING, Case, Findings, Review
 
@@ -32,7 +39,8 @@ def write_review(review: Review, shares: Sequence[Findings], folder: Path) -> li
     names = ["classes.csv", "confusion.csv", "confusion.png"]
     if not found.worst:
         return names
-    rows = ([csv_text(c.file), f"{c.error:.6g}", csv_text(c.caption)] for c in found.worst)
+    files = short_paths(case.file for case in found.worst)
+    rows = ([csv_text(files[c.file]), f"{c.error:.6g}", csv_text(c.caption)] for c in found.worst)
     save_csv(["file", "error", "description"], rows, folder / "worst.csv", "utf-8-sig")
     save_picture(_draw_cases(found.worst, review.legend), folder / "worst.png")
     return [*names, "worst.csv", "worst.png"]
@@ -122,6 +130,6 @@ def _draw_cases(cases: Sequence[Case], legend: str) -> np.ndarray:
         tile.paste(Image.fromarray(case.picture), (0, 2 * _LINE))
         name = "/".join(Path(case.file).parts[-2:])[-width // 9 :]
         for line, text in enumerate((name, case.caption)):
-            ImageDraw.Draw(tile).text((0, line * _LINE), text[:200], "black", font)
+            ImageDraw.Draw(tile).text((0, line * _LINE), printable(text)[:200], "black", font)
         sheet.paste(tile, (_GAP + place % columns * width, top + place // columns * height))
     return np.asarray(sheet)

@@ -1,6 +1,5 @@
 """Telling the files that training wrote into a folder from the user's, and moving them aside."""
 
-import re
 from collections.abc import Iterable
 from itertools import chain, count
 from pathlib import Path
@@ -8,9 +7,8 @@ from typing import Any
 
 from mmfractal.checkpoints.format import POINTER, latest_checkpoint, training_meta
 from mmfractal.utils.files import replacing
+from mmfractal.utils.outputs import earlier_runs, next_earlier_run
 
-EARLIER_RUNS = "earlier_runs"
-_LOG_FOLDER = re.compile(r"\d{8}_\d{6}(_\d+)?")
 _CONFIG_SUFFIXES = (".py", ".json", ".yaml", ".yml")
 
 
@@ -48,11 +46,6 @@ def own_checkpoints(folder: Path, template: str) -> dict[Path, dict[str, Any]]:
     return found
 
 
-def log_folders(work_dir: Path) -> list[Path]:
-    named = (path for path in work_dir.iterdir() if _LOG_FOLDER.fullmatch(path.name))
-    return sorted(path for path in named if any(path.glob(f"{path.name}*.log")))
-
-
 def config_copies(log_folder: Path) -> list[Path]:
     """A training run keeps one in its log folder. ``test`` writes its scores there instead."""
     files = (path for path in log_folder.iterdir() if path.suffix in _CONFIG_SUFFIXES)
@@ -86,10 +79,9 @@ def write_pointer(work_dir: Path, checkpoint: Path) -> None:
 
 def move_aside(work_dir: Path, paths: list[Path]) -> dict[Path, Path]:
     """Into ``earlier_runs/<next number>``, beside each. Returns each one's new path."""
-    taken = [_earlier_runs(folder) for folder in {path.parent for path in paths}]
-    number = max((int(runs[0].name) for runs in taken if runs), default=0) + 1
+    aside = next_earlier_run(*{path.parent for path in paths})
     latest = latest_checkpoint(work_dir)
-    moved = {path: path.parent / EARLIER_RUNS / str(number) / path.name for path in paths}
+    moved = {path: path.parent / aside / path.name for path in paths}
     for old, new in moved.items():
         new.parent.mkdir(parents=True, exist_ok=True)
         old.rename(new)
@@ -103,14 +95,8 @@ def current_path(weights: str | Path, work_dir: str | Path) -> str | Path:
     path = Path(weights).expanduser().resolve()
     folder = Path(work_dir).resolve()
     if path == folder and not latest_checkpoint(folder):
-        return next(filter(None, map(latest_checkpoint, _earlier_runs(folder))), weights)
+        return next(filter(None, map(latest_checkpoint, earlier_runs(folder))), weights)
     if path.parent == folder and not path.exists():
-        places = (run / path.name for run in _earlier_runs(folder))
+        places = (run / path.name for run in earlier_runs(folder))
         return next(filter(Path.is_file, places), weights)
     return weights
-
-
-def _earlier_runs(folder: Path) -> list[Path]:
-    """The latest first."""
-    numbered = (path for path in folder.glob(f"{EARLIER_RUNS}/*") if path.name.isdecimal())
-    return sorted(numbered, key=lambda path: -int(path.name))

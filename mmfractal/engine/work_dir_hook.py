@@ -18,10 +18,12 @@ from mmfractal.checkpoints.format import (
 from mmfractal.errors import UserError
 from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.files import refuse_to_replace, replacing
+from mmfractal.utils.outputs import only_writer
+from mmfractal.utils.results import log_folders
 
 from . import config_text, run_files
 from .checkpoint_hook import CheckpointHook
-from .folder_lock import locked, on_first_rank
+from .folder_lock import held_by_first_rank, on_first_rank
 
 _STARTING_WEIGHTS = ("load_from", "backbone_weights", "head_weights", "checkpoint")
 
@@ -53,7 +55,7 @@ class WorkDirHook(Hook):
             raise
 
     def before_train(self, runner: Any) -> None:
-        self._lock.enter_context(locked(Path(runner.work_dir)))
+        self._lock.enter_context(held_by_first_rank(only_writer(Path(runner.work_dir))))
         on_first_rank(lambda: self._take_over(runner))
         self.has_begun = True
 
@@ -88,7 +90,7 @@ def _wanted_config(runner: Any) -> Path:
 
 
 def _other_logs(runner: Any) -> list[Path]:
-    logs = run_files.log_folders(Path(runner.work_dir).resolve())
+    logs = log_folders(Path(runner.work_dir).resolve())
     return [log for log in logs if log.name != runner.timestamp]
 
 

@@ -5,11 +5,11 @@ import io
 import json
 from collections.abc import Iterable, Sequence
 from html import escape
+from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from mmfractal.data.splits import evenly
-from mmfractal.utils.files import replacing
 
 from . import figures
 from .results import Row, Store
@@ -48,10 +48,10 @@ _NOTES = {
 }
 
 
-def write_report(rows: Sequence[Row], store: Store) -> None:
+def write_report(rows: Sequence[Row], store: Store, path: Path) -> None:
     models = list(dict.fromkeys(row.model for row in rows))
     tests = [test for test in _NOTES if any(row.test == test for row in rows)]
-    recorded = {key: store.state[key] for key in ("settings", "protocol", "versions")}
+    recorded = {key: store.recorded()[key] for key in ("settings", "protocol", "versions")}
     page = [
         '<!doctype html><html lang="en"><meta charset="utf-8"><title>Robustness study</title>',
         f'<meta name="viewport" content="width=device-width"><style>{_STYLE}</style>',
@@ -67,8 +67,7 @@ def write_report(rows: Sequence[Row], store: Store) -> None:
         ),
         f"<h2>Settings</h2><pre>{escape(json.dumps(recorded, indent=1))}</pre></html>",
     ]
-    with replacing(store.folder / "report.html") as scratch:
-        scratch.write_text("\n".join(page), encoding="utf-8")
+    path.write_text("\n".join(page), encoding="utf-8", errors="backslashreplace")
 
 
 def _section(test: str, rows: list[Row], models: list[str], store: Store) -> str:

@@ -14,9 +14,10 @@ from mmfractal.apis.classifiers import Model, open_scorer
 from mmfractal.data.copies import file_digest
 from mmfractal.data.image_range import common_image_range
 from mmfractal.data.splits import evenly
-from mmfractal.engine.folder_lock import claimed
+from mmfractal.engine.folder_lock import held_by_first_rank, on_first_rank
 from mmfractal.errors import UserError, listing
 from mmfractal.tasks.classifier import Classifier, weights_digest
+from mmfractal.utils.outputs import OutputFolder
 
 from .classifiers import ClassifierStudy, logits_of
 from .corruptions import MIN_SIDE
@@ -24,7 +25,7 @@ from .dense import DENSE_TESTS, DenseStudy
 from .passes import Planner, labelled_for_all
 from .protocol import DEFAULT_TESTS, Protocol
 from .report import write_report
-from .results import STATE, Row, Store, digest, write_csv
+from .results import FILES, REPORT, TABLE, Row, Store, adopt_study, digest, renamed, write_csv
 from .summary import derived_rows
 
 MAX_SIZE = 2048
@@ -100,8 +101,10 @@ def run_study(
         "seed": seed,
         "image_range": image_range and list(image_range),
     }
-    with claimed(Path(out).expanduser(), STATE, "results.csv", "report.html"):
-        store = Store(Path(out).expanduser(), settings, _versions())
+    outputs = OutputFolder(out, "robustness")
+    on_first_rank(lambda: adopt_study(outputs))
+    with held_by_first_rank(outputs.held(*FILES, clears=False)):
+        store = Store(outputs, settings, _versions())
         store.state["protocol"] = asdict(protocol)
         return _run_passes(passes, inputs, runner, store, reference)
 
@@ -122,8 +125,10 @@ def _run_passes(
         rows = store.rows()
         rows += derived_rows(rows, reference)
         if rows and is_main_process():  # also when interrupted
-            write_csv(rows, store.folder / "results.csv")
-            write_report(rows, store)
+            shown = [renamed(row, store.shown) for row in rows]
+            with store.outputs.staging() as stage:
+                write_csv(shown, stage / TABLE)
+                write_report(shown, store, stage / REPORT)
     return rows
 
 

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from mmfractal.errors import UserError
 from mmfractal.io.pixels import Pixels
 from mmfractal.registry import TASKS
+from mmfractal.utils.results import Results
 
 from .outputs import Outputs, Record
 from .predictor import Predictor
@@ -30,8 +31,6 @@ def predict_images(predictor: Predictor, inputs: Iterable[Input]) -> list[Record
     for source in names:
         if isinstance(source, int):
             predictor.check_pixels(given[source], f"Input {source}")
-    if outputs:
-        outputs.folder.mkdir(parents=True, exist_ok=True)
     recording = outputs.recording(predictor.writers()) if outputs else nullcontext(list[Record]())
     with recording as records:
         is_quiet = not outputs and len(names) == 1  # such a call is often one of a loop's
@@ -68,24 +67,15 @@ def _images_in(given: Path, outputs: Outputs | None, find: Find) -> list[Path]:
     """Without the results of earlier runs."""
     if not given.exists():
         raise UserError(f"There is no file or folder {given}.")
-    found = find(given) if given.is_dir() else [given]
     if outputs:
+        place = Path(os.path.realpath(given))  # `resolve` raises for a link to itself
         names = {name for task in TASKS.every() for name in task.output_folders}
-        folders = {name: (outputs.folder / name).resolve() for name in names}
-
-        def as_output(path: Path) -> str | None:
-            place = Path(os.path.realpath(path))  # `resolve` raises for a link to itself
-            inside = (name for name, folder in folders.items() if place.is_relative_to(folder))
-            name = next(inside, None)
-            return name and (name / place.relative_to(folders[name])).as_posix()
-
-        if as_output(given):
+        if any(place.is_relative_to((outputs.folder / name).resolve()) for name in names):
             raise UserError(f"The results could overwrite images in {given}. Choose another --out.")
-        earlier = {path: relative for path in found if (relative := as_output(path))}
-        for path, relative in earlier.items():
-            if not path.is_dir():  # class maps of one place look like the bands of a scene
-                outputs.claim(relative)
-        found = [path for path in found if path not in earlier]
+    results = Results(given)
+    found = (
+        [p for p in find(given) if p == given or p not in results] if given.is_dir() else [given]
+    )
     if not found:
         raise UserError(f"{given} holds no images.")
     return found

@@ -1,21 +1,26 @@
-"""The folder that ``predict`` writes into, where it replaces only files of its own."""
+"""The folder that ``predict`` writes into, which never mixes the results of two runs."""
 
 import hashlib
 import json
 import os
+import shutil
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from mmfractal.errors import UserError
-from mmfractal.utils.files import replacing
+from mmengine.logging import print_log
 
-RESULTS = "predictions.json"
-#: A line for each file written: a hash of its name and content.
-LEDGER = ".mmfractal-outputs"
+from mmfractal.utils.files import files_in
+from mmfractal.utils.outputs import OutputFolder, next_earlier_run
+from mmfractal.utils.reporting import without_current_folder
+
+RESULTS, TABLE = "predictions.json", "predictions.csv"
+_INPUT_KEYS = ("image", "before", "after")
 _LONGEST_NAME = 255  # bytes, on every common file system
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -23,39 +28,19 @@ Record = dict[str, Any]
 Writer = Callable[[list[Record], Path], None]
 
 
-class Outputs:
-    """A file that the user has edited since it was written counts as the user's."""
+class Outputs(OutputFolder):
+    """The earlier run moves aside at the first new file, and goes once all of it is redone."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._ledger = folder, folder / LEDGER
-        self._written = set(self._ledger.read_bytes().split() if self._ledger.is_file() else ())
-
-    def is_free(self, relative: str) -> bool:
-        """Whether writing there loses nothing of the user's."""
-        if not os.path.lexists(path := self.folder / relative):
-            return True
-        return path.is_file() and _fingerprint(relative, path) in self._written
+        super().__init__(folder, "predict")
+        self._aside: Path | None = None
+        self.adopt(name for name in self._likely_results() if self._is_own(name))
 
     def claim(self, relative: str) -> str:
         """``relative``, shortened if the disk would refuse it. Raises if the user has that file."""
         parent, slash, name = relative.rpartition("/")
-        relative = parent + slash + _fitting_name(name)
-        if not self.is_free(relative):
-            raise UserError(
-                f"The results could overwrite {self.folder / relative}, which predict did not "
-                f"write, or which was edited since. Move it, or choose another --out."
-            )
+        self.check(relative := parent + slash + _fitting_name(name))
         return relative
-
-    @contextmanager
-    def writing(self, claimed: str) -> Iterator[Path]:
-        """``replacing``. The ledger comes first, so a kill leaves no file that it lacks."""
-        with replacing(self.folder / claimed) as scratch:
-            yield scratch
-            if (line := _fingerprint(claimed, scratch)) not in self._written:
-                with self._ledger.open("ab") as ledger:
-                    ledger.write(b"\n" + line)
-                self._written.add(line)
 
     @contextmanager
     def recording(self, more: Mapping[str, Writer] | None = None) -> Iterator[list[Record]]:
@@ -65,21 +50,75 @@ class Outputs:
             more: by file name, what writes the records in other formats.
         """
         writers = {RESULTS: _write_json, **(more or {})}
-        for name in writers:
-            self.claim(name)
         records: list[Record] = []
-        with _Termination() as termination:
+        needed = writers.keys() - {TABLE}  # nobody asked for that, so the user's stops no run
+        with self.held(*needed, clears=False), _Termination() as termination:
             try:
                 yield records
             finally:
                 termination.waits = True
                 for name, write in writers.items() if records else ():
-                    with self.writing(name) as scratch:
+                    with self.writing(self._free_name(name)) as scratch:
                         write(records, scratch)
+            self._drop_what_is_redone()
+
+    def _free_name(self, wanted: str) -> str:
+        """What a whole run has found is not given up for a file in its way."""
+        path = Path(wanted)
+        others = (path.with_stem(f"{path.stem}_{number}").as_posix() for number in count(2))
+        if (name := next(filter(self.is_free, chain([wanted], others)))) != wanted:
+            warnings.warn(
+                f"{self.folder / wanted} is kept as it is, since predict did not write it, or it "
+                f"was edited since. This run's is {name}.",
+                stacklevel=2,
+            )
+        return name
+
+    def _admit(self, name: str, scratch: Path) -> None:
+        if not self.written and (earlier := self.own_files()):
+            self._aside = self.folder / next_earlier_run(self.folder)
+            self.clear(earlier, into=self._aside)
+        super()._admit(name, scratch)
+
+    def _drop_what_is_redone(self) -> None:
+        if not (aside := self._aside):
+            return
+        inputs = _predicted_inputs(aside)
+        names = {path.relative_to(aside).as_posix() for path in files_in(aside)}
+        if (
+            inputs <= _predicted_inputs(self.folder)
+            if inputs
+            else names - {RESULTS} <= self.written
+        ):
+            shutil.rmtree(aside)
+            with suppress(OSError):
+                aside.parent.rmdir()
+        else:
+            print_log(f"The earlier results for other inputs are now in {aside}.", "current")
+
+    def _likely_results(self) -> Iterator[str]:
+        """The files beside those that the records name. Release 0.2.0 listed none by name."""
+        values = (value for record in _records_in(self.folder) for value in record.values())
+        folders = {Path(v).parts[0] for v in values if isinstance(v, str) and self._is_own(v)}
+        files = (path for folder in folders for path in files_in(self.folder / folder))
+        yield from (RESULTS, TABLE, "data.yaml")
+        yield from (path.relative_to(self.folder).as_posix() for path in files)
+
+
+def _records_in(folder: Path) -> list[Record]:
+    with suppress(OSError, TypeError, ValueError):
+        return [dict(record) for record in json.loads((folder / RESULTS).read_bytes())]
+    return []
+
+
+def _predicted_inputs(folder: Path) -> set[tuple[object, ...]]:
+    done = (record for record in _records_in(folder) if "error" not in record)
+    named = ([record.get(key) for key in _INPUT_KEYS] for record in done)
+    return {tuple(Path(v).absolute() if isinstance(v, str) else v for v in keys) for keys in named}
 
 
 def _write_json(records: list[Record], path: Path) -> None:
-    path.write_text(json.dumps(records, indent=1), encoding="utf-8")
+    path.write_text(json.dumps(without_current_folder(records), indent=1), encoding="utf-8")
 
 
 class _Termination:
@@ -119,11 +158,3 @@ def _fitting_name(name: str) -> str:
         return name
     end = f"-{hashlib.sha256(encoded).hexdigest()[:12]}{Path(name).suffix}"
     return encoded[: _LONGEST_NAME - len(end)].decode(errors="ignore") + end
-
-
-def _fingerprint(relative: str, file: Path) -> bytes:
-    digest = hashlib.sha256(os.fsencode(relative) + b"\0")
-    with file.open("rb") as content:
-        while chunk := content.read(2**20):  # a scene's probabilities take gigabytes
-            digest.update(chunk)
-    return digest.hexdigest().encode()

@@ -2,19 +2,27 @@
 
 import csv
 import json
+import os
+import re
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from .files import refuse_to_replace, replacing
+from .files import replacing
+from .outputs import OutputFolder
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
+def printable(text: str) -> str:
+    """A file's name may hold bytes that are no UTF-8, which fonts and terminals refuse."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def plot_text(text: object) -> str:
     """Matplotlib reads what stands between two dollar signs as a formula."""
-    return str(text).replace("$", r"\$")
+    return printable(str(text)).replace("$", r"\$")
 
 
 def csv_text(text: str) -> str:
@@ -25,6 +33,30 @@ def csv_text(text: str) -> str:
 def from_csv_text(cell: str) -> str:
     """Undoes ``csv_text``."""
     return cell[1:] if cell[:1] == "'" and cell.lstrip("'").startswith(_FORMULA_STARTS) else cell
+
+
+def short_paths(paths: Iterable[str]) -> dict[str, str]:
+    """What a report calls each: its path from the current folder, or else enough of its end."""
+    parts = {path: Path(without_current_folder(path)).parts for path in paths}
+    names = {}
+    for path, own in parts.items():
+        others, kept = {*parts.values()} - {own}, 1 if Path(path).parent == Path.home() else 2
+        while any(other[-kept:] == own[-kept:] for other in others):
+            kept += 1
+        name = without_current_folder(path)
+        names[path] = str(Path(*own[1:][-kept:])) if Path(name).is_absolute() else name
+    return names
+
+
+def without_current_folder(content: Any) -> Any:
+    """Lists and dictionaries, with the paths in their texts relative where they lie in it."""
+    if isinstance(content, dict):
+        return {key: without_current_folder(value) for key, value in content.items()}
+    if isinstance(content, list | tuple):
+        return [without_current_folder(value) for value in content]
+    if isinstance(content, str) and os.sep in content:
+        return re.sub(rf"(?<![^\s'(]){re.escape(f'{Path.cwd()}{os.sep}')}", "", content)
+    return content
 
 
 def save_figure(figure: Any, path: Path) -> None:
@@ -40,7 +72,7 @@ def save_json(content: Any, path: Path) -> None:
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
-    """To tell our earlier result from a user's file of that name. Empty for any other file."""
+    """Empty for any other file, or none."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -68,9 +100,10 @@ def save_analysis(
     out: str | Path, name: str, figure: Any, numbers: dict[str, Any]
 ) -> dict[str, Any]:
     """Write ``<name>.png`` and ``<name>.json``, and return ``numbers``."""
-    record, picture = (Path(out).expanduser() / f"{name}.{kind}" for kind in ("json", "png"))
-    if read_json_object(record).keys() != numbers.keys():
-        refuse_to_replace(record, picture)
-    save_json(numbers, record)
-    save_figure(figure, picture)
+    outputs, record, picture = OutputFolder(out, f"analyze {name}"), f"{name}.json", f"{name}.png"
+    if read_json_object(outputs.folder / record).keys() == numbers.keys():
+        outputs.adopt([record, picture])
+    with outputs.held(record, picture), outputs.staging() as stage:
+        save_json(numbers, stage / record)
+        save_figure(figure, stage / picture)
     return numbers

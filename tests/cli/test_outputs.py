@@ -67,7 +67,7 @@ def test_a_named_output_never_replaces_a_runs_checkpoint(classifier, tmp_path, c
     out = shutil.copy(classifier.work_dir / "epoch_1.pth", tmp_path)
     first = (classifier.config, "--work-dir", tmp_path) if command == "test" else ()
     message = refusal(capsys, command, *first, classifier.checkpoint, "--out", out)
-    assert "a training run's checkpoint" in message
+    assert str(out) in message
 
 
 @pytest.mark.parametrize(

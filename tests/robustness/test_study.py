@@ -56,10 +56,9 @@ def test_two_processes_give_the_results_of_one(study, tmp_path):
 
 
 def test_the_reference_has_an_mce_of_100_and_the_diagonal_is_white_box(study):
-    (_, first, second, *_), folder = study
-    found = results(folder)
-    assert found[str(first), "corruptions", f"corruptions=2 reference={first}", "mCE"] == 100
-    for model in map(str, (first, second)):
+    first, second, found = "run/epoch_2.pth", "run/epoch_1.pth", results(study[1])
+    assert found[first, "corruptions", f"corruptions=2 reference={first}", "mCE"] == 100
+    for model in (first, second):
         for attack in ("fgsm", "pgd", "mifgsm"):
             diagonal = found[model, "transfer", f"{attack} eps=32 from={model}", "top1"]
             assert diagonal == found[model, attack, "eps=32", "top1"]
@@ -233,7 +232,10 @@ def test_a_protocol_may_list_the_models(classifier, tmp_path, capsys):
     arguments = ["--data-root", classifier.data, "--workers", 0, "--out", tmp_path / "out"]
     assert "Name a model" in refusal(capsys, "robustness", *arguments)
     run("robustness", second, *arguments, "--protocol", tmp_path / "mine.py")
-    assert [model for model, *_ in results(tmp_path / "out")] == [second, first]
+    assert [model for model, *_ in results(tmp_path / "out")] == [
+        "run/epoch_1.pth",
+        "run/epoch_2.pth",
+    ]
 
 
 def test_the_papers_models_are_known_to_timm_or_the_catalogue():

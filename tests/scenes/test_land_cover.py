@@ -223,7 +223,7 @@ def test_a_model_that_resizes_gets_tiles_like_its_training_images(model, tmp_pat
 
 def test_an_interruption_leaves_nothing(model, tmp_path, monkeypatch):
     def interrupt(*_):
-        assert {path.suffix for path in (tmp_path / "out").rglob("*.*")} == {".partial"}
+        assert {path.suffix for path in (tmp_path / "out").rglob("*.*")} == {".lock", ".partial"}
         raise KeyboardInterrupt
 
     monkeypatch.setattr(layers, "write_labelled_regions", interrupt)
@@ -233,7 +233,7 @@ def test_an_interruption_leaves_nothing(model, tmp_path, monkeypatch):
     )
     with pytest.raises(KeyboardInterrupt):
         predict(brightest_band(model), path, tmp_path / "out", **options)
-    assert not list((tmp_path / "out").rglob("*.*"))
+    assert {path.suffix for path in (tmp_path / "out").rglob("*.*")} <= {".lock"}
 
 
 def test_wrong_flags(segmentor, classifier, tmp_path, capsys):

@@ -59,7 +59,7 @@ def test_a_subclass_resumes_is_tested_and_shares_a_sweep_with_its_baseline(class
     run("sweep", classifier.checkpoint, config, "whole", *data, "--out", "sweep")
     with Path("sweep/sweep.csv").open() as table:
         scored = [row["model"] for row in csv.DictReader(table) if row["top1"]]
-    assert scored == [str(classifier.checkpoint), "whole"]
+    assert scored == ["run/epoch_2.pth", "whole"]
 
 
 def test_a_named_size_keeps_the_subclass(classifier):

@@ -1,6 +1,6 @@
 """A classifier's records, table and pictures."""
 
-import warnings
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +8,12 @@ import mmcv
 import numpy as np
 from mmengine.visualization import Visualizer
 
-from mmfractal.tasks.outputs import Record, Writer
+from mmfractal.tasks.outputs import TABLE, Record, Writer
 from mmfractal.tasks.predictor import Predictor
 from mmfractal.utils.reporting import csv_text, plot_text, write_csv
 
 _TOP_CLASSES = 5
 _PICTURE_SIDE = 512
-_TABLE = "predictions.csv"
 
 
 class ClassPredictor(Predictor):
@@ -29,15 +28,7 @@ class ClassPredictor(Predictor):
         return {**top[0], "top": top}
 
     def writers(self) -> dict[str, Writer]:
-        """Nobody asked for the table, so one of the user's does not stop the run."""
-        if self.outputs is None or self.outputs.is_free(_TABLE):
-            return {_TABLE: _write_table}
-        warnings.warn(
-            f"{self.outputs.folder / _TABLE} is kept as it is, since predict did not write it, or "
-            f"it was edited since. Move it to get a table of this run.",
-            stacklevel=2,
-        )
-        return {}
+        return {TABLE: _write_table}
 
     def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
         best = self.describe(result, "")
@@ -53,12 +44,17 @@ class ClassPredictor(Predictor):
         return canvas.get_image()
 
 
+def _path_from(folder: Path, file: Path) -> str:
+    return os.path.relpath(file.parent.resolve() / file.name, folder)
+
+
 def _write_table(records: list[Record], path: Path) -> None:
-    """With whole paths, so that it serves as training data from any folder."""
+    """With paths from the table's own folder, so that it serves as training data."""
+    folder = path.parent.resolve()
 
     def row(record: Record) -> list[str]:
         image = record["image"]
-        file = str(Path(image).absolute() if isinstance(image, str) else image)
+        file = _path_from(folder, Path(image)) if isinstance(image, str) else str(image)
         return [csv_text(file), csv_text(str(record["class"])), f"{record['score']:.4f}"]
 
     rows = (row(record) for record in records if "error" not in record)

@@ -21,7 +21,7 @@ class ScenePictureHook(Hook):
 
     def before_test(self, runner: Any) -> None:
         if self.out_dir:
-            runner.logger.info(f"Drawing into {self.out_dir}: {self.legend}.")
+            runner.logger.info(f"The pictures show {self.legend}.")
 
     def after_test_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()

@@ -14,7 +14,8 @@ from PIL import Image
 from mmfractal.io.failures import import_rasterio, read_errors
 from mmfractal.io.pictures import PICTURE_SIDE, viewable
 from mmfractal.io.rasters import ArrayRaster, Raster, gdal_dataset
-from mmfractal.tasks.outputs import RESULTS, Outputs, Record
+from mmfractal.tasks.outputs import Outputs, Record
+from mmfractal.utils.files import scratch_beside
 
 from .options import SceneOptions
 from .regions import write_labelled_regions
@@ -103,8 +104,6 @@ class Layers(ABC):
         with ExitStack() as renames:
             scratch = {key: renames.enter_context(out.writing(file)) for key, file in files.items()}
             record = self._write_files(pieces, scratch)
-            # An earlier run's would describe other files.
-            (out.folder / RESULTS).unlink(missing_ok=True)
         return record | files
 
     def _count(self, parts: Iterable[np.ndarray]) -> np.ndarray:
@@ -165,7 +164,8 @@ class Layers(ABC):
             if self.colours is not None:
                 file.write_colormap(1, dict(enumerate(map(tuple, self.colours.tolist()))))
             if self._least_pixels > 1:
-                self._write_sieved(pieces, file, path.with_stem(f"{path.stem}raw"))
+                with scratch_beside(path.with_name("unsieved")) as raw_path:
+                    self._write_sieved(pieces, file, raw_path)
             else:
                 for rows, columns, scores in pieces:
                     labels = self.labels(scores).astype(self._dtype)
@@ -180,19 +180,19 @@ class Layers(ABC):
         from rasterio import band
         from rasterio.features import sieve
 
-        try:
-            with self._new(raw_path, 2, self._dtype, None) as raw:
-                for rows, columns, scores in pieces:
-                    labels = self.labels(scores)
-                    both = np.array([labels, labels != self.no_data], self._dtype)
-                    raw.write(both, window=_window(rows, columns))
-            with gdal_dataset(raw_path, "GTiff") as raw, TemporaryFile(dir=raw_path.parent) as disk:
-                sieved = np.memmap(disk, self._dtype, "w+", shape=raw.shape)
-                sieve(band(raw, 1), self._least_pixels, out=sieved, mask=band(raw, 2))
-                for rows in _strips(raw.height):
-                    file.write(sieved[rows], 1, window=_window(rows, slice(0, raw.width)))
-        finally:
-            raw_path.unlink(missing_ok=True)
+        with self._new(raw_path, 2, self._dtype, None) as raw:
+            for rows, columns, scores in pieces:
+                labels = self.labels(scores)
+                both = np.array([labels, labels != self.no_data], self._dtype)
+                raw.write(both, window=_window(rows, columns))
+        with gdal_dataset(raw_path, "GTiff") as raw, TemporaryFile(dir=raw_path.parent) as disk:
+            # A full disk fails a write, where it would kill a process that touches a mapped hole.
+            disk.writelines(strip.data for strip in _read_back(raw, raw_path, [1]))
+            disk.flush()
+            sieved = np.memmap(disk, self._dtype, "r+", shape=raw.shape)
+            sieve(band(raw, 1), self._least_pixels, out=sieved, mask=band(raw, 2))
+            for rows in _strips(raw.height):
+                file.write(sieved[rows], 1, window=_window(rows, slice(0, raw.width)))
 
     @property
     def _least_pixels(self) -> int:
@@ -217,9 +217,9 @@ def _strips(height: int) -> list[slice]:
     return [slice(top, min(top + _STRIP_ROWS, height)) for top in range(0, height, _STRIP_ROWS)]
 
 
-def _read_back(file: Any, path: Path) -> Iterator[np.ndarray]:
+def _read_back(file: Any, path: Path, bands: Sequence[int] = ()) -> Iterator[np.ndarray]:
     """GDAL writes as it closes a file, and does not raise if the disk is full by then."""
-    for index in file.indexes:
+    for index in bands or file.indexes:
         for rows in _strips(file.height):
             with read_errors(path, "file"):
                 values = file.read(index, window=_window(rows, slice(0, file.width)))
