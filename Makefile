@@ -18,9 +18,10 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: install packages cuda-library quickstart lint docs pytest test test-all test-range gpu-check
 .PHONY: test-oldest test-newest
 
-# NVIDIA's compiler wheel comes after PyTorch, whose requirements fix its release.
+# NVIDIA's compiler wheels come after PyTorch, whose requirements fix their release. Alone, the extra
+# nvcc of CUDA 13.0.2 takes the newest nvvm and crt, whose output it cannot assemble.
 install: $(INSTALLED)
-	if $(BIN)/python -c '$(LACKS_NVCC)'; then $(BIN)/python -m pip install 'cuda-toolkit[nvcc]'; fi
+	if $(BIN)/python -c '$(LACKS_NVCC)'; then $(BIN)/python -m pip install 'cuda-toolkit[nvcc,nvvm,crt]'; fi
 	$(BIN)/python -m kernels.build_cuda --if-needed $(CUDA_LIBRARY)
 
 # Without a GPU, these should not wait for every architecture. `make install` then builds them all.
@@ -75,7 +76,7 @@ test-all:
 # The tests at both ends of the supported range. Both import the checkout, with the kernels that
 # `install` built; the package is installed for its requirements and its start-up hook.
 test-range: test-oldest test-newest
-test-oldest: END = $(OLDEST_PYTHON) torch==2.5.1 torchvision==0.20.1
+test-oldest: END = $(OLDEST_PYTHON) torch==2.10.0 torchvision==0.25.0
 test-newest: END = $(NEWEST_PYTHON) torch==2.14.1 torchvision==0.29.1
 test-oldest test-newest: test-%: $(READY)
 	$(firstword $(END)) -m venv $(RANGE)/$*

@@ -20,8 +20,8 @@ from kernels.build_cpu import build_cpu_library, has_compiler
 from kernels.build_cuda import CudaBuildError, build_cuda_library, find_nvcc
 
 REQUIREMENTS = [
-    "torch>=2.5",
-    "torchvision>=0.20",
+    "torch>=2.10",  # the `weights_only` reader of earlier ones can be made to run code
+    "torchvision>=0.25",
     "numpy>=2",
     "mmengine==0.10.7",  # mmfractal/compat is written against these four releases
     "mmdet==3.3.0",

@@ -9,6 +9,7 @@ from . import __version__
 from .compat.mmcv_ops import has_compiled_operators
 from .errors import HEADLESS_OPENCV
 from .ops.diagnosis import Finding, diagnose_scan
+from .utils.torch_release import UPGRADE, has_safe_reader
 
 # The module whose import shows that a package works, and the name that pip knows it by.
 _PACKAGES = {
@@ -24,9 +25,15 @@ _PACKAGES = {
 
 
 def diagnose() -> list[Finding]:
-    versions = f"{__version__}, Python {platform.python_version()}, torch {torch.__version__}"
     packages = [_package(module, requirement) for module, requirement in _PACKAGES.items()]
-    return [Finding("mmfractal", versions, True), *packages, _operators(), *diagnose_scan()]
+    return [_versions(), *packages, _operators(), *diagnose_scan()]
+
+
+def _versions() -> Finding:
+    versions = f"{__version__}, Python {platform.python_version()}, torch {torch.__version__}"
+    if has_safe_reader():
+        return Finding("mmfractal", versions, True)
+    return Finding("mmfractal", f"{versions}, which cannot open weights safely", False, UPGRADE)
 
 
 def _package(module: str, requirement: str) -> Finding:

@@ -124,8 +124,6 @@ def run_command(words):
     ],
 )
 def test_each_page_works_as_written(page, workspace, tmp_path):
-    if page.stem == "deployment" and torch.__version__ < "2.6":
-        pytest.skip("writing ONNX needs PyTorch 2.6")
     for language, text in blocks(page, "sh", "bash", "python"):
         if language != "python":
             for words in commands(text):

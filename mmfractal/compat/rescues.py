@@ -50,10 +50,8 @@ def allow_pickled_logs(checkpoint_module: Any) -> None:
         try:
             return load(filename, map_location)
         except pickle.UnpicklingError:
-            if torch.__version__ < "2.6":
-                raise
-        with torch.serialization.safe_globals(_parts_of_logs()):
-            return load(filename, map_location)
+            with torch.serialization.safe_globals(_parts_of_logs()):
+                return load(filename, map_location)
 
     checkpoint_module.CheckpointLoader.register_scheme("", load_with_logs, force=True)
 

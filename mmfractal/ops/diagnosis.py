@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 
 from mmfractal.errors import UserError
+from mmfractal.utils.driver import unusable_gpu
 
 from .abi import KernelUnavailableError
 from .backends import describe_backend, find_kernel, select_backend
@@ -29,6 +30,8 @@ def diagnose_scan() -> list[Finding]:
     """Inspect the compiled libraries, and check each device's kernel."""
     gpus = [torch.device("cuda", index) for index in range(_gpu_count())]
     findings = [_cpu_library(), _active_backend(torch.device("cpu")), _cuda_library(bool(gpus))]
+    if reason := unusable_gpu():
+        findings.append(_failure("GPU", reason))
     for device in gpus:
         findings += [_gpu(device), _active_backend(device)]
     return findings

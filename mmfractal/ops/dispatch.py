@@ -15,8 +15,7 @@ def is_traced() -> bool:
 
 def is_compiled_in_place() -> bool:
     """Whether ``torch.compile`` is tracing. An exported program may move to another device."""
-    is_exporting = getattr(torch.compiler, "is_exporting", None)  # from PyTorch 2.7
-    return torch.compiler.is_dynamo_compiling() and is_exporting is not None and not is_exporting()
+    return torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting()
 
 
 def are_plain_tensors(*tensors: Tensor) -> bool:

@@ -103,18 +103,7 @@ def _run(
     cpu_kernel().run(problem)
 
 
-# Before 2.7, PyTorch infers no schema from `list[Tensor]`.
-_before_op = torch.library.custom_op(
-    "mmfractal::before_scan",
-    _before_scan,
-    mutates_args=(),
-    schema="(Tensor x, Tensor[] given, float eps) -> (Tensor, Tensor)",
-)
-_after_op = torch.library.custom_op(
-    "mmfractal::after_scan",
-    _after_scan,
-    mutates_args=(),
-    schema="(Tensor x, Tensor scanned, Tensor[] given, float eps) -> Tensor",
-)
+_before_op = torch.library.custom_op("mmfractal::before_scan", _before_scan, mutates_args=())
+_after_op = torch.library.custom_op("mmfractal::after_scan", _after_scan, mutates_args=())
 _before_op.register_fake(_empty_operands)
 _after_op.register_fake(lambda x, *_: x.new_empty(x.shape))

@@ -76,7 +76,6 @@ def test_a_run_with_its_own_curve_opens_as_the_refusal_says(classifier, tmp_path
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(torch.__version__ < "2.6", reason="writing ONNX needs PyTorch 2.6")
 @pytest.mark.parametrize("name", ["model.onnx", "model.pt2"])
 def test_a_run_with_its_own_curve_exports(classifier, tmp_path, restart, name):
     config = project(tmp_path / "project", classifier.config)

@@ -91,7 +91,6 @@ class Attribute:
         return getattr, (HistoryBuffer, "__init__")
 
 
-@pytest.mark.skipif(torch.__version__ < "2.6", reason="MMEngine unpickles freely there")
 def test_only_the_logs_attributes_are_let_through(tmp_path):
     torch.save({"trap": Attribute()}, tmp_path / "a.pth")
     with pytest.raises(pickle.UnpicklingError):

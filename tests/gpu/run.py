@@ -114,7 +114,7 @@ class Check:
     def build(self, capability: str) -> Result:
         try:
             if not (nvcc := find_nvcc()):
-                reason = "no nvcc was found; set CUDA_HOME, or pip install 'cuda-toolkit[nvcc]'"
+                reason = "no nvcc; set CUDA_HOME, or pip install 'cuda-toolkit[nvcc,nvvm,crt]'"
                 return _skipped(reason) if self.rehearse else {"status": "failed", "detail": reason}
             output = build_cuda_library(self.library, nvcc, capability, ["-Xptxas", "-v"])
         except CudaBuildError as error:
