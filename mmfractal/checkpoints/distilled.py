@@ -13,6 +13,7 @@ from mmfractal.errors import UserError
 from mmfractal.utils.files import replacing
 
 from .catalogue import NamedWeights
+from .integrity import check_file
 
 
 def cache_folder() -> Path:
@@ -48,6 +49,7 @@ def assemble(entry: NamedWeights) -> Path:
     whole = assembled_file(entry)
     if not whole.is_file():
         assert entry.fitted is not None
+        check_file(entry.fitted, entry.fitted)
         checkpoint = torch.load(entry.fitted, weights_only=True)
         theirs = teacher_tensors(entry)
         weights = checkpoint["state_dict"] | {

@@ -7,6 +7,7 @@ from mmfractal.errors import UserError
 
 from . import changemamba, vmamba
 from .foreign import read_tensors_only, select_weights, stored_dataset_meta, weights_by_key
+from .integrity import check_file, check_finite
 
 #: By the names that ``mmfractal convert`` takes.
 _IMPORTERS: dict[str, Any] = {"vmamba": vmamba, "changemamba": changemamba}
@@ -23,7 +24,8 @@ def import_if_foreign(content: Any, source: object) -> dict[str, Any] | None:
 
 def import_file(file: Path, family: str, key: str = "model") -> dict[str, Any]:
     """A whole checkpoint of our format, from the weights under ``key`` in a file of ``family``."""
-    content = read_tensors_only(file)
+    check_file(file, file)
+    content = read_tensors_only(file, file)
     if _is_ours(content):
         raise UserError(f"{file} is already a checkpoint of this project. Use it as it is.")
     weights = select_weights(content, key, file)
@@ -42,6 +44,7 @@ def _family_of(weights: dict[str, Any]) -> str | None:
 
 
 def _imported(family: str, weights: dict[str, Any], content: Any, source: object) -> dict[str, Any]:
+    check_finite(weights, source)
     checkpoint = _IMPORTERS[family].import_weights(weights, source)
     usual, own = checkpoint["meta"]["dataset_meta"], stored_dataset_meta(content, source)
     is_other_data = "classes" in own and tuple(own["classes"]) != usual.get("classes")

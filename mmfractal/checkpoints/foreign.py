@@ -1,16 +1,17 @@
 """Reads the tensors of a PyTorch file that also pickles objects, without running any of them."""
 
 import pickle
-import tarfile
 from collections import OrderedDict
+from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
 from mmfractal.errors import UserError, listing
 
+from .integrity import is_zip
 from .plain import is_state_dict, rebuilt
 
 _TENSOR_PARTS = {
@@ -32,8 +33,28 @@ class _Ignored:
     __call__ = __setstate__ = __setitem__ = append = extend = add = _swallow
 
 
-class _TensorUnpickler(pickle.Unpickler):
+def _sparing_tensors(opcode: bytes, target: Callable[[Any], Any]) -> dict[int, Any]:
+    """The step of ``opcode``, which changes ``target(unpickler)``, unless that is raw memory."""
+    step = pickle._Unpickler.dispatch[opcode[0]]
+
+    def checked(unpickler: Any) -> None:
+        if isinstance(target(unpickler), torch.Tensor | torch.TypedStorage):
+            raise pickle.UnpicklingError("The file writes into a tensor.")
+        step(unpickler)
+
+    return {opcode[0]: checked}
+
+
+class _TensorUnpickler(pickle._Unpickler):
     """torch.load subclasses this, and resolves storage types itself."""
+
+    # It reads what PyTorch's safe reader refuses, so it must refuse the writes that that one does.
+    dispatch: ClassVar[dict[int, Any]] = {
+        **pickle._Unpickler.dispatch,
+        **_sparing_tensors(pickle.SETITEM, lambda self: self.stack[-3]),
+        **_sparing_tensors(pickle.SETITEMS, lambda self: self.metastack[-1][-1]),
+        **_sparing_tensors(pickle.BUILD, lambda self: self.stack[-2]),
+    }
 
     def find_class(self, module: str, name: str) -> Any:
         known = _TENSOR_PARTS.get((module, name))
@@ -43,12 +64,10 @@ class _TensorUnpickler(pickle.Unpickler):
         return known if known is OrderedDict else lambda *args: known(*args)  # type: ignore[operator]
 
 
-def read_tensors_only(file: Path, source: object = None) -> Any:
-    """The content of ``file``, with an inert placeholder for each object that is not plain."""
-    source = source or file
-    refuse_programs(file, source)
+def read_tensors_only(file: Path, source: object) -> Any:
+    """The content of a checked ``file``, with an inert placeholder for each other object."""
     try:
-        if not _is_zip(file):
+        if not is_zip(file):
             return torch.load(file, map_location="cpu", weights_only=True)
         restricted = SimpleNamespace(__name__=__name__, Unpickler=_TensorUnpickler)
         return torch.load(file, map_location="cpu", pickle_module=restricted, weights_only=False)
@@ -114,24 +133,3 @@ def _is_colour(value: Any) -> bool:
     return (
         _is_list(value) and len(value) == 3 and all(type(v) is int and 0 <= v < 256 for v in value)
     )
-
-
-def refuse_programs(file: Path, source: object = None) -> None:
-    """PyTorch 2.5 hands TorchScript and tar files to other readers, despite ``weights_only``."""
-    try:
-        if _is_zip(file):
-            with file.open("rb") as stream:
-                is_other = "constants.pkl" in torch._C.PyTorchFileReader(stream).get_all_records()
-        else:
-            is_other = tarfile.is_tarfile(file)
-    except RuntimeError:
-        is_other = True
-    if is_other:
-        raise UserError(
-            f"{source or file} is truncated, or is not a PyTorch checkpoint of weights."
-        )
-
-
-def _is_zip(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return stream.read(4) == b"PK\x03\x04"

@@ -6,7 +6,6 @@ MMEngine, ``ema_state_dict`` then holds the *raw* ones. docs/checkpoints.md list
 
 import os
 import pickle
-import zipfile
 from collections.abc import Mapping
 from functools import reduce
 from pathlib import Path
@@ -17,10 +16,12 @@ import torch
 from mmfractal import __version__
 from mmfractal.errors import UserError
 from mmfractal.utils.files import replacing
+from mmfractal.utils.torch_release import require_safe_reader
 
 from .catalogue import CATALOGUE
 from .families import import_if_foreign
-from .foreign import read_tensors_only, refuse_programs, stored_dataset_meta
+from .foreign import read_tensors_only, stored_dataset_meta
+from .integrity import check_file, check_finite, is_zip
 from .plain import is_state_dict, rebuilt, to_plain
 from .remote import fetch, is_remote, similar_names
 
@@ -59,6 +60,7 @@ def latest_checkpoint(work_dir: str | Path) -> Path | None:
 
 def training_meta(path: Path) -> dict[str, Any]:
     """The ``meta`` of a checkpoint that training saved, without reading its tensors. Else empty."""
+    require_safe_reader(path)
     try:
         meta = rebuilt(torch.load(path, "cpu", weights_only=True, mmap=True)["meta"], path)
         return meta if {"run", "epoch", "iter"} <= meta.keys() else {}
@@ -83,6 +85,7 @@ def existing_checkpoint(path: str | Path) -> Path:
     is downloaded, once. The result is then the file in the cache.
     """
     if _is_elsewhere(path):
+        require_safe_reader(path)  # before a download
         return fetch(str(path), _read_file)
     file = Path(path).expanduser()
     file = (file.is_dir() and latest_checkpoint(file)) or file
@@ -119,11 +122,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
 
 def _read_file(file: Path, path: object) -> dict[str, Any]:
-    refuse_programs(file, path)
+    check_file(file, path)
     try:
         content, is_plain = torch.load(file, map_location="cpu", weights_only=True), True
     except Exception as error:  # a damaged file fails in many ways
-        if not (isinstance(error, pickle.UnpicklingError) and zipfile.is_zipfile(file)):
+        if not (isinstance(error, pickle.UnpicklingError) and is_zip(file)):
             raise UserError(f"{path} is truncated, or is not a PyTorch checkpoint.") from error
         content, is_plain = read_tensors_only(file, path), False
     if imported := import_if_foreign(content, path):
@@ -142,6 +145,7 @@ def _read_file(file: Path, path: object) -> dict[str, Any]:
             f"{path} has checkpoint format {version}, and this release reads format "
             f"{FORMAT_VERSION}. Upgrade mmfractal."
         )
+    check_finite(dict(dict.items(checkpoint["state_dict"])), path)
     _tidy_descriptions(checkpoint, path)
     if described := stored_dataset_meta(content, path):
         meta = checkpoint.setdefault("meta", {})

@@ -163,4 +163,10 @@ def _changed_variant(backbone: FractalMamba, checkpoint: dict, path: str | Path)
     if stored_backbone(checkpoint).get("d_state") != 1 and not _is_named(path):
         check_variant(backbone, checkpoint, path)
     changes = variant_changes(backbone, checkpoint)
+    if changes and not any(p.requires_grad for p in backbone.stages.parameters()):
+        raise UserError(
+            f"{path} was trained as another variant of the backbone ({changes}), and a frozen "
+            f"backbone cannot adapt to this one. Give model.backbone the options that it was "
+            f"trained with, as --backbone does for a released name, or do not freeze it."
+        )
     return [f"a warm start that needs fine-tuning ({changes})"] if changes else []

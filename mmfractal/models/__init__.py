@@ -1,6 +1,6 @@
 """The registered models. Importing this module also adapts the OpenMMLab packages."""
 
-from mmfractal.compat import weight_decay  # noqa: F401
+from mmfractal.compat import checked_loading, weight_decay  # noqa: F401
 
 from .backbones import FractalMamba, Vim
 
