@@ -12,6 +12,8 @@ from weakref import WeakSet
 import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
+from mmfractal.utils.tracing import fixed_in_trace
+
 Tensors = tuple[torch.Tensor, ...]
 _Key = tuple[Hashable, ...]
 _caches: "WeakSet[GridCache]" = WeakSet()
@@ -59,6 +61,8 @@ class GridCache:
             # The graph is then one for this grid.
             sizes = (operator.index(x) if isinstance(x, (int, torch.SymInt)) else x for x in key)
             return self._constant(device, *sizes)
+        if torch.jit.is_tracing():
+            return self._constant(device, *fixed_in_trace(*key))
         return self._get(device, key)
 
     @torch.compiler.assume_constant_result

@@ -168,7 +168,7 @@ class Vim(nn.Module):
         (order,) = _orders.get(images.device, self.curve, *grid)
         # Adding the positions also makes the residual stream float32 under autocast.
         x = (patches + positions).flatten(2).transpose(1, 2)[:, order]
-        x = _insert_in_middle(x, (self.cls_token + self.cls_position).expand(len(x), 1, -1))
+        x = _insert_in_middle(x, (self.cls_token + self.cls_position).expand(x.shape[0], 1, -1))
         rotations: Tensors = ()
         if self.rope is not None:
             rotations = _rotations.get(x.device, self.rope, self.curve, *grid, self.d_state)

@@ -49,6 +49,11 @@ def require_kernel(device: torch.device) -> Kernel:
     return kernel
 
 
+def all_can_fuse(channels: int, rank: int) -> bool:
+    """Whether each library has the mixer's fusions at these sizes, installed here or not."""
+    return all(kernel.can_fuse(channels, rank) for kernel in (CpuKernel, CudaKernel))
+
+
 def cpu_kernel() -> CpuKernel:
     return cast(CpuKernel, require_kernel(_CPU))
 

@@ -44,7 +44,7 @@ class CudaKernel(Kernel):
         if not path.exists():
             raise KernelUnavailableError(
                 "the CUDA kernel was not built; install the CUDA toolkit or run "
-                "`pip install 'cuda-toolkit[nvcc]'`, then reinstall mmfractal"
+                "`pip install 'cuda-toolkit[nvcc,nvvm,crt]'`, then reinstall mmfractal"
                 if path == LIBRARY_PATH
                 else f"{path} does not exist; correct or unset MMFRACTAL_CUDA_LIBRARY"
             )
@@ -116,9 +116,10 @@ class CudaKernel(Kernel):
     def describe(self) -> str:
         return f"CUDA {self.release}, for compute capability {', '.join(self.architectures)}"
 
-    def can_fuse(self, channels: int, rank: int) -> bool:
+    @classmethod
+    def can_fuse(cls, channels: int, rank: int) -> bool:
         """The limits are those of shared memory, in ``kernels/cuda/plan.cuh``."""
-        return channels % self.channel_multiple == 0 and channels <= 2048 and rank <= 48
+        return channels % cls.channel_multiple == 0 and channels <= 2048 and rank <= 48
 
     def on_device(self, device: torch.device) -> AbstractContextManager[object]:
         return torch.cuda.device(device)

@@ -69,7 +69,8 @@ class Kernel(ABC):
     def configure(self, problem: ScanProblem, device: torch.device) -> None:
         """Fill in the fields of ``problem`` that are particular to this library."""
 
-    def can_fuse(self, channels: int, rank: int) -> bool:
+    @classmethod
+    def can_fuse(cls, channels: int, rank: int) -> bool:
         """Whether the library has the mixer's fusions at these sizes."""
         return True
 

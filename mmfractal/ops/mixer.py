@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mmfractal.utils.tracing import fixed_in_trace
+
 from .autodiff import refuse_second_derivative, refuse_transformed_gradient
-from .backends import require_kernel, select_backend
+from .backends import all_can_fuse, require_kernel, select_backend
 from .dispatch import is_unobserved
 from .mixer_kernel import COUNT, kept_for_backward, run_mixer_scan, run_mixer_scan_backward
 from .operands import MixerOperands, Operands
@@ -34,8 +36,9 @@ def mixer_scan(
     has_norm = operands.norm_weight is not None
     if has_norm and has_mixer_kernel(operands.u, operands.step_weight, training):
         keep = torch.is_grad_enabled() and any(x.requires_grad for x in operands)
+        keep = keep and not torch.jit.is_tracing()  # a trace serves with gradients and without
         run = _forward if is_unobserved(*operands) else mixer_scan_op
-        return run(*operands, curve, rule, rope, *grid, eps, keep)[0]
+        return run(*operands, curve, rule, rope, *fixed_in_trace(*grid), eps, keep)[0]
     u, delta, A, B, C, D, bias, gamma = unfuse(operands, grid, curve, rope)
     y = grid_scan(
         u, delta, A, B, C, D, grid,
@@ -63,6 +66,9 @@ def unfuse(
 def has_mixer_kernel(u: Tensor, step_weight: Tensor, training: bool) -> bool:
     """Whether the back end for ``u`` does ``mixer_scan`` in one call."""
     _, channels, rank = step_weight.shape
+    # An exported program may move to another device.
+    if torch.compiler.is_exporting() and not all_can_fuse(int(channels), int(rank)):
+        return False
     return _is_fused(u.device, u.dtype, int(channels), int(rank), training)
 
 

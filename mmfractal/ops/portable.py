@@ -7,13 +7,16 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from mmfractal.utils.tracing import fixed_in_trace
+
 from .autodiff import is_transformed
+from .dispatch import is_traced
 from .operands import Edges, Operands
 
 
 def portable_scan(operands: Operands, order: Tensor, edges: Edges) -> Tensor:
     """Returns (b, L, E), in the operands' dtype."""
-    if torch.is_grad_enabled() and not (torch.compiler.is_compiling() or _is_forward_transformed()):
+    if torch.is_grad_enabled() and not (is_traced() or _is_forward_transformed()):
         # Autograd would otherwise keep several (b, L, K, E, N) tensors for every block.
         return checkpoint(
             uncheckpointed_scan,
@@ -80,9 +83,9 @@ def _inject(plain: Tensor, log_decay: Tensor, edges: Edges, gamma: Tensor) -> Te
     """
     if not edges:
         return plain
-    edges = sorted(edges, key=lambda edge: edge[1])
+    edges, (length,) = sorted(edges, key=lambda edge: edge[1]), fixed_in_trace(plain.shape[1])
     starts = [0, *(target for _, target in edges)]
-    sizes = [stop - start for start, stop in pairwise([*starts, plain.shape[1]])]
+    sizes = [stop - start for start, stop in pairwise([*starts, length])]
     plain_parts, log_parts = plain.split(sizes, dim=1), log_decay.split(sizes, dim=1)
     parts = [plain_parts[0]]
     excess = torch.zeros_like(plain_parts[0][:, :1])

@@ -16,7 +16,7 @@ from .backends import backend_setting, using_setting
 def run_checkpointed(function: Callable[..., Tensor], *inputs: Any) -> Tensor:
     """``function(*inputs)``, recomputed in the backward pass where that is possible."""
     # torch.func forbids the hooks behind a checkpoint, and a recomputation would lack the tangents.
-    if not torch.is_grad_enabled() or is_transformed():
+    if not torch.is_grad_enabled() or is_transformed() or torch.jit.is_tracing():
         return function(*inputs)
     if not torch.compiler.is_compiling():
         function = partial(_on_backend, backend_setting(), function)

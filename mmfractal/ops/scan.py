@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from mmfractal.utils.tracing import fixed_in_trace
+
 from .backends import select_backend
 from .library import grid_scan_op, scan_op, sequence_scan_op
 from .operands import Operands, Routes, check_operands, check_routes, output_dtype
@@ -97,7 +99,7 @@ def grid_scan(
 def scan_and_merge(operands: Operands, routes: GridRoutes, training: bool = False) -> Tensor:
     """``grid_scan``, of its arguments in groups."""
     check_operands(operands)
-    height, width = routes.height, routes.width
+    height, width = fixed_in_trace(routes.height, routes.width)
     if operands.delta.shape[1:3] != (height * width, 4):
         raise ValueError(
             f"A {height}x{width} grid needs L = {height * width} and K = 4, "
