@@ -1,6 +1,7 @@
 """Any of timm's models, behind the interface of our own backbone."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import timm
@@ -17,6 +18,8 @@ from mmfractal.utils.timm_names import TIMM_PREFIX, timm_settings
 from .backbones import InitCfg, StrictlyPretrained
 
 _FINEST_STRIDE = 4
+# What the sides of an image may have to be multiples of, for windows or blocks of attention.
+_MULTIPLES = (1, 4, 32, 64, 128, 256)
 _FITTING = (
     "timm:convnext_atto.d2_in1k, timm:resnet18.a1_in1k, timm:mobilenetv3_small_100.lamb_in1k, "
     "fractalmamba-tiny, vmamba-tiny and each of our sizes"
@@ -66,6 +69,7 @@ class TimmBackbone(StrictlyPretrained):
             self.out_channels = (self.model.head_hidden_size,)
         else:
             self.out_channels = tuple(self.model.feature_info.channels())
+        self._multiple = 1 if out_indices is None else self._needed_multiple()
         if with_cp:
             self.model.set_grad_checkpointing()
         self._take_init_cfg(init_cfg)
@@ -76,17 +80,54 @@ class TimmBackbone(StrictlyPretrained):
                 f"Expected images of shape (b, {self.in_channels}, H, W), got "
                 f"{tuple(images.shape)}. The backbone's in_channels sets the number of bands."
             )
-        if "strict_img_size" in self._options:
-            height, width = images.shape[2:]
-            images = F.pad(images, (0, -width % _FINEST_STRIDE, 0, -height % _FINEST_STRIDE))
+        height, width = images.shape[2:]
+        if self._multiple > 1:
+            images = F.pad(images, (0, -width % self._multiple, 0, -height % self._multiple))
         if not torch.compiler.is_compiling():  # convolutions are faster so
             images = images.contiguous(memory_format=torch.channels_last)
+        maps = self._run(images)
         if self.out_indices is None:
-            return (self.model(images)[..., None, None],)
-        maps = self.model(images)
+            return (maps[..., None, None],)
         if getattr(self.model, "output_fmt", None) == "NHWC":
             maps = [level.permute(0, 3, 1, 2) for level in maps]
+        if self._multiple > _FINEST_STRIDE:
+            maps = [
+                level[..., : -(-height // stride), : -(-width // stride)]
+                for level, stride in zip(maps, self.model.feature_info.reduction(), strict=True)
+            ]
         return tuple(level.contiguous() for level in maps)
+
+    def _run(self, images: Tensor) -> Any:
+        try:
+            return self.model(images)
+        except (AssertionError, RuntimeError) as error:
+            size, own = images.shape[2:], timm_settings(self.model_name).input_size[1:]
+            if size == own or "memory" in str(error) or torch.compiler.is_compiling():
+                raise
+            cause = str(error).partition("\n")[0] or "an assertion"
+            raise UserError(
+                f"{TIMM_PREFIX}{self.model_name} fails on images of {size[0]}x{size[1]} pixels "
+                f"({cause}). It is made for {own[0]}x{own[1]}: give it that size, in a recipe "
+                f"with --cfg-options recipe.size={own[0]}. {_FITTING} take any."
+            ) from error
+
+    def _needed_multiple(self) -> int:
+        """timm does not record it, so the model is tried on odd multiples of each."""
+        weight = next(self.model.parameters())
+        if weight.is_meta:
+            return 1
+        self.model.eval()
+        least = _FINEST_STRIDE if "strict_img_size" in self._options else 1
+        for multiple in (multiple for multiple in _MULTIPLES if multiple >= least):
+            side = multiple * (128 // multiple | 1)
+            with suppress(AssertionError, RuntimeError), torch.no_grad():
+                self.model(weight.new_zeros(1, self.in_channels, side, side + 2 * multiple))
+                self.model.train()
+                return multiple
+        raise UserError(
+            f"This model needs maps of images of any size, but {TIMM_PREFIX}{self.model_name} "
+            f"takes only some. {_FITTING} fit."
+        )
 
     def _load_pretrained(self, path: str, prefix: str) -> str:
         if path.startswith(TIMM_PREFIX):
