@@ -68,6 +68,8 @@ def build_stored_model(
         settings = Config({**parts, "default_scope": scope})
         if dataset_meta.get("classes"):
             TASKS.of_config(settings).adopt_classes(settings, dataset_meta["classes"])
+        # Freezing belongs to a training. Here it would only stop gradients, such as Grad-CAM's.
+        (settings.model.get("backbone") or {}).pop("frozen_stages", None)
         model = revert_sync_batchnorm(MODELS.build({"_scope_": scope, **settings.model}))
     check_weights(model, stored["state_dict"], checkpoint)
     check_variant(model, stored, checkpoint)

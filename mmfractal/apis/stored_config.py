@@ -18,8 +18,6 @@ _PADDINGS = ("zeros", "zero", "circular", "reflect", "replicate", "constant", "e
 _SELECTORS = ("type", "conv_type", "padding_mode", "_scope_")
 # These open other files or hosts, and a trained model needs none of them.
 _DROPPED = ("init_cfg", "pretrained", "backend_args", "file_client_args")
-# Lists of the user's own words, among which "type" may be.
-_NAME_LISTS = ("classes", "columns", "folders")
 
 
 def safe_to_build(node: Any, source: object) -> Any:
@@ -38,7 +36,7 @@ def safe_to_build(node: Any, source: object) -> Any:
             refused.append(f"the padding {part['padding_mode']!r}")
         if part.get("_scope_", _SCOPES[0]) not in _SCOPES:
             refused.append(f"the scope {part['_scope_']!r}")
-        refused += [k for k, v in part.items() if _spells_a_selector(v) and not _are_names(k, v)]
+        refused += [key for key, value in part.items() if _holds_a_selecting_pair(value)]
     if refused:
         raise UserError(
             f"The config stored in {source} uses {listing(dict.fromkeys(refused))}, which is not "
@@ -55,19 +53,19 @@ def _is_among(name: Any, trusted: set[str]) -> bool:
     return bare in trusted and scope in ("", *_SCOPES)
 
 
-def _are_names(key: str, value: Any) -> bool:
-    return key in _NAME_LISTS and all(isinstance(name, str) for name in value)
+def _holds_a_selecting_pair(value: Any) -> bool:
+    """A list of pairs becomes a dictionary wherever a layer calls ``dict`` on it.
+
+    A list of words does not, so a class or a band may be named ``type``.
+    """
+    items = value if isinstance(value, list | tuple | set) else ()
+    return any(_is_a_selecting_pair(item) or _holds_a_selecting_pair(item) for item in items)
 
 
-def _spells_a_selector(value: Any) -> bool:
-    """A list of pairs becomes a dictionary wherever a layer calls ``dict`` on it."""
-    if not isinstance(value, list | tuple | set):
+def _is_a_selecting_pair(item: Any) -> bool:
+    if not isinstance(item, dict | list | tuple | set) or len(item) != 2:
         return False
-    return any(map(_is_or_holds_a_selector, value))
-
-
-def _is_or_holds_a_selector(item: Any) -> bool:
-    if isinstance(item, dict) and len(item) == 2:  # a pair too, of its two keys
-        first, second = item
+    first, second = item
+    if isinstance(item, dict):  # a pair too, of its two keys
         return first in _SELECTORS and not re.fullmatch("[a-z_0-9]+", str(second))
-    return item in _SELECTORS if isinstance(item, str) else _spells_a_selector(item)
+    return any(isinstance(word, str) and word in _SELECTORS for word in item)
