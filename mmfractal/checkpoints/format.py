@@ -15,7 +15,7 @@ import torch
 
 from mmfractal import __version__
 from mmfractal.errors import UserError
-from mmfractal.utils.files import replacing
+from mmfractal.utils.files import FullDiskError, replacing
 from mmfractal.utils.torch_release import require_safe_reader
 
 from .catalogue import CATALOGUE
@@ -41,6 +41,8 @@ def write_checkpoint(checkpoint: Mapping[str, Any], path: str | Path) -> None:
     try:
         with replacing(Path(path)) as scratch, scratch.open("wb") as file:
             torch.save(to_plain(checkpoint) | stamp, file)
+    except FullDiskError as error:
+        raise UserError(f"{error} Checkpoints saved earlier are intact.") from error
     except (OSError, RuntimeError) as error:
         raise UserError(
             f"Could not save {path}: {error.__context__ or error}. Check the disk's free space "
