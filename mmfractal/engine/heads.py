@@ -118,13 +118,16 @@ def _growth(config: Any, own: Weights, count: int) -> dict[str, list[int]]:
     """
     try:
         larger = copy.deepcopy(config)
-        for part in (part for part in dictionaries(larger) if part.get("num_classes") == count):
-            keys = ("num_classes", "out_channels", "num_things_classes")
-            part.update({key: count + 1 for key in keys if part.get(key) == count})
+        for part in dictionaries(larger):
+            if part.get("num_classes") == count:
+                sizes = ("num_classes", "out_channels")  # MMSegmentation wants them equal
+                part.update({key: count + 1 for key in sizes if part.get(key) == count})
+            if part.get("num_things_classes", 0) + part.get("num_stuff_classes", 0) == count:
+                part["num_things_classes"] = part.get("num_things_classes", 0) + 1
         with torch.random.fork_rng(devices=()):
             grown = MODELS.build(larger).state_dict()
-        sizes = {name: zip(grown[name].shape, x.shape, strict=True) for name, x in own.items()}
-        growth = {name: [new - old for new, old in pairs] for name, pairs in sizes.items()}
+        shapes = {name: zip(grown[name].shape, x.shape, strict=True) for name, x in own.items()}
+        growth = {name: [new - old for new, old in pairs] for name, pairs in shapes.items()}
     except Exception:  # a user's head refuses in its own way
         return {name: [] for name in _heads(own)}
     return {name: steps for name, steps in growth.items() if any(steps)}
