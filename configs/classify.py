@@ -10,6 +10,8 @@ recipe_choices = dict(
     backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 2, 1)),
     size=224,
+    framing="pad",
+    flip=0.0,
     batch_size=16,
     lr=2e-3,
     backbone_lr_share=0.02,
@@ -39,19 +41,14 @@ model = dict(
     train_cfg=None,  # mixup pays off only in long runs
 )
 
-bicubic = dict(backend="pillow", interpolation="bicubic")
+square = dict(type="mmfractal.FitSquare", scale="auto:size", framing="auto:framing")
 train_pipeline = [
     dict(type="LoadImageFromFile"),
-    dict(type="RandomResizedCrop", scale="auto:size", crop_ratio_range=(0.4, 1.0), **bicubic),
-    dict(type="RandomFlip", prob=0.5),
+    dict(**square, shrink=0.2),
+    dict(type="RandomFlip", prob="auto:flip"),
     dict(type="PackInputs"),
 ]
-test_pipeline = [
-    dict(type="LoadImageFromFile"),
-    dict(type="ResizeEdge", scale="auto:size", edge="short", **bicubic),
-    dict(type="CenterCrop", crop_size="auto:size"),
-    dict(type="PackInputs"),
-]
+test_pipeline = [dict(type="LoadImageFromFile"), square, dict(type="PackInputs")]
 photos = dict(
     type="mmfractal.ImageFolder",
     data_root="data/photos",
@@ -74,7 +71,7 @@ scoring = dict(**loader, sampler=dict(type="DefaultSampler", shuffle=False))
 val_dataloader = dict(**scoring, dataset=dict(**photos, split="val", pipeline=test_pipeline))
 test_dataloader = dict(**scoring, dataset=dict(**photos, split="test", pipeline=test_pipeline))
 val_evaluator = test_evaluator = dict(type="Accuracy", topk=(1, 5))
-del bicubic, photos, loader, scoring
+del square, photos, loader, scoring
 
 default_hooks = dict(
     logger=dict(interval=10, log_metric_by_epoch=False),

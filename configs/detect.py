@@ -10,11 +10,13 @@ recipe_choices = dict(
     backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 2, 1)),
     size=416,
+    flip=0.0,
     width=64,
     box_head_width=256,
     mask_head_depth=2,
     anchor_scales=[4],
     proposals=300,
+    objects=100,
     sampled_boxes=96,
     batch_size=2,
     lr=1e-3,
@@ -64,7 +66,7 @@ model = dict(
         ),
     ),
     train_cfg=dict(rpn_proposal=proposals, rcnn=dict(sampler=dict(num="auto:sampled_boxes"))),
-    test_cfg=dict(rpn=proposals),
+    test_cfg=dict(rpn=proposals, rcnn=dict(max_per_img="auto:objects")),
 )
 
 scale = dict(scale=("auto:size", "auto:size"), keep_ratio=True)
@@ -73,7 +75,7 @@ train_pipeline = [
     dict(type="LoadImageFromFile"),
     annotations,
     dict(type="RandomResize", ratio_range=(0.7, 1.2), **scale),
-    dict(type="RandomFlip", prob=0.5),
+    dict(type="RandomFlip", prob="auto:flip"),
     dict(type="PackDetInputs"),
 ]
 test_pipeline = [

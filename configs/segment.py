@@ -10,6 +10,7 @@ recipe_choices = dict(
     backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 2, 1)),
     size=192,
+    flip=0.0,
     width=64,
     auxiliary_width=32,
     batch_size=4,
@@ -56,7 +57,7 @@ train_pipeline = [
     dict(type="LoadAnnotations"),
     dict(type="RandomResize", ratio_range=(0.75, 1.5), **scale),
     dict(type="RandomCrop", crop_size=size, cat_max_ratio=0.95),
-    dict(type="RandomFlip", prob=0.5),
+    dict(type="RandomFlip", prob="auto:flip"),
     dict(type="PackSegInputs"),
 ]
 test_pipeline = [

@@ -66,6 +66,7 @@ HOOKS = _Registry(root.HOOKS)
 RUNNERS = _Registry(root.RUNNERS, "mmfractal.engine")
 TASKS = _Tasks("task", scope="mmfractal", locations=["mmfractal.tasks"])
 
+register_lazily("mmfractal.tasks", framing="FitSquare")
 register_lazily("mmfractal.models", timm_backbone="TimmBackbone")
 register_lazily(
     "mmfractal.data",

@@ -14,4 +14,4 @@ fi
 exec "$PYTHON" -m torch.distributed.run \
   --nnodes "${NNODES:-1}" --node-rank "${NODE_RANK:-0}" --nproc-per-node "$1" \
   --master-addr "${MASTER_ADDR:-127.0.0.1}" --master-port "${PORT:-${MASTER_PORT:-29500}}" \
-  "$tools/$2" --launcher pytorch "${@:3}"
+  -- "$tools/$2" --launcher pytorch "${@:3}"

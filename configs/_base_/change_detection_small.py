@@ -35,7 +35,7 @@ test_dataloader = dict(num_workers=0, persistent_workers=False)
 train_cfg = dict(max_iters=4000)
 optim_wrapper = dict(
     optimizer=dict(lr=1e-3, weight_decay=0.05, fused=True),
-    clip_grad=dict(max_norm=1.0, foreach=True),
+    clip_grad=dict(max_norm=1.0),
 )
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=100),

@@ -3,3 +3,4 @@ _base_ = "../_base_/change_detection.py"
 
 data_root = "data/SYSU-CD"
 train_dataloader = val_dataloader = test_dataloader = dict(dataset=dict(data_root=data_root))
+auto_scale_lr = dict(accumulate=True)

@@ -6,4 +6,4 @@ train_dataloader = dict(batch_size=32, dataset=dict(data_root="data/photos"))
 val_dataloader = test_dataloader = dict(batch_size=32, dataset=dict(data_root="data/photos"))
 train_cfg = dict(max_epochs=100)
 auto_scale_lr = dict(enable=True)
-custom_hooks = []  # the recipe's EMA lags 10,000 steps behind
+custom_hooks = []  # no EMA

@@ -12,3 +12,4 @@ model = dict(
 train_dataloader = val_dataloader = test_dataloader = dict(
     dataset=dict(metainfo=dict(classes=classes))
 )
+auto_scale_lr = dict(accumulate=False)  # the paper's batch is for far more data

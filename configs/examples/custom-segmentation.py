@@ -13,3 +13,4 @@ model = dict(
 train_dataloader = val_dataloader = test_dataloader = dict(dataset=data)
 train_cfg = dict(max_iters=20000, val_interval=2000)
 default_hooks = dict(checkpoint=dict(interval=2000))
+auto_scale_lr = dict(accumulate=False)  # the paper's batch is for far more data

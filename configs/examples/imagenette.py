@@ -34,6 +34,6 @@ param_scheduler = [
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, begin=3, convert_to_iter_based=True),
 ]
 train_cfg = dict(max_epochs=40, val_interval=5)
-auto_scale_lr = dict(base_batch_size=64)
-custom_hooks = []  # an EMA of 0.9999 would never leave its start
+auto_scale_lr = dict(base_batch_size=64, accumulate=False)
+custom_hooks = []  # no EMA
 randomness = dict(seed=0)

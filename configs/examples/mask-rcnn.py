@@ -55,7 +55,7 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=50),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False, begin=50),
 ]
-auto_scale_lr = dict(base_batch_size=2)
+auto_scale_lr = dict(base_batch_size=2, accumulate=False)
 default_hooks = dict(checkpoint=dict(by_epoch=False, interval=250))
 log_processor = dict(by_epoch=False)
 expects_pretrained = False

@@ -39,6 +39,6 @@ optim_wrapper = dict(
 param_scheduler = _base_.param_scheduler
 param_scheduler[0].end = param_scheduler[1].begin = 5
 train_cfg = dict(max_epochs=60, val_interval=60)
-auto_scale_lr = dict(base_batch_size=9)
+auto_scale_lr = dict(base_batch_size=9, accumulate=False)
 default_hooks = dict(checkpoint=dict(interval=20))
 randomness = dict(seed=0)

@@ -47,7 +47,7 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=20),
     dict(type="PolyLR", power=1.0, eta_min=0.0, by_epoch=False, begin=20),
 ]
-auto_scale_lr = dict(base_batch_size=4)
+auto_scale_lr = dict(base_batch_size=4, accumulate=False)
 default_hooks = dict(checkpoint=dict(interval=150))
 expects_pretrained = False
 allow_repeats = True

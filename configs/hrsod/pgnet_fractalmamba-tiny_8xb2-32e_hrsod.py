@@ -78,7 +78,7 @@ param_scheduler = [
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=32, val_interval=32)
 val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
-auto_scale_lr = dict(enable=False, base_batch_size=16)
+auto_scale_lr = dict(enable=False, base_batch_size=16, accumulate=True)
 default_hooks = dict(
     logger=dict(type="LoggerHook", interval=50),
     checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=2),

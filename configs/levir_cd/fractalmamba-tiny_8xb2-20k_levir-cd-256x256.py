@@ -5,3 +5,4 @@ data_root = "data/LEVIR-CD"
 train_dataloader = dict(dataset=dict(data_root=data_root, official_size=("LEVIR-CD", 445)))
 val_dataloader = dict(dataset=dict(data_root=data_root, official_size=("LEVIR-CD", 64)))
 test_dataloader = dict(dataset=dict(data_root=data_root, official_size=("LEVIR-CD", 128)))
+auto_scale_lr = dict(accumulate=True)

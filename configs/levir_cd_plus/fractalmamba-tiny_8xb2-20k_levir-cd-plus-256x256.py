@@ -12,3 +12,4 @@ val_dataloader = test_dataloader
 # Longer than any run, which leaves the validation after the last step.
 train_cfg = dict(val_interval=10**9)
 default_hooks = dict(checkpoint=dict(save_best=None))
+auto_scale_lr = dict(accumulate=True)

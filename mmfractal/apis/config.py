@@ -1,6 +1,7 @@
 """Reading a config file, and pointing it at other data."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ from mmfractal.registry import TASKS
 from mmfractal.tasks.backbones import fit_widths
 from mmfractal.tasks.recipes import is_open
 from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
-from mmfractal.utils.shipped import find_config
+from mmfractal.utils.shipped import CONFIGS, find_config
 
 from .custom_imports import import_custom_modules
+from .overrides import apply_overrides
 
 
 def read_config(path: str | Path) -> Config:
@@ -64,10 +66,13 @@ def load_config(
     own = (config.get("model") or {}).get("backbone")
     if backbone and isinstance(own, dict) and own.get("init_cfg", ()) is None:
         del own["init_cfg"]  # it was meant for the file's own backbone
-    try:
-        config.merge_from_dict(options)
-    except (KeyError, TypeError) as error:
-        raise UserError(f"Cannot apply --cfg-options: {error.args[0]}") from error
+    # A rate that the user did not set is lowered for a pretrained backbone.
+    rate = ((config.get("optim_wrapper") or {}).get("optimizer") or {}).get("lr")
+    if any(key.endswith("optimizer.lr") for key in options):
+        config.inherited_lr = None
+    elif rate:
+        config.setdefault("inherited_lr", None if _sets_rate(find_config(path)) else rate)
+    apply_overrides(config, options)
     if not config.get("model"):
         raise UserError(f"The config {path} has no model.")
     if backbone:
@@ -76,6 +81,15 @@ def load_config(
         _settle_model(config)
     config.work_dir = config.get("work_dir") or str(Path("work_dirs") / find_config(path).stem)
     return config
+
+
+def _sets_rate(file: Path) -> bool:
+    """Whether the user wrote a learning rate, in this file or in a base of their own."""
+    if file.resolve().is_relative_to(CONFIGS.resolve()):
+        return False
+    bases = [base for base in Config._get_base_files(str(file)) if "::" not in base]
+    names_it = re.search(rb"(?m)^[^#\n]*\blr\W{0,3}[=:]", file.read_bytes())
+    return bool(names_it) or any(_sets_rate(file.parent / base) for base in bases)
 
 
 def _settle_model(config: Config) -> None:

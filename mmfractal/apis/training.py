@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ from mmengine.config import Config
 from mmengine.device import get_device
 from mmengine.registry import MODELS, RUNNERS
 
+from mmfractal.checkpoints import read_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint, latest_checkpoint
-from mmfractal.data.checks import dataset_parts
+from mmfractal.compat.device import running_on
 from mmfractal.engine import Runner
 from mmfractal.engine.run_files import current_path
 from mmfractal.errors import UserError
@@ -23,6 +25,7 @@ from mmfractal.utils.devices import warn_of_slow_autocast
 from mmfractal.utils.timm_names import TIMM_PREFIX
 from mmfractal.utils.trackers import add_trackers
 
+from .drawn_test import run_drawn_test
 from .recipes import follow_checkpoint
 
 _TRAINING_KEYS = ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler")
@@ -42,6 +45,7 @@ def train(
     compile_backbone: bool = False,
     freeze: bool = False,
     log: Sequence[str] = (),
+    device: str | None = None,
 ) -> Runner:
     """Run the training that ``config`` describes. The options are those of ``mmfractal train``."""
     config = copy.deepcopy(config)
@@ -69,13 +73,19 @@ def train(
         config.optim_wrapper.accumulative_counts = accumulate
     if max_steps:
         config.train_cfg.max_steps = max_steps
+    elif config.get("resume") and config.get("load_from") and config.train_cfg.get("max_steps"):
+        # Release 0.2.0 wrote the flag into the run's config and its checkpoints.
+        stopped = read_checkpoint(config.load_from).get("config", {}).get("train_cfg", {})
+        if stopped.get("max_steps") == config.train_cfg.max_steps:
+            del config.train_cfg["max_steps"]
     if compile_backbone:
         config.compile_backbone = True
     add_trackers(config, [log] if isinstance(log, str) else log)
     if not validate:
         _clear(config, *_VALIDATION_KEYS)
-    runner = _build_runner(config)
-    runner.train()
+    with running_on(device):
+        runner = _build_runner(config)
+        runner.train()
     return runner
 
 
@@ -125,9 +135,14 @@ def evaluate(
     amp: bool = False,
     tta: bool = False,
     show_dir: str | Path | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """The metrics of ``checkpoint`` on the config's test split, on every rank."""
-    return build_tester(config, checkpoint, amp=amp, tta=tta, show_dir=show_dir).test()
+    build = partial(build_tester, config, checkpoint, amp=amp, tta=tta)
+    with running_on(device):
+        if show_dir:
+            return run_drawn_test(lambda stage: build(show_dir=stage), show_dir)
+        return build().test()
 
 
 def build_tester(
@@ -157,21 +172,9 @@ def build_tester(
     if show_dir:
         TASKS.of_config(config).draw_test_results(config, Path(show_dir).resolve())
     runner = _build_runner(config)
-    if show_dir:
-        _spare_the_data(Path(show_dir), runner.test_dataloader.dataset)
     if tta:
         runner.model = MODELS.build({**config.tta_model, "module": runner.bare_model})
     return runner
-
-
-def _spare_the_data(show_dir: Path, dataset: Any) -> None:
-    """A picture is named after its image, and would replace it or pass for another."""
-    for part in filter(len, dataset_parts(dataset)):
-        files = [path for key, path in part.get_data_info(0).items() if key.endswith("_path")]
-        folders = [Path(path).parent for path in files if isinstance(path, str)]
-        folders += [Path(path) for path in getattr(part, "data_prefix", {}).values() if path]
-        if show_dir.resolve() in [folder.resolve() for folder in folders]:
-            raise UserError(f"{show_dir} holds the test data. Choose another --show-dir.")
 
 
 def _require(config: Config, purpose: str, *keys: str) -> None:

@@ -1,7 +1,9 @@
 """The arguments that several commands share, so that each has one name and one meaning."""
 
 import argparse
+import ast
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -42,15 +44,39 @@ def fraction(text: str) -> float:
 
 
 class ConfigOptions(argparse.Action):
-    """MMEngine's ``DictAction``, imported only when it is used."""
+    """MMEngine's ``DictAction``, imported only when it is used. A value may also hold a dict."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
         from mmengine.config import DictAction
 
-        try:
-            DictAction([], self.dest)(parser, namespace, values)
-        except (AssertionError, ValueError):
-            parser.error(f"{flag} takes KEY=VALUE pairs with balanced brackets, got {values}")
+        for pair in values:
+            key, _, text = pair.partition("=")
+            try:
+                if re.match(r"[\s\[(]*(dict\(|\{)", text):
+                    value = _literal(ast.parse(text.strip(), mode="eval").body)
+                    options = getattr(namespace, self.dest) or {}
+                    setattr(namespace, self.dest, {**options, key: value})
+                else:
+                    DictAction([], self.dest)(parser, namespace, [pair])
+            except (AssertionError, SyntaxError, TypeError, ValueError):
+                parser.error(
+                    f"{flag} takes KEY=VALUE pairs of plain values with balanced brackets, "
+                    f"got {pair}"
+                )
+
+
+def _literal(node: Any) -> Any:
+    """Python's literals and ``dict(...)``. A bare word is a string, as elsewhere in the flag."""
+    if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict" and not node.args:
+        return {entry.arg: _literal(entry.value) for entry in node.keywords}
+    if isinstance(node, ast.Dict):
+        return dict(zip(map(_literal, node.keys), map(_literal, node.values), strict=True))
+    if isinstance(node, ast.List | ast.Tuple):
+        return (list if isinstance(node, ast.List) else tuple)(map(_literal, node.elts))
+    if isinstance(node, ast.Name | ast.Attribute):
+        word = ast.unparse(node)
+        return {"true": True, "false": False}.get(word, word)
+    return ast.literal_eval(node)
 
 
 def add_command(commands: Any, name: str, summary: str, *examples: str) -> argparse.ArgumentParser:

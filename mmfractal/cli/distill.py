@@ -5,7 +5,7 @@ from typing import Any
 
 from mmfractal.utils.threads import shorten_spinning
 
-from .arguments import add_command, add_config_options
+from .arguments import add_command, add_config_options, add_device
 from .training import launched
 
 
@@ -25,6 +25,7 @@ def add_commands(commands: Any) -> None:
     add("--work-dir", metavar="DIR", help="default: work_dirs/<config name>; a run there goes on")
     add("--pretrained", metavar="CHECKPOINT", help="go on from this student of the same teacher")
     add("--amp", action="store_true", help="use mixed precision in the second step")
+    add_device(parser)
     parser.set_defaults(run=_distill, on_every_rank=True, backbone=None, local_rank=0)
 
 

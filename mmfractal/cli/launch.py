@@ -82,7 +82,7 @@ def _is_one_command(args: argparse.Namespace, launcher: str) -> bool:
 
 
 def leave_process_group() -> None:
-    """Together: in PyTorch 2.5, a rank that leaves straight after a collective can hang."""
+    """Together, since a rank that leaves straight after a collective can hang."""
     import torch.distributed
 
     torch.distributed.barrier()

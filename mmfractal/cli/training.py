@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from .arguments import (
     add_checkpoint,
     add_command,
     add_config,
+    add_device,
     given_config,
     positive_integer,
     seed,
@@ -55,8 +56,8 @@ def add_commands(commands: Any) -> None:
     train.add_argument("--compile", action="store_true", help="torch.compile the backbone")
     train.add_argument("--no-validate", action="store_true", help="skip validation")
     train.add_argument("--seed", type=seed, help="default: the config's, or a random one")
-    train.add_argument(
-        "--log", action="append", choices=TRACKERS, help="also log the losses and scores there"
+    train.add_argument(  # torchrun takes --log for its own
+        "--log-to", action="append", choices=TRACKERS, help="also log the losses and scores there"
     )
     train.set_defaults(run=_train)
 
@@ -78,6 +79,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config name>")
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
+    add_device(parser)
     parser.add_argument("--local_rank", "--local-rank", type=int, default=0, help=argparse.SUPPRESS)
     parser.set_defaults(on_every_rank=True)
 
@@ -85,13 +87,13 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def launched(args: argparse.Namespace) -> Iterator[Any]:
     """Yields the config."""
-    import torch
+    from mmfractal.compat.device import is_on_cuda, running_on
 
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))
     config = given_config(args)
     config.work_dir = os.fspath(Path(args.work_dir or config.work_dir).expanduser())
     dist_cfg = (config.get("env_cfg") or {}).get("dist_cfg") or {}
-    with process_group(args, torch.cuda.is_available(), **dist_cfg) as launcher:
+    with running_on(args.device), process_group(args, is_on_cuda(), **dist_cfg) as launcher:
         config.launcher = launcher
         yield config
 
@@ -114,7 +116,7 @@ def _train(args: argparse.Namespace) -> None:
             validate=not args.no_validate,
             compile_backbone=args.compile,
             freeze=args.freeze,
-            log=args.log or (),
+            log=args.log_to or (),
         )
 
 
@@ -123,12 +125,12 @@ def _test(args: argparse.Namespace) -> None:
 
     from mmfractal.apis import evaluate
     from mmfractal.checkpoints import to_plain
-    from mmfractal.checkpoints.format import check_target
+    from mmfractal.utils.outputs import output_file
 
     with launched(args) as config:
         options = {"amp": args.amp, "tta": args.tta, "show_dir": args.show_dir}
-        if args.out:
-            check_target(args.out, args.checkpoint, config.filename)
-        metrics = evaluate(config, args.checkpoint, **options)
-        if args.out and is_main_process():
-            save_json(to_plain(metrics), args.out)
+        is_writer = args.out and is_main_process()
+        with output_file(args.out, "test") if is_writer else nullcontext() as scratch:
+            metrics = evaluate(config, args.checkpoint, **options)
+            if scratch:
+                save_json(to_plain(metrics), scratch)

@@ -1,19 +1,22 @@
 """Decides when to save, and deletes an old checkpoint only once its successor is in place."""
 
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from mmengine import hooks
-from mmengine.dist import is_main_process
+from mmengine.dist import all_gather_object, is_main_process
 from mmengine.runner import IterBasedTrainLoop
 
+from mmfractal.checkpoints.integrity import check_finite
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.files import remove_scratch
 
 from .divergence import way_on
 from .run_files import best_name, write_pointer
+from .scoring import score_names
 
 
 class CheckpointHook(hooks.CheckpointHook):
@@ -33,6 +36,13 @@ class CheckpointHook(hooks.CheckpointHook):
         self.by_epoch: bool = self.by_epoch and not isinstance(
             runner.train_loop, IterBasedTrainLoop
         )
+        is_named = self.save_best and "auto" not in self.key_indicators
+        if is_named and runner.val_loop is not None and (names := score_names(runner)):
+            self._require_among(names)
+
+    def _require_among(self, names: Collection[str]) -> None:
+        if unknown := [metric for metric in self.key_indicators if metric not in names]:
+            raise UserError(f"save_best names {listing(unknown)}; there is {listing(names, 20)}.")
 
     def take_up(self, checkpoints: dict[Path, dict[str, Any]]) -> None:
         """Go on with these files of this run, which alone it may delete."""
@@ -93,8 +103,7 @@ class CheckpointHook(hooks.CheckpointHook):
             return
         if "auto" in self.key_indicators:
             self._init_rule(self.rules, list(metrics)[:1])
-        if unknown := [metric for metric in self.key_indicators if metric not in metrics]:
-            raise UserError(f"save_best names {listing(unknown)}; there is {listing(metrics, 20)}.")
+        self._require_among(metrics)
         _require_finite_weights(runner)
         for metric in self.key_indicators if is_main_process() else ():
             score, previous = float(metrics[metric]), self._best.get(metric)
@@ -130,8 +139,12 @@ class CheckpointHook(hooks.CheckpointHook):
 
 
 def _require_finite_weights(runner: Any) -> None:
-    """A finite loss can have non-finite gradients. All ranks hold the same weights."""
-    if not torch.stack([p.isfinite().all() for p in runner.model.parameters()]).all():
+    """A finite loss can have non-finite gradients. Each rank has statistics of its own."""
+    is_finite = False
+    with suppress(UserError):
+        check_finite(runner.model.state_dict(), "The model")
+        is_finite = True
+    if not all(all_gather_object(is_finite)):
         raise UserError(
             f"The weights are no longer finite, so training stopped without saving them. "
             f"{way_on(runner)}"

@@ -19,6 +19,7 @@ from mmfractal.utils.devices import warn_of_slow_autocast
 from .precision import autocast_dtype
 
 _FOR_FLOAT32 = "pass --cfg-options optim_wrapper.type=OptimWrapper and leave out --amp"
+_SETTINGS = (("lr", "lr_mult"), ("weight_decay", "decay_mult"))
 
 
 class AutocastOptimWrapper(AmpOptimWrapper):
@@ -81,6 +82,10 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
     """Joins MMEngine's one group, and log line, per parameter into one per distinct setting.
 
     PyTorch's multi-tensor optimisers launch their kernels once per group.
+
+    In MMEngine, a custom key that matches switches off every other rule. With
+    ``paramwise_cfg.separate_rules``, a rule on the rate leaves the decay to the other rules, and
+    the other way round.
     """
 
     def __call__(self, model: nn.Module) -> OptimWrapper:
@@ -105,12 +110,11 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
     ) -> None:
         if prefix:
             return super().add_params(params, module, prefix, **options)
-        logger, single = MMLogger.get_current_instance(), list[dict]()
-        logger.addFilter(_not_per_parameter)
-        try:
-            super().add_params(single, module, **options)
-        finally:
-            logger.removeFilter(_not_per_parameter)
+        single = self._each_alone(module)
+        for setting, factor in _SETTINGS if self.paramwise_cfg.get("separate_rules") else ():
+            for group, ruled in zip(single, self._each_alone(module, setting, factor), strict=True):
+                group.pop(setting, None)
+                group.update({setting: ruled[setting]} if setting in ruled else {})
         defaults = {"lr": self.base_lr, "weight_decay": self.base_wd}
         groups: dict[str, dict] = {}
         for group in single:
@@ -120,6 +124,21 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
             }
             groups.setdefault(repr(sorted(own.items())), {"params": [], **own})["params"] += tensors
         params += groups.values()
+
+    def _each_alone(self, module: nn.Module, *settings: str) -> list[dict]:
+        """MMEngine's groups. Given ``settings``, only the custom keys that hold one count."""
+        rules: dict[str, Any] = self.paramwise_cfg
+        keys = rules.get("custom_keys", {}).items()
+        kept = {key: rule for key, rule in keys if not settings or set(settings) & set(rule)}
+        logger, single = MMLogger.get_current_instance(), list[dict]()
+        logger.addFilter(_not_per_parameter)
+        self.paramwise_cfg: dict[str, Any] = {**rules, "custom_keys": kept}
+        try:
+            super().add_params(single, module)
+        finally:
+            self.paramwise_cfg = rules
+            logger.removeFilter(_not_per_parameter)
+        return single
 
 
 def _not_per_parameter(record: logging.LogRecord) -> bool:

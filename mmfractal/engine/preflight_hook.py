@@ -2,19 +2,18 @@
 
 from typing import Any
 
-import torch
 from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop
-from torch.optim import Adam, AdamW
+from torch import nn
 
 from mmfractal.data.checks import describe_sources
 from mmfractal.errors import UserError
+from mmfractal.nn.scan import MixerScan, SequenceScan
 from mmfractal.ops import describe_backend, select_backend
-from mmfractal.utils.config_tree import SPLITS, backbone_source, starts_pretrained
+from mmfractal.registry import TASKS
+from mmfractal.utils.config_tree import SPLITS, starts_pretrained
 
 from . import preflight
-
-_HIGHEST_FINE_TUNING_RATE = 5e-4
 
 
 class PreflightHook(Hook):
@@ -30,9 +29,11 @@ class PreflightHook(Hook):
         # Only the loops that this run uses are built by now.
         loops = {split: getattr(runner, f"_{split}_loop") for split in SPLITS}
         loops = {split: loop for split, loop in loops.items() if isinstance(loop, BaseLoop)}
-        device = next(model.parameters()).device
-        name = select_backend(device, torch.float32, "auto", training="train" in loops)
-        runner.logger.info(f"Scan back end: {describe_backend(name, device)}")
+        if scans := _scans_in(model):
+            frozen = _scans_in(model.backbone) if config.get("freeze_backbone") else set()
+            device, is_trained = next(model.parameters()).device, "train" in loops
+            name = select_backend(device, training=is_trained and scans != frozen)
+            runner.logger.info(f"Scan back end: {describe_backend(name, device)}")
         if isinstance(config.get("model"), dict):
             preflight.check_channels(model, config.model)
         datasets = {s: loops[s].dataloader.dataset for s in loops if s not in self._checked}
@@ -42,6 +43,7 @@ class PreflightHook(Hook):
             preflight.check_class_count(model, dataset)
             if config.get("check_data", True):
                 preflight.check_files(dataset, split, model)
+            TASKS.of(model).fit_limits(config, model, dataset)
             self._checked.add(split)
         if config.get("compile_backbone"):
             if not hasattr(model, "backbone"):
@@ -63,30 +65,13 @@ class PreflightHook(Hook):
             runner.logger.warning(
                 f"{runner.work_dir} has nothing to resume, so this run starts anew."
             )
-        if (config.get("expects_pretrained") or config.get("freeze_backbone")) and not (
-            loaded or starts_pretrained(config)
-        ):
+        if config.get("expects_pretrained") and not (loaded or starts_pretrained(config)):
             runner.logger.warning(
                 "NO PRETRAINED WEIGHTS. This recipe is made for a pretrained backbone, and will "
                 "fall far short when it starts from scratch. Give --backbone "
                 "fractalmamba-tiny, --backbone timm:convnext_atto.d2_in1k or --pretrained FILE."
             )
-        elif backbone_source(config) and not (loaded or config.get("recipe")):
-            _warn_of_a_high_rate(runner)
 
 
-def _warn_of_a_high_rate(runner: Any) -> None:
-    """Of Adam, whose steps are about as large as its rate."""
-    inside = set(runner.bare_model.backbone.parameters())
-    optimiser = getattr(runner.optim_wrapper, "optimizer", None)
-    rates = [
-        group.get("initial_lr", group["lr"])
-        for group in (optimiser.param_groups if isinstance(optimiser, Adam | AdamW) else ())
-        if any(p in inside and p.requires_grad for p in group["params"])
-    ]
-    if (rate := max(rates, default=0)) > _HIGHEST_FINE_TUNING_RATE:
-        runner.logger.warning(
-            f"A learning rate of {rate:g} suits random weights, and will erase much of the "
-            f"pretrained backbone. The recipes classify, detect, segment and change fine-tune. To "
-            f"keep this config, lower optim_wrapper.optimizer.lr to about 1e-4, or give --freeze."
-        )
+def _scans_in(model: nn.Module) -> set[nn.Module]:
+    return {part for part in model.modules() if isinstance(part, MixerScan | SequenceScan)}

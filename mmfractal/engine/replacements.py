@@ -6,9 +6,10 @@ Configs keep the usual type names, so they can inherit the toolboxes' own bases.
 import copy
 from typing import Any
 
-import torch
+from mmengine.device import get_device
 from mmengine.registry import DefaultScope
 
+from mmfractal.compat.device import is_on_cuda
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import dictionaries
@@ -33,7 +34,7 @@ def replace_loading(loader: dict[str, Any]) -> dict[str, Any]:
     if not loader.get("num_workers"):  # PyTorch refuses these without workers
         loader.pop("persistent_workers", None)
         loader.pop("prefetch_factor", None)
-    if not torch.cuda.is_available():
+    if not is_on_cuda():
         loader.pop("pin_memory", None)
     return loader
 
@@ -54,6 +55,8 @@ def replace_optim_wrapper(wrapper: dict[str, Any]) -> dict[str, Any]:
         wrapper["type"] = AutocastOptimWrapper
     elif wrapper.get("type") == "OptimWrapper":  # so that the type alone switches to float32
         wrapper = {k: v for k, v in wrapper.items() if k not in ("dtype", "loss_scale")}
+    if wrapper.get("clip_grad") and get_device() == "mps":  # where PyTorch refuses foreach
+        wrapper["clip_grad"] = {k: v for k, v in wrapper["clip_grad"].items() if k != "foreach"}
     return wrapper
 
 

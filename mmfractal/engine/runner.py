@@ -20,14 +20,16 @@ from torch import nn
 
 from mmfractal import __version__
 from mmfractal.checkpoints import load_weights, read_checkpoint, write_checkpoint
-from mmfractal.checkpoints.format import latest_checkpoint
+from mmfractal.checkpoints.format import latest_checkpoint, training_meta
 from mmfractal.checkpoints.pretrained import load_toolbox_backbone
 from mmfractal.checkpoints.weights import check_variant, check_weights
 from mmfractal.compat import config_speed
+from mmfractal.compat.device import is_on_cuda
 from mmfractal.data.copies import trained_digests
 from mmfractal.data.loading import quietly
-from mmfractal.errors import UserError, build_errors, collecting_faults, listing
+from mmfractal.errors import UserError, build_errors, collecting_faults
 from mmfractal.registry import RUNNERS, TASKS
+from mmfractal.utils.files import refuse_to_replace
 
 from . import (
     distributed,
@@ -35,15 +37,18 @@ from . import (
     precision,
     preflight,
     replacements,
+    run_settings,
     training_state,
     visualisers,
 )
 from .curves_hook import CurvesHook
-from .fine_tuning import FreezingHook, load_fitting_heads
+from .fine_tuning import FreezingHook
 from .folder_lock import on_first_rank
+from .heads import load_fitting_heads, match_heads
 from .preflight_hook import PreflightHook
 from .review_hook import ReviewHook
 from .schedule import fit_warm_up
+from .scoring import score_mixed_sizes_singly
 from .step_loader import StepLoader
 from .validation_hook import ValidationHook
 from .work_dir_hook import WorkDirHook, dump_config
@@ -59,6 +64,7 @@ class Runner(runner.Runner):
     _test_dataloader: Any
     #: The digests of the samples that the model has learnt, also in the run that it goes on from.
     trained_on: frozenset[int] = frozenset()
+    batches_per_step: int | None = None
 
     @wraps(runner.Runner.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -90,11 +96,17 @@ class Runner(runner.Runner):
             cfg["load_from"] = latest and str(latest)
         checkpoint = read_checkpoint(cfg["load_from"]) if cfg.get("load_from") else {}
         cfg["hold_out_by"] = fair_scores.choose_hold_out(cfg, checkpoint)
+        _join_group(cfg.get("launcher", "none"), cfg.get("env_cfg") or {})  # its size counts
         TASKS.of_config(cfg).complete(cfg)
+        parts = (cfg.get(key) for key in ("model", "train_dataloader", "optim_wrapper"))
+        batches = 1
+        if all(isinstance(part, dict) for part in parts):
+            batches = run_settings.settle(cfg, checkpoint if cfg.get("resume") else {})
         # Loggers and visualisers are global by name, and the default name changes once a second.
         if (earlier := next(_runners_built)) and not cfg.get("experiment_name"):
             cfg["experiment_name"] = f"{Path(cfg['work_dir']).name}_{earlier + 1}"
         built = super().from_cfg(cfg)
+        built.batches_per_step = batches
         built.trained_on = frozenset() if cfg.get("allow_repeats") else trained_digests(checkpoint)
         return built
 
@@ -104,9 +116,7 @@ class Runner(runner.Runner):
         return self.model.module if wrapped else self.model
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
-        if self.distributed and not is_distributed():
-            options = env_cfg.get("dist_cfg", {})
-            distributed.join_group(self.launcher, torch.cuda.is_available(), **options)
+        _join_group(self.launcher, env_cfg)
         super().setup_env(env_cfg)
         self._timestamp: str = self._folder.name_log_folder(self.work_dir, self.timestamp)
 
@@ -125,7 +135,7 @@ class Runner(runner.Runner):
 
     def _log_env(self, env_cfg: dict[str, Any]) -> None:
         packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "mmengine"))
-        device = torch.cuda.get_device_name() if torch.cuda.is_available() else get_device()
+        device = torch.cuda.get_device_name() if is_on_cuda() else get_device()
         self.logger.info(
             f"mmfractal {__version__}, {packages}; {self.world_size} x {device}; seed {self.seed}. "
             f"The log is in {self.log_dir}."
@@ -156,7 +166,7 @@ class Runner(runner.Runner):
         return built
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
-        if self.distributed and not torch.cuda.is_available():
+        if self.distributed and not is_on_cuda():
             return distributed.wrap_for_gloo(model, self.cfg.get("find_unused_parameters", False))
         return super().wrap_model(model_wrapper_cfg, model)
 
@@ -189,7 +199,8 @@ class Runner(runner.Runner):
         loader = self.build_dataloader(given, self.seed, diff_rank_seed=by_rank)
         preflight.check_not_empty(loader.dataset, "train")
         accumulation = self.cfg.get("optim_wrapper", {}).get("accumulative_counts", 1)
-        steps = StepLoader(loader, self.seed, accumulation)
+        steps = StepLoader(loader, self.seed, self.batches_per_step or accumulation)
+        self.cfg.get("train_cfg", {}).pop("max_steps", None)  # it ends only this run
         if len(steps) == 0:
             raise UserError(f"{len(steps.dataset)} samples fill no batch. Lower the batch_size.")
         with build_errors("train_cfg"):
@@ -199,7 +210,10 @@ class Runner(runner.Runner):
         if isinstance(loop, dict):
             drop = partial(fair_scores.drop_trained, trained=self.trained_on)
             self._test_dataloader = self._with_dataset(self._test_dataloader, drop)
-        return super().build_test_loop(loop)
+        return score_mixed_sizes_singly(super().build_test_loop(loop))
+
+    def build_val_loop(self, loop: Any) -> Any:
+        return score_mixed_sizes_singly(super().build_val_loop(loop))
 
     def _with_dataset(self, loader: Any, narrow: Callable[[Any], object]) -> Any:
         """The loader's config with its data set built and narrowed, before a sampler counts it."""
@@ -240,7 +254,9 @@ class Runner(runner.Runner):
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
         """By the accumulated batch."""
         batch, scaling = self.train_dataloader.samples_per_step, auto_scale_lr or {}
-        self.logger.info(f"Each optimiser step takes {batch} samples.")
+        given = self.train_dataloader.accumulation
+        parts = f", in {given} batches for each process" if given > 1 else ""
+        self.logger.info(f"Each optimiser step takes {batch} samples{parts}.")
         intended = scaling.get("base_batch_size")
         if scaling.get("enable"):
             if not intended:
@@ -249,7 +265,6 @@ class Runner(runner.Runner):
                 group["lr"] *= batch / intended
             self.logger.info(f"The learning rate is scaled by {batch}/{intended}.")
         elif intended not in (None, batch):
-            given = self.cfg.get("optim_wrapper", {}).get("accumulative_counts", 1)
             batches, rest = divmod(intended * given, batch)
             reach = "" if rest else f", or reach that batch with --accumulate {batches}"
             self.logger.warning(
@@ -264,18 +279,15 @@ class Runner(runner.Runner):
                 backbone = self.bare_model.get_submodule("backbone")
                 self.logger.info(load_toolbox_backbone(backbone, path))
             if path := self.cfg.get("head_weights"):
-                classes = self.train_dataloader.dataset.metainfo.get("classes") or ()
-                self.logger.info(load_fitting_heads(self.bare_model, path, classes))
+                self.logger.info(load_fitting_heads(self, path))
 
     def load_checkpoint(self, filename: str, *args: Any, **options: Any) -> dict[str, Any]:
         """Strictly, except that training may start from a head for other classes."""
         checkpoint = read_checkpoint(filename)
         checkpoint.pop("ema_state_dict", None)  # the raw weights, which only resuming needs
-        model, weights = self.bare_model, checkpoint["state_dict"]
         training = isinstance(self._train_loop, runner.BaseLoop)
-        renewed = training_state.renew_resized_heads(model, weights) if training else []
+        news = match_heads(self, checkpoint) if training else ""
         self._load(checkpoint, filename)
-        news = f"; new for other classes: {listing(renewed)}" if renewed else ""
         self.logger.info(f"Loaded {filename}{news}")
         return checkpoint
 
@@ -312,7 +324,14 @@ class Runner(runner.Runner):
             self, position | (meta or {}), save_optimizer, save_param_scheduler
         )
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
-        write_checkpoint(checkpoint, Path(out_dir) / filename)
+        if not training_meta(path := Path(out_dir) / filename):  # put there during the run
+            refuse_to_replace(path)
+        write_checkpoint(checkpoint, path)
+
+
+def _join_group(launcher: str, env_cfg: dict[str, Any]) -> None:
+    if launcher != "none" and not is_distributed():
+        distributed.join_group(launcher, is_on_cuda(), **env_cfg.get("dist_cfg", {}))
 
 
 def _has_dataset_config(loader: Any) -> bool:

@@ -8,6 +8,8 @@ import random
 import numpy as np
 import torch
 
+from mmfractal.compat.device import is_on_cuda
+
 _SAMPLE, _STEP = 0, 1
 
 
@@ -27,5 +29,5 @@ def seed_sample(seed: int, epoch: int, position: int) -> None:
 def seed_step(seed: int, step: int, rank: int) -> None:
     """For mixup, drop path and the sampling of proposals."""
     derived = _seed_host(_STEP, seed, step, rank)
-    if torch.cuda.is_available():
+    if is_on_cuda():
         torch.cuda.manual_seed(derived)

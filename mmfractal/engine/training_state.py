@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from mmengine.hooks import EMAHook
-from torch import Tensor, nn
 
 from mmfractal.checkpoints import to_plain
 from mmfractal.checkpoints.weights import variant_of
@@ -103,15 +102,3 @@ def restore_state(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
         scheduler.load_state_dict(
             {key: v for key, v in state.items() if not callable(getattr(scheduler, key, None))}
         )
-
-
-def renew_resized_heads(model: nn.Module, weights: dict[str, Tensor]) -> list[str]:
-    """For fine-tuning on other classes: keep the model's own tensor where a head's size differs."""
-    resized = {
-        name: tensor
-        for name, tensor in model.state_dict().items()
-        if name in weights and weights[name].shape != tensor.shape
-        if "head" in name.partition(".")[0]
-    }
-    weights.update(resized)
-    return list(resized)

@@ -9,11 +9,13 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import torch
+from mmengine.dist import get_world_size
 from mmengine.logging import print_log
 
+from mmfractal.compat.device import is_on_cuda
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.config_tree import backbone_source
+from mmfractal.utils.limits import MAX_INPUT_PIXELS
 from mmfractal.utils.timm_names import TIMM_PREFIX
 
 from .backbones import COMMON_OPTIONS, OURS, brings_weights, is_of_type, keeps_own_weights
@@ -55,7 +57,7 @@ def choose_backbone(config: Any) -> None:
         and is_of_type(backbone, OURS)
         and backbone.keys() <= {"type", "arch", "out_indices", *COMMON_OPTIONS}
     )
-    on_gpu = choices.get("on_gpu", {}) if torch.cuda.is_available() else {}
+    on_gpu = choices.get("on_gpu", {}) if is_on_cuda() else {}
     name = on_gpu.get("backbone") or choices.get("backbone")
     if name and is_left_open and not (config.get("backbone_name") or _is_pretrained(config)):
         config.backbone_name = name
@@ -69,7 +71,7 @@ def choose_backbone(config: Any) -> None:
 
 def candidates(config: Any) -> dict[str, Any]:
     """The values that suit this machine and the starting weights."""
-    choices, on_gpu = config.recipe_choices.to_dict(), torch.cuda.is_available()
+    choices, on_gpu = config.recipe_choices.to_dict(), is_on_cuda()
     scratch = not _is_pretrained(config)
     cases = {
         "on_gpu": on_gpu,
@@ -108,6 +110,14 @@ def check_numbers(values: Mapping[str, Any]) -> None:
     for name in ("lr", "backbone_lr_share", "effort"):
         if not isinstance(value := values.get(name, 1), int | float) or not 0 <= value < math.inf:
             raise UserError(f"recipe.{name} is a number of at least 0, not {value!r}.")
+    if not isinstance(flip := values.get("flip", 0), int | float) or not 0 <= flip <= 1:
+        raise UserError(f"recipe.flip is the share of mirrored images, such as 0.5, not {flip!r}.")
+    for name in ("size", "tile"):
+        if isinstance(side := values.get(name), int) and side**2 > MAX_INPUT_PIXELS:
+            raise UserError(
+                f"recipe.{name} is {side}, and a backbone takes at most {MAX_INPUT_PIXELS:,} "
+                f"pixels at once. Give at most {math.isqrt(MAX_INPUT_PIXELS)}."
+            )
 
 
 def choose(config: Any, values: Mapping[str, Any]) -> None:
@@ -118,13 +128,15 @@ def choose(config: Any, values: Mapping[str, Any]) -> None:
         raise UserError(f"The recipe has no {listing(unknown)}. It has {listing(known, 30)}.")
     values = {**values, **fixed}
     values = _schedule(config, values) | values
+    if "flip" in values:  # mmcv takes only a float, and True stands for the usual half
+        values["flip"] = 0.5 if values["flip"] is True else float(values["flip"])
     config.pop("recipe_choices")
     for key in [key for key in config if key != "recipe"]:
         config[key] = filled(config[key], values)
     config.recipe = values
     if config.get("train_dataloader"):
         print_log(
-            f"Recipe: {values['steps']:,} steps of {values['batch_size']} samples at "
+            f"Recipe: {values['steps']:,} steps of {_whole_batch(config, values)} samples at "
             f"{values['size']} pixels, at a learning rate of {values['lr']:g}.",
             logger="current",
         )
@@ -141,13 +153,18 @@ def _schedule(config: Any, values: dict[str, Any]) -> dict[str, Any]:
     check_numbers(values)
     samples, batch = values.get("samples", 1), values["batch_size"]
     seen = max(values["effort"] * math.sqrt(samples), _FEWEST_EPOCHS * samples)
-    steps = values.get("steps") or math.ceil(seen / batch)
+    steps = values.get("steps") or math.ceil(seen / _whole_batch(config, values))
     return {
         "steps": steps,
         "warm_up": min(max(int(steps * _WARM_UP_SHARE), 2), _LONGEST_WARM_UP),
         "interval": math.ceil(steps / values["validations"]),
         "frozen_statistics": _is_pretrained(config) and batch < _SMALLEST_BATCH_FOR_STATISTICS,
     }
+
+
+def _whole_batch(config: Any, values: Mapping[str, Any]) -> int:
+    batches = (config.get("optim_wrapper") or {}).get("accumulative_counts", 1)
+    return values["batch_size"] * get_world_size() * batches
 
 
 def filled(node: Any, values: Mapping[str, Any]) -> Any:

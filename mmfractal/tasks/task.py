@@ -27,6 +27,7 @@ from . import recipes
 from .backbones import fit_widths, swap_backbone
 from .classifier import Classifier
 from .dense_scorer import DenseScorer
+from .framing import measure_framing, spell_out_crops
 from .image_files import predict_images
 from .predictor import PICTURES, Predictor
 from .toolbox_types import BACKBONES, LAYERS, LOSSES
@@ -50,7 +51,7 @@ class Task:
     models: Sequence[str] = ("object",)
     #: The types that a checkpoint's own config may name. Building one must run no code of the file.
     trusted_types = f"""{LAYERS} {LOSSES} {BACKBONES} LoadImageFromFile LoadAnnotations Resize Pad
-        FractalMamba Vim TimmBackbone"""
+        FitSquare FractalMamba Vim TimmBackbone"""
     #: The toolbox of its configs, and the data sets and steps that replace that toolbox's own.
     scope = ""
     loading: Mapping[str, str] = MappingProxyType({})
@@ -67,8 +68,6 @@ class Task:
     headline = ""
     #: Whether its head reads one vector for an image, and not maps.
     is_pooled = False
-    #: The last names of the layers whose rows stand for classes.
-    class_layers: Sequence[str] = ()
 
     # Configs
 
@@ -87,6 +86,7 @@ class Task:
                 with build_errors("data set"):
                     values |= self.measure_data(config, values | fixed)
             recipes.choose(config, values)
+            spell_out_crops(config)
         spread_image_range(config)
         if name := config.pop("backbone_name", None):
             swap_backbone(config, str(name), self.example_size(config) if self.is_pooled else None)
@@ -102,7 +102,9 @@ class Task:
             {key: recipes.chosen(value, values) for key, value in data.items()}
             for data in split_datasets(config, "train")
         ]
-        return {"samples": sum(len(bare_dataset(data)) for data in settled)}
+        parts = [bare_dataset(data) for data in settled]
+        framing = {"framing": measure_framing(parts)} if "framing" in values else {}
+        return {"samples": sum(map(len, parts)), **framing}
 
     # Data
 
@@ -111,6 +113,9 @@ class Task:
 
     def adopt_classes(self, config: Any, classes: Sequence[str]) -> None:
         """Make ``config.model`` one for the classes that a checkpoint names."""
+
+    def fit_limits(self, config: Any, model: Any, dataset: Any) -> None:
+        """Raise any limit of ``model``, and of its ``config``, that ``dataset`` exceeds."""
 
     def dataset_defaults(self, dataset: Mapping[str, Any], scope: str) -> dict[str, Any]:
         """The options that the type of a trusted config's data set implies, and a scorer needs."""

@@ -178,7 +178,7 @@ def test_a_frozen_backbone_stays_and_a_head_is_kept_for_its_own_classes(classifi
     assert (
         torch.allclose(before["head.fc.weight"], after["head.fc.weight"], atol=1e-5) != is_renamed
     )
-    assert ("new for other classes: head.fc" in log_of(runner)) == is_renamed
+    assert ("new for other classes: elk" in log_of(runner)) == is_renamed
 
 
 def test_a_detector_keeps_all_but_the_layers_of_its_classes(detector, tmp_path):
@@ -248,16 +248,10 @@ def test_a_run_is_followed_whatever_its_columns_are_called_and_when_slimmed(tmp_
     export("work_dirs/classify", "slim.pth")
     for checkpoint in ("work_dirs/classify", "slim.pth"):
         model = load_model(checkpoint, config="classify")
-        assert model.cfg.test_pipeline[2].crop_size == 32
+        assert model.cfg.test_pipeline[1].scale == 32
         assert model.cfg.test_data.columns == ["id", "type"]
     with pytest.raises(UserError, match="Use the recipe that it was trained with"):
         load_model("slim.pth", config="segment")
-
-
-def test_another_configs_checkpoint_is_opened_with_a_word_on_its_size(classifier, capsys):
-    MMLogger.get_instance("size")  # an earlier logger writes to an earlier test's stream
-    load_model(classifier.checkpoint, config="classify")
-    assert "recipe.size=PIXELS" in capsys.readouterr().out
 
 
 def test_a_resolved_config_takes_new_weights_and_refuses_a_choice(classifier, capsys):

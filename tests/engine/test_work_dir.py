@@ -28,7 +28,7 @@ def test_the_users_config_is_not_replaced(classifier, tmp_path, monkeypatch):
     assert mine.read_text() == text
     run("train", "mine_resolved.py", "--resume", "--max-steps", 2)
     assert sorted(path.name for path in tmp_path.glob("*.py")) == ["mine.py", "mine_resolved.py"]
-    assert Config.fromfile("mine_resolved.py").train_cfg.max_steps == 2
+    assert Config.fromfile("mine_resolved.py").resume
 
 
 def test_a_second_run_moves_the_first_aside_after_reading_it(classifier, finished, capsys):

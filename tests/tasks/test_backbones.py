@@ -65,10 +65,14 @@ def test_the_flag_brings_its_weights_though_the_files_own_backbone_has_none(tmp_
     assert config.find_unused_parameters
 
 
-def test_a_frozen_run_of_any_config_resumes_frozen(small_config, pairs, tmp_path):
+def test_a_frozen_run_of_any_config_resumes_frozen(
+    small_config, pairs, change_checkpoint, tmp_path
+):
     config = load_config(small_config, data_root=pairs, options={"work_dir": str(tmp_path)})
     config.optim_wrapper.pop("paramwise_cfg", None)
-    first = train(config, freeze=True, max_steps=1, validate=False).model
+    first = train(
+        config, pretrained=change_checkpoint, freeze=True, max_steps=1, validate=False
+    ).model
     second = train(config, resume=True, validate=False).model
     torch.testing.assert_close(second.backbone.state_dict(), first.backbone.state_dict())
 
@@ -129,7 +133,7 @@ def test_a_run_on_timm_reopens_offline_for_every_command(classifier, tmp_path, d
     work, name = tmp_path / "run", "timm:test_vit.r160_in1k"  # which takes one size
     config = load_config(classifier.config, backbone=name, options={"work_dir": str(work)})
     train(config, max_steps=2)
-    assert "erase much of the pretrained backbone" in next(work.glob("*/*.log")).read_text()
+    assert "with {'lr': 0.0001}" in next(work.glob("*/*.log")).read_text()
     assert len(downloads) == 1
     assert load_model(work).backbone.model.patch_embed.img_size == (32, 32)
     scores = tmp_path / "scores.json"

@@ -11,5 +11,5 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=1e-6, by_epoch=False, end=1500),
     dict(type="PolyLR", power=1.0, eta_min=0.0, by_epoch=False, begin=1500),
 ]
-auto_scale_lr = dict(enable=False, base_batch_size=16)
+auto_scale_lr = dict(enable=False, base_batch_size=16, accumulate=True)
 default_hooks = dict(checkpoint=dict(max_keep_ckpts=2, save_best="mIoU", rule="greater"))

@@ -2,13 +2,17 @@
 optim_wrapper = dict(
     type="OptimWrapper",
     optimizer=dict(type="AdamW", lr="auto:lr", weight_decay=0.05, fused=True),
-    clip_grad=dict(max_norm=5.0, foreach=True),
+    clip_grad=dict(max_norm=5.0),
     paramwise_cfg=dict(
         norm_decay_mult=0.0,
         bias_decay_mult=0.0,
+        flat_decay_mult=0.0,
+        separate_rules=True,  # or the key "backbone" would switch those three off
         custom_keys={
             "backbone": dict(lr_mult="auto:backbone_lr_share"),
             "mixer.A_log": dict(lr_mult="auto:backbone_lr_share", decay_mult=0.0),
+            "mixer.D": dict(decay_mult=0.0),
+            "mixer.step_bias": dict(decay_mult=0.0),
         },
     ),
 )

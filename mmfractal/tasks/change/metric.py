@@ -32,12 +32,9 @@ class ChangeMetric(BaseMetric):
 
     default_prefix = "change"
 
-    def evaluate(self, size: int) -> dict[str, float]:
+    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         if self.prefix == self.default_prefix:
             self.prefix: str = (self.dataset_meta or {}).get("split", self.prefix)
-        return super().evaluate(size)
-
-    def process(self, data_batch: Any, data_samples: Sequence[dict[str, Any]]) -> None:
         # One entry per pair, so that MMEngine drops those repeated to even out the processes.
         for sample in data_samples:
             predicted, truth = sample["pred_sem_seg"]["data"], sample["gt_sem_seg"]["data"]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from mmfractal.compat.coco_files import indexed
 from mmfractal.io.annotations import Annotations, coco
 from mmfractal.registry import METRICS
 
+from .limits import USUAL_LIMIT, counting
+
 _ITEMS = ("mAP", "mAP_50", "mAP_75", "mAP_s", "mAP_m", "mAP_l")
 
 
@@ -23,6 +26,8 @@ class CocoMetric(evaluation.CocoMetric):
     Args:
         dataset: the config of a ``mmfractal.CocoDataset`` or ``ObjectDataset``, in place of
             ``ann_file``. Only the images that were predicted are scored.
+
+    COCO counts only an image's best 100 objects. Where the truth has more, all count.
     """
 
     metrics: list[str]
@@ -30,6 +35,7 @@ class CocoMetric(evaluation.CocoMetric):
     def __init__(self, dataset: Mapping[str, Any] | None = None, **options: Any) -> None:
         super().__init__(**options)
         self._ranks: np.ndarray | None = None
+        self._most_objects = 0
         if dataset:
             self.score_against(DATASETS.build({**dataset, "lazy_init": True}).annotations())
 
@@ -39,6 +45,7 @@ class CocoMetric(evaluation.CocoMetric):
             self.metrics = [name for name in self.metrics if name != "segm"] or ["bbox"]
             message = "The objects to score have no masks, so only their boxes are scored."
             print_log(message, logger="current", level=logging.WARNING)
+        self._most_objects = max((len(image.objects) for image in truth.images), default=0)
         content = coco.content_of(truth)
         if "segm" in self.metrics:
             for entry, found in zip(content["annotations"], truth.objects(), strict=True):
@@ -52,7 +59,11 @@ class CocoMetric(evaluation.CocoMetric):
         if (ranks := self._ranks) is not None:
             self.img_ids = [found["img_id"] for _, found in results]
             results = [(gt, found | {"labels": ranks[found["labels"]]}) for gt, found in results]
-        if (scores := super().compute_metrics(results)) or self.format_only:
+        most_found = max((len(found["labels"]) for _, found in results), default=0)
+        is_crowded = self._most_objects > USUAL_LIMIT and most_found > USUAL_LIMIT
+        with counting(most_found) if is_crowded else nullcontext():
+            scores = super().compute_metrics(results)
+        if scores or self.format_only:
             return scores
         # Without a prediction MMDetection gives no scores, and the log repeats the last ones.
         kinds = [kind for kind in self.metrics if kind in ("bbox", "segm")]

@@ -23,6 +23,7 @@ from mmfractal.tasks.task import Task, bare_dataset, picture_hook
 from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.utils.reporting import plot_text
 
+from .limits import fit_object_limits
 from .predictor import ObjectPredictor
 from .review import BoxReview
 from .scorer import BoxScorer
@@ -83,7 +84,6 @@ class Detection(Task):
     predictor_class = ObjectPredictor
     review_class = BoxReview
     headline = "AP"
-    class_layers = ("fc_cls", "fc_reg", "conv_logits")
 
     def complete(self, config: Any, with_data: bool = True) -> None:
         is_recipe = is_open(config)
@@ -115,6 +115,9 @@ class Detection(Task):
                 _warn_of_another_truth(metric.get("ann_file"), data, split)
                 metric.update(type=_COCO_METRICS[-1], ann_file=None, dataset=truth | {"type": kind})
                 config[f"{split}_evaluator"] = evaluator
+
+    def fit_limits(self, config: Any, model: Any, dataset: Any) -> None:
+        fit_object_limits(config, model, dataset)
 
     def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
         """One category is enough, since the background is the other."""

@@ -61,7 +61,6 @@ class Segmentation(Task):
     reads_scenes = True
     review_class: type[PixelReview] = PixelReview
     headline = "mIoU"
-    class_layers = ("conv_seg",)
 
     def complete(self, config: Any, with_data: bool = True) -> None:
         self.choose_windows(config, with_data)
@@ -150,7 +149,9 @@ class Segmentation(Task):
 
 
 def _rewrite_recipe(config: Any, exports: list[dict[str, Any]]) -> None:
-    size = (config.get("recipe") or {}).get("size") or recipes.candidates(config)["size"]
+    values = recipes.candidates(config) | dict(config.get("recipe") or {})
+    recipes.check_numbers(values)
+    size = values["size"]
     config.recipe_choices.update(bands=3, tile=max(size, SMALLEST_TILE), **NORMALISATION)
     config.model.backbone.in_channels = "auto:bands"
     statistics = {"mean": "auto:mean", "std": "auto:std"}
@@ -164,8 +165,9 @@ def _rewrite_recipe(config: Any, exports: list[dict[str, Any]]) -> None:
             data.pop(key, None)
         data.update(type="mmfractal.LandCoverScenes", window="auto:tile")
         data["pipeline"] = [{"type": windows.LOAD_WINDOW}, pack]
+    turns = [{"type": "RandomFlip", "prob": "auto:flip"}, {"type": "mmfractal.RandomQuarterTurn"}]
+    turns = turns if values.get("flip") else []
     for data in imagery_datasets(config, "train", windowed=True):
-        turns = [{"type": "RandomFlip", "prob": 0.5}, {"type": "mmfractal.RandomQuarterTurn"}]
         data.update(crop_size="auto:size", pipeline=[{"type": windows.LOAD_WINDOW}, *turns, pack])
 
 

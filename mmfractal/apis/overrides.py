@@ -1,0 +1,89 @@
+"""``--cfg-options``: each one takes effect, or is refused."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from mmfractal.errors import UserError
+from mmfractal.utils.config_tree import SPLITS
+
+_MMENGINE_KEYS = """
+    activation_checkpointing auto_scale_lr compile custom_hooks custom_imports data_preprocessor
+    default_hooks default_scope efficient_conv_bn_eval env_cfg experiment_name
+    find_unused_parameters launcher load_from log_level log_processor model model_wrapper_cfg
+    optim_wrapper param_scheduler randomness resume runner_type sync_bn tta_model tta_pipeline
+    val_evaluator test_evaluator visualizer work_dir
+"""
+_OWN_KEYS = """
+    allow_repeats backbone_name backbone_weights check_classes check_data compile_backbone
+    custom_imports_from expects_pretrained fit_object_limits freeze_backbone freeze_norm_statistics
+    head_weights hold_out_by image_range imagery inherited_lr layerwise recipe recipe_choices scenes
+"""
+#: The entries that a run reads. Any other is a variable, of which the file has made copies.
+READ_KEYS = frozenset(f"{_MMENGINE_KEYS} {_OWN_KEYS}".split()) | {
+    f"{split}_{part}" for split in SPLITS for part in ("dataloader", "cfg")
+}
+
+
+def apply_overrides(config: Any, options: Mapping[str, Any]) -> None:
+    """One of a variable, such as ``test_pipeline``, also goes to each copy of it."""
+    entries = config.to_dict()
+    spread = {place: value for key, value in options.items() for place in _places(entries, key)}
+    try:
+        config.merge_from_dict({k: _replacing(entries, k, value) for k, value in spread.items()})
+    except (KeyError, TypeError) as error:
+        raise UserError(f"Cannot apply --cfg-options: {error.args[0]}") from error
+
+
+def _places(entries: Mapping[str, Any], key: str) -> list[str]:
+    name, dot, rest = key.partition(".")
+    if name in READ_KEYS:
+        return [key]
+    variable = entries.get(name)
+    has_parts = variable and isinstance(variable, dict | list | tuple)
+    copies = list(_copies(entries, _plain(variable))) if has_parts else []
+    if any(path[0] in READ_KEYS for path in copies):
+        return [".".join(path) + dot + rest for path in copies]
+    if _imports_own_code(entries):  # which may read any entry
+        return [key]
+    if name in entries:
+        raise UserError(
+            f"--cfg-options {key} would change nothing: {name} is only a variable, which the "
+            f"config has used already. Set the entries that were made from it, or edit the file."
+        )
+    similar = get_close_matches(name, [*READ_KEYS, *entries], 1)
+    hint = f"Did you mean {similar[0]}?" if similar else "Give the whole key, with its dots."
+    raise UserError(f"--cfg-options {key} would change nothing: nothing reads {name}. {hint}")
+
+
+def _imports_own_code(entries: Mapping[str, Any]) -> bool:
+    imports = (entries.get("custom_imports") or {}).get("imports") or []
+    imports = [imports] if isinstance(imports, str) else imports
+    return any(not name.startswith("mmfractal") for name in imports)
+
+
+def _copies(node: Any, wanted: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    if not isinstance(node, dict | list | tuple):
+        return
+    if len(node) >= len(wanted) and _plain(node) == wanted:
+        yield path
+        return
+    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+        yield from _copies(child, wanted, (*path, str(key)))
+
+
+def _plain(node: Any) -> Any:
+    """Without the marks that inheriting leaves on some copies."""
+    if isinstance(node, dict):
+        return {k: _plain(child) for k, child in node.items() if k not in ("_scope_", "_delete_")}
+    return list(map(_plain, node)) if isinstance(node, list | tuple) else node
+
+
+def _replacing(node: Any, key: str, value: Any) -> Any:
+    """MMEngine merges a dictionary into the old entry, and fails if that is a name or a number."""
+    for part in key.split("."):
+        if not (isinstance(node, dict) and part in node):
+            return value
+        node = node[part]
+    is_other_kind = isinstance(value, dict) and not isinstance(node, dict | list)
+    return {**value, "_delete_": True} if is_other_kind else value
