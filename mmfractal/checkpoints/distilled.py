@@ -13,7 +13,7 @@ from mmfractal.errors import UserError
 from mmfractal.utils.files import replacing
 
 from .catalogue import NamedWeights
-from .integrity import check_file
+from .integrity import check_file, has_its_checksums
 
 
 def cache_folder() -> Path:
@@ -47,7 +47,7 @@ def teacher_place(entry: NamedWeights) -> Path:
 def assemble(entry: NamedWeights) -> Path:
     """The whole checkpoint, made at the first use. Several processes may do so at once."""
     whole = assembled_file(entry)
-    if not whole.is_file():
+    if not (whole.is_file() and has_its_checksums(whole)):
         assert entry.fitted is not None
         check_file(entry.fitted, entry.fitted)
         checkpoint = torch.load(entry.fitted, weights_only=True)

@@ -24,7 +24,7 @@ def check_file(file: Path, source: object) -> None:
         is_other = True
     if is_other:
         raise UserError(f"{source} is truncated, or is not a PyTorch checkpoint of weights.")
-    if is_zip(file) and not _has_its_checksums(file):
+    if is_zip(file) and not has_its_checksums(file):
         raise UserError(
             f"{source} is damaged: it no longer matches its own checksums. Copy or download it "
             f"again, or take another checkpoint of its run."
@@ -42,7 +42,7 @@ def _is_program(file: Path) -> bool:
         return "constants.pkl" in torch._C.PyTorchFileReader(stream).get_all_records()
 
 
-def _has_its_checksums(file: Path) -> bool:
+def has_its_checksums(file: Path) -> bool:
     """PyTorch writes one for each tensor, unless it is told to write 0, and never reads them."""
     try:
         with zipfile.ZipFile(file) as archive:

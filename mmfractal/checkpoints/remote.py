@@ -3,6 +3,7 @@
 import difflib
 import hashlib
 import re
+import shutil
 import sys
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,10 +12,12 @@ from pathlib import Path
 from typing import Any
 from urllib.error import URLError
 from urllib.parse import unquote
+from urllib.request import Request, urlopen
 
-import torch
 from filelock import FileLock
+from tqdm import tqdm
 
+from mmfractal import __version__
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.files import remove_scratch, replacing
 
@@ -25,6 +28,7 @@ from .weights import stored_backbone
 HUB_PREFIX = "hf-hub:"
 _HUB_NAME = re.compile(r"([^/@]+/[^/@]+)(?:/([^@]+))?(?:@(.+))?")
 _HUB_FILE = "model.pth"
+_SILENT_SECONDS = 120
 
 #: Opens a file as a checkpoint, and calls it by the second argument in its errors.
 Reader = Callable[[Path, object], dict[str, Any]]
@@ -78,7 +82,7 @@ def _download_once(url: str, file: Path, read: Reader) -> bool:
             remove_scratch(file)
             print(f"Downloading {url} to {file}", file=sys.stderr)
             with replacing(file) as scratch:
-                torch.hub.download_url_to_file(url, str(scratch))
+                _download(url, scratch)
                 _check(url, scratch, "What came", read)
     except (OSError, HTTPException, ValueError) as error:  # UserError is a ValueError
         cause = error.reason if type(error) is URLError else error
@@ -88,6 +92,17 @@ def _download_once(url: str, file: Path, read: Reader) -> bool:
             f"TORCH_HOME moves that folder."
         ) from error
     return True
+
+
+def _download(url: str, file: Path) -> None:
+    """Zenodo refuses some generic clients, and ``torch.hub`` cannot give our name."""
+    request = Request(url, headers={"User-Agent": f"mmfractal/{__version__}"})
+    with (
+        urlopen(request, timeout=_SILENT_SECONDS) as response,
+        tqdm.wrapattr(response, "read", response.length) as source,
+        file.open("wb") as target,
+    ):
+        shutil.copyfileobj(source, target)
 
 
 @lru_cache

@@ -21,4 +21,4 @@ def _load_checked(filename: str, *arguments: Any, **options: Any) -> Any:
     return content
 
 
-CheckpointLoader.load_checkpoint = staticmethod(_load_checked)  # type: ignore[method-assign]
+CheckpointLoader.load_checkpoint = staticmethod(_load_checked)

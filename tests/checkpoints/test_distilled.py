@@ -25,6 +25,7 @@ from mmfractal.nn import FractalMamba
 from mmfractal.registry import MODELS
 
 from ..commands import refusal, run
+from .test_integrity import zero_some_bytes
 
 NAME = "fractalmamba-tiny"
 
@@ -62,6 +63,12 @@ def test_the_name_joins_both_files_once(original, monkeypatch):
     for _ in range(2):
         torch.testing.assert_close(dict(load_model(NAME).state_dict()), original, rtol=0, atol=0)
     assert asked == [("timm/swin_tiny_patch4_window7_224.ms_in1k", "model.safetensors")]
+
+
+def test_a_joined_file_that_was_damaged_is_joined_again(original, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: "teacher.safetensors")
+    zero_some_bytes(existing_checkpoint(NAME))
+    torch.testing.assert_close(read_checkpoint(NAME)["state_dict"], original, rtol=0, atol=0)
 
 
 def test_without_a_network_the_named_place_serves_and_is_checked(original, monkeypatch, capsys):

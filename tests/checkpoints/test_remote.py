@@ -46,6 +46,8 @@ def as_bytes(content):
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        if not self.headers["User-Agent"].startswith("mmfractal/"):  # Zenodo refuses generic ones
+            return self.send_error(403)
         if (body := self.server.files.get(self.path)) is None:
             return self.send_error(404)
         self.send_response(200)
