@@ -3,14 +3,26 @@
 It is written into each loading step, so a checkpoint keeps it with its pipelines.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
-from mmfractal.errors import UserError, listing
-from mmfractal.io.images import ImageRange, checked_range
-from mmfractal.utils.config_tree import dictionaries, type_name
+import numpy as np
+from mmengine.logging import print_log
+from mmengine.registry import DATASETS, DefaultScope
+
+from mmfractal.errors import UserError, collecting_faults, listing
+from mmfractal.io.depth import ImageRange, checked_range, fitting_range
+from mmfractal.io.images import deep_images
+from mmfractal.utils.config_tree import dictionaries, split_datasets, type_name
+
+from .loading import quietly
 
 _STEP = "mmfractal.LoadImageFromFile"
+#: The options with which a loading step takes a range.
+_PLAIN = {"color_type": "color", "imdecode_backend": "cv2", "ignore_empty": False}
+_HEADERS_READ, _IMAGES_MEASURED, _SIDE_MEASURED = 1024, 64, 512
 
 
 def image_range_of(config: Any) -> ImageRange | None:
@@ -23,14 +35,54 @@ def spread_image_range(config: Any) -> None:
     """Give the config's own entry, if it has one, to every loading step."""
     if (image_range := config.get("image_range")) is None:
         return
-    steps = [part for part in dictionaries(dict(config)) if type_name(part) == "LoadImageFromFile"]
-    if not steps:
+    if not (steps := _loading_steps(config)):
         raise UserError(
             "image_range is for LoadImageFromFile, which no pipeline of this config has. Leave it "
             "out, and give model.data_preprocessor a mean and std in the files' own units."
         )
     for step in steps:
         step.update(type=_STEP, image_range=checked_range(image_range))
+
+
+def measure_image_range(config: Any) -> None:
+    """Give a new run that has no range the one of its training images, if they have over 8 bits."""
+    steps = _loading_steps(config)
+    takes_one = all(step.get(key, own) == own for step in steps for key, own in _PLAIN.items())
+    is_resumed = config.get("resume") and config.get("load_from")
+    if not (steps and takes_one) or is_resumed or image_range_of(config):
+        return
+    images = islice(deep_images(_training_images(config)), _IMAGES_MEASURED)
+    if found := fitting_range(map(_thinned, images)):
+        print_log(
+            f"The images have over 8 bits, so {found[0]:g} is read as black and {found[1]:g} as "
+            f"white. --cfg-options image_range=BLACK,WHITE sets other values.",
+            logger="current",
+        )
+        config.image_range = found
+        spread_image_range(config)
+
+
+def _loading_steps(config: Any) -> list[dict[str, Any]]:
+    return [part for part in dictionaries(dict(config)) if type_name(part) == "LoadImageFromFile"]
+
+
+def _training_images(config: Any) -> Iterator[str]:
+    """Some of them, in an order that is random but the same on every run."""
+    datasets = []
+    with DefaultScope.overwrite_default_scope(config.get("default_scope")), quietly():
+        for data in split_datasets(config, "train"):
+            with collecting_faults(), suppress(Exception):  # named when the run builds it
+                datasets.append(DATASETS.build({**data, "pipeline": []}))
+    datasets = [dataset for dataset in datasets if hasattr(dataset, "get_data_info")]
+    starts = np.cumsum([0, *map(len, datasets)])
+    for number in np.random.RandomState(0).permutation(starts[-1])[:_HEADERS_READ]:
+        owner = np.searchsorted(starts, number, "right") - 1
+        if path := datasets[owner].get_data_info(int(number - starts[owner])).get("img_path"):
+            yield path
+
+
+def _thinned(image: np.ndarray) -> np.ndarray:
+    return image[:: len(image) // _SIDE_MEASURED + 1, :: image.shape[1] // _SIDE_MEASURED + 1]
 
 
 def common_image_range(models: Iterable[Any]) -> ImageRange | None:

@@ -7,8 +7,9 @@ from typing import Any
 from mmcv import transforms
 
 from mmfractal.errors import UserError
+from mmfractal.io.depth import checked_range
 from mmfractal.io.failures import read_errors
-from mmfractal.io.images import checked_range, load_image, open_header
+from mmfractal.io.images import load_image, open_header
 from mmfractal.registry import TRANSFORMS
 from mmfractal.utils.limits import MAX_ELONGATION
 

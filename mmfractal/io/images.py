@@ -1,13 +1,12 @@
 """Decoding ordinary images."""
 
 import io
-import math
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
 
 import cv2
 import numpy as np
@@ -15,21 +14,15 @@ from PIL import Image, PngImagePlugin
 
 from mmfractal.errors import UserError
 from mmfractal.utils.limits import MAX_DECODED_PIXELS, check_decodable
-from mmfractal.utils.once import warn_once
 
 from . import tiff
+from .depth import ImageRange as ImageRange
+from .depth import check_depth, checked_range, levels_of
 from .failures import import_rasterio as import_rasterio
 from .failures import read_errors
 from .orientation import QUARTER_TURNS, orientation_of, upright
 
-ImageRange = tuple[float, float]
-
 _PNG_METADATA = (b"eXIf", b"Raw profile type exif", b"XML:com.adobe.xmp")
-_UNFILLED_BITS = (8, 12, 14)  # that cameras and scanners put into 16
-_WHERE = (
-    "Train with that in the config or in --cfg-options, and the checkpoint keeps it. For a model "
-    "trained without it, give --config a config that has it."
-)
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below the largest phone photos
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_DECODED_PIXELS)
 # Image editors write more metadata than its limit for one chunk.
@@ -78,7 +71,8 @@ def load_image(path: str | Path, image_range: Sequence[float] | None = None) -> 
 
     Args:
         image_range: the values that become 0 and 255, if the file has more than 8 bits. By
-            default, 16-bit values keep their high byte.
+            default, 16-bit values keep their high byte, and a file that this leaves black is
+            refused.
     """
     image_range = checked_range(image_range)
     with read_errors(path, "image"), ExitStack() as stack:
@@ -101,77 +95,50 @@ def load_image(path: str | Path, image_range: Sequence[float] | None = None) -> 
 def _eight_bits(
     path: str | Path, content: bytes, header: Image.Image | None, image_range: ImageRange | None
 ) -> np.ndarray:
-    def stored() -> np.ndarray:
-        """(H, W, 1 or 3) at the file's depth."""
-        flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-        return np.atleast_3d(decode_upright(content, header, flags))
+    if (values := _deep_values(content, header, image_range)) is not None:
+        check_depth(path, values, values.dtype, image_range)
+        image = np.nan_to_num(levels_of(values, image_range), copy=False).astype(np.uint8)
+        return image if image.shape[2] == 3 else image.repeat(3, axis=2)
+    if header is not None and header.format == "TIFF" and header.mode in ("RGBA", "LA"):
+        # OpenCV multiplies these by their alpha.
+        return cv2.cvtColor(np.asarray(header.convert("RGB")), cv2.COLOR_RGB2BGR)
+    return decode_upright(content, header, cv2.IMREAD_COLOR)
 
-    # The values of these fill their depth, whichever it is.
-    may_be_deep = header is None or header.format not in ("JPEG", "MPO", "WEBP", "AVIF")
+
+def _may_be_deep(file: BinaryIO) -> bool:
+    """By its header. The values of JPEG, WebP and AVIF fill their depth, whichever it is."""
+    start = file.read(32)
+    file.seek(0)
+    if start.startswith(tiff.SIGNATURES):
+        return tiff.bits_of(tiff.read_tags(file)) > 8
+    if start.startswith(b"\x89PNG"):
+        return start[24:25] == b"\x10"
+    return not (start.startswith((b"\xff\xd8", b"RIFF", b"BM", b"GIF")) or start[4:8] == b"ftyp")
+
+
+def _deep_values(
+    content: bytes, header: Image.Image | None, image_range: ImageRange | None
+) -> np.ndarray | None:
+    """(H, W, 1 or 3), grey or BGR, at the file's depth. None if that is at most 8 bits."""
+    if not _may_be_deep(io.BytesIO(content)):
+        return None
     if content.startswith(tiff.SIGNATURES) and tiff.needs_gdal(
         tags := tiff.read_tags(io.BytesIO(content))
     ):
-        if image_range:
-            return _stretched(path, tiff.read_with_gdal(content, tags, *image_range), *image_range)
-        if tiff.is_sixteen_bit_colour(tags):
-            values = tiff.read_with_gdal(content, tags, 0, 2**16 - 1).astype(np.uint16, order="C")
-            _warn_if_unfilled(path, values)
-            return (values >> 8).astype(np.uint8)
-    if image_range and may_be_deep and (values := stored()).itemsize > 1:
-        return _stretched(path, values, *image_range)
-    if header is not None and header.format == "TIFF" and header.mode in ("RGBA", "LA"):
-        # OpenCV multiplies these by their alpha.
-        image = cv2.cvtColor(np.asarray(header.convert("RGB")), cv2.COLOR_RGB2BGR)
-    else:
-        try:
-            image = decode_upright(content, header, cv2.IMREAD_COLOR)
-        except _Undecodable:
-            kind = stored().dtype
-            raise UserError(
-                f"The image {path} holds {kind} values, with neither 8 nor 16 bits a band. Save it "
-                f"with those, or name the values of black and white, as in "
-                f"image_range=0,{1 if kind.kind == 'f' else 4095}. {_WHERE}"
-            ) from None
-    if may_be_deep and image.max() < 2 ** (_UNFILLED_BITS[-1] - 8):
-        _warn_if_unfilled(path, stored())
-    return image
+        return tiff.read_with_gdal(content, tags, image_range)
+    values = decode_upright(content, header, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR)
+    return np.atleast_3d(values) if values.itemsize > 1 else None
 
 
-def checked_range(image_range: Any) -> ImageRange | None:
-    match image_range:
-        case None:
-            return None
-        case [int() | float() as low, int() | float() as high] if 0 < high - low < math.inf:
-            return low, high
-    raise UserError(
-        f"image_range is the value of black and the higher one of white, such as "
-        f"image_range=0,4095; got {image_range!r}."
-    )
-
-
-def _stretched(path: str | Path, values: np.ndarray, low: float, high: float) -> np.ndarray:
-    """(H, W, 1 or 3) -> uint8 (H, W, 3). NaN is black."""
-    levels = (values.astype(np.float32, order="C") - low) * (255 / (high - low))
-    if (levels > 256).mean() > 0.5:
-        warn_once(
-            "clipped image",
-            f"Most of {path} is above image_range={low:g},{high:g} and is read as white. Its "
-            f"values reach {np.nanmax(values):g}. Other such images are not named.",
-        )
-    image = np.nan_to_num(levels, copy=False).clip(0, 255).round().astype(np.uint8)
-    return image if image.shape[2] == 3 else image.repeat(3, axis=2)
-
-
-def _warn_if_unfilled(path: str | Path, values: np.ndarray) -> None:
-    peak = int(values.max())
-    bits = next((bits for bits in _UNFILLED_BITS if peak < 2**bits), None)
-    if values.itemsize == 2 and peak > 0 and bits:
-        warn_once(
-            "dark image",
-            f"{path} is a 16-bit image whose values reach only {peak}, so it is read as nearly "
-            f"black. Other such images are not named. If they hold {bits}-bit values, set "
-            f"image_range=0,{2**bits - 1}. {_WHERE}",
-        )
+def deep_images(paths: Iterable[str]) -> Iterator[np.ndarray]:
+    """The stored values of those that have over 8 bits. Unreadable files are passed over."""
+    for path in paths:
+        with suppress(UserError), read_errors(path, "image"), Path(path).open("rb") as file:
+            if _may_be_deep(file):
+                image_size(path)  # which refuses what is too large to decode
+                file.seek(0)
+                if (values := _deep_values(file.read(), None, None)) is not None:
+                    yield values
 
 
 def image_size(path: str | Path) -> tuple[int, int]:

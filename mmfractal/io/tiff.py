@@ -35,9 +35,13 @@ def upright_size(tags: Tags) -> tuple[int, int]:
     return size[::-1] if tags.get(Tag.Orientation) in QUARTER_TURNS else size
 
 
+def bits_of(tags: Tags) -> int:
+    return int(np.max(tags.get(Tag.BitsPerSample, 1)))
+
+
 def needs_gdal(tags: Tags) -> bool:
     """Whether it has over 8 bits, in a layout whose values OpenCV would change without a word."""
-    bits, bands = np.max(tags.get(Tag.BitsPerSample, 1)), tags.get(Tag.SamplesPerPixel, 1)
+    bits, bands = bits_of(tags), tags.get(Tag.SamplesPerPixel, 1)
     meaning = tags.get(Tag.PhotometricInterpretation)
     if bits <= 8 or bands > 4 or meaning not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
         return False
@@ -46,22 +50,15 @@ def needs_gdal(tags: Tags) -> bool:
     return bool(bits % 16) or not (is_grey or is_interleaved_rgb)
 
 
-def is_sixteen_bit_colour(tags: Tags) -> bool:
-    """GDAL labels such a file as grey with extra bands, unless it is told otherwise."""
-    is_unsigned = np.max(tags.get(Tag.SampleFormat, 1)) == 1
-    has_16_bits = np.max(tags.get(Tag.BitsPerSample, 1)) == 16
-    return bool(is_unsigned and has_16_bits and tags.get(Tag.SamplesPerPixel, 1) >= 3)
-
-
-def read_with_gdal(content: bytes, tags: Tags, low: float, high: float) -> np.ndarray:
-    """Upright (H, W, 1 or 3) values, grey or BGR, with ``low`` for black."""
+def read_with_gdal(content: bytes, tags: Tags, ends: tuple[float, float] | None) -> np.ndarray:
+    """Upright (H, W, 1 or 3) values, grey or BGR. The lower of their scale's ``ends`` is black."""
     rasterio = import_rasterio("This kind of TIFF")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
         with rasterio.MemoryFile(content) as file, file.open(driver="GTiff") as dataset:
-            bands = dataset.read([3, 2, 1] if dataset.count > 2 else [1], out_dtype="float32")
+            bands = dataset.read([3, 2, 1] if dataset.count > 2 else [1])
     if tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
-        bands = low + high - bands
+        bands = np.float32(sum(ends)) - bands if ends else 2 ** bits_of(tags) - 1 - bands
     return upright(np.moveaxis(bands, 0, 2), tags.get(Tag.Orientation, 1))
 
 

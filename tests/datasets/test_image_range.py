@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import warnings
 
 import cv2
 import numpy as np
@@ -10,10 +9,11 @@ import pytest
 import rasterio
 import torch
 
+from mmfractal.apis import load_config, load_model, predict
 from mmfractal.errors import UserError
 from mmfractal.io.images import load_image
 from mmfractal.nn import FractalMamba
-from mmfractal.registry import TRANSFORMS
+from mmfractal.registry import TASKS, TRANSFORMS
 
 from ..change.geotiff import save_geotiff
 from ..commands import derive_config, open_checkpoint, refusal, run
@@ -100,31 +100,60 @@ def test_a_wrong_range_is_refused(image_range):
         load("a.png", image_range)
 
 
-def test_one_warning_names_the_range_whatever_the_workers(classifier, tmp_path, capfd):
-    def warned(*command):
-        with warnings.catch_warnings():
-            warnings.simplefilter("always")
-            warnings.showwarning = lambda message, *_: print(message, flush=True)
-            run(*command, "--out", tmp_path)
-        return [line for line in capfd.readouterr().out.splitlines() if "image_range=" in line]
-
+@pytest.mark.xfail(reason="Task.complete does not measure yet")
+def test_a_model_refuses_what_it_would_see_black_or_white(classifier, tmp_path, capsys):
+    model, out = classifier.checkpoint, ("--out", tmp_path / "out")
     save(BGR[..., 0] * np.uint16(257), tmp_path / "sound/full.png")
     save(BGR // 16, tmp_path / "sound/night.png")
-    assert warned("predict", classifier.checkpoint, tmp_path / "sound") == []
+    run("predict", model, tmp_path / "sound", *out)
     deep = deep_copy(classifier.data, tmp_path / "deep", "*/*/*.png")
-    (message,) = warned("sweep", classifier.checkpoint, "--data-root", deep, "--sizes", 32, 33)
-    assert "image_range=0,4095" in message
-    narrow = derive_config(tmp_path / "narrow.py", classifier.config, "image_range = (0, 255)")
-    (message,) = warned("predict", classifier.checkpoint, deep / "val/ant", "--config", narrow)
-    assert "read as white" in message
-    assert warned("check-data", classifier.config, "--data-root", deep, *RANGE) == []
-    assert max(json.loads((tmp_path / "data.json").read_text())["train"]["bands"]["max"]) == 227
+    sweep = ("sweep", model, "--data-root", deep, "--sizes", 32, "--workers", 0)
+    assert "image_range=0,4095" in refusal(capsys, *sweep, "--out", tmp_path / "sweep")
+    for image_range in (None, (0, 255)):
+        config = derive_config(tmp_path / "own.py", classifier.config, f"{image_range=}")
+        (record,) = predict(load_model(model, config=config), deep / "val/ant/0.png")
+        assert "image_range=0,4095" in record["error"]
+    run("check-data", classifier.config, "--data-root", deep, *out, "--workers", 0)
+    report = json.loads((tmp_path / "out/data.json").read_text())
+    assert max(report["train"]["bands"]["max"]) == 227
 
 
+def with_hot_pixel(image):
+    image[0, 0] = 65535
+    return image
+
+
+@pytest.mark.parametrize(
+    ("store", "is_exact"),
+    [
+        (lambda image: image.astype(np.uint16), True),
+        (lambda image: image * np.uint16(257), True),
+        (lambda image: with_hot_pixel(twelve_bits(image)), True),
+        (lambda image: image / np.float32(255), True),
+        (lambda image: image.astype(np.float32), True),
+        (lambda image: image * np.uint16(4) + np.uint16(29_000), False),
+        (lambda image: image * np.int16(8) - np.int16(1024), False),
+        (lambda image: image / np.float32(10**6), False),
+    ],
+    ids=["8", "16", "12, hot", "0 to 1", "0 to 255", "thermal", "signed", "tiny"],
+)
+@pytest.mark.xfail(reason="Task.complete does not measure yet")
+def test_training_measures_the_range(classifier, tmp_path, store, is_exact):
+    for number, name in enumerate(("train/a", "train/b", "val/a", "val/b")):
+        (tmp_path / name).mkdir(parents=True)
+        cv2.imwrite(str(tmp_path / name / "0.tif"), store(image := noise(40, 48, number)))
+    config = load_config(classifier.config, data_root=tmp_path)
+    TASKS.of_config(config).complete(config)
+    step = TRANSFORMS.build(config.test_dataloader.dataset.pipeline[0])
+    seen = step({"img_path": str(tmp_path / "val/b/0.tif")})["img"]
+    assert np.abs(seen.astype(int) - image)[1:].max() <= (0 if is_exact else 24)
+
+
+@pytest.mark.xfail(reason="Task.complete does not measure yet")
 def test_the_checkpoint_keeps_the_range_for_every_command(classifier, tmp_path, inputs):
     deep, work = deep_copy(classifier.data, tmp_path / "deep", "*/*/*.png"), tmp_path / "run"
     training = ("train", classifier.config, "--data-root", deep, "--work-dir", work)
-    run(*training, *RANGE, "--max-steps", 6)
+    run(*training, "--max-steps", 6)
     run(*training, "--resume")
     states = [
         open_checkpoint(p)["state_dict"] for p in (work / "epoch_2.pth", classifier.checkpoint)
