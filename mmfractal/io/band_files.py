@@ -12,7 +12,16 @@ import numpy as np
 from mmfractal.errors import UserError, listing
 
 from .folders import IMAGE_SUFFIXES, is_stray
-from .rasters import GDAL_DRIVERS, RASTER_SUFFIXES, WHOLE, Band, Raster, band_indexes, open_raster
+from .rasters import (
+    GDAL_DRIVERS,
+    RASTER_SUFFIXES,
+    WHOLE,
+    Band,
+    Raster,
+    band_indexes,
+    has_bands,
+    open_raster,
+)
 from .resampling import on_grid
 
 _WORDS = re.compile(r"[^_\-. ]+")
@@ -112,7 +121,10 @@ def _cover_one_place(first: Raster, second: Raster) -> bool:
 
 @contextmanager
 def open_band_folder(
-    folder: Path, bands: Sequence[Band] = (), no_data: float | None = None
+    folder: Path,
+    bands: Sequence[Band] = (),
+    no_data: float | None = None,
+    band_names: Sequence[str] = (),
 ) -> Iterator[Raster]:
     """Those ``bands`` on the grid of the finest. Numbers count the bands that it has by default."""
     files = band_files(folder)
@@ -123,6 +135,7 @@ def open_band_folder(
     ]
     if repeats and not bands and any(map(_BAND.fullmatch, files)):
         raise UserError(f"In {folder}, {listing(repeats)} repeat a band. Keep one file for each.")
+    bands = band_names if has_bands(list(files), band_names) else bands
     usual = _usual_bands(files)
     known = usual + [name for name in files if name not in usual]
     names = [known[index] for index in band_indexes(bands, known, str(folder))] if bands else usual
@@ -155,6 +168,8 @@ class _Stack(Raster):
             finest.georeference,
         )
         self.dtype = np.result_type(*(part.dtype for part in parts))
+        self.is_product = any(part.is_product for part in parts)
+        self.hides_offset = any(part.hides_offset for part in parts)
         if any(part.scaling for part in parts):
             self.scaling = tuple((part.scaling or [(1.0, 0.0)])[0] for part in parts)
 

@@ -81,9 +81,12 @@ def colour_name(colour: Any) -> str:
 
 @contextmanager
 def open_label_raster(
-    path: Path, scene: Raster, is_binary: bool, ignore_255: bool = False
+    path: Path, scene: Raster, stored: Raster, is_binary: bool, ignore_255: bool = False
 ) -> Iterator[LabelMap]:
-    """On the grid of ``scene``. One that ``is_binary`` follows ``read_mask``'s rules."""
+    """On the grid of ``scene``. One that ``is_binary`` follows ``read_mask``'s rules.
+
+    A mask without a place lies on the scene as it is ``stored``, before any resampling.
+    """
     with ExitStack() as stack:
         driver, file = GDAL_DRIVERS.get(path.suffix.lower()), None
         is_whole = not driver and is_ordinary_image(path)
@@ -100,6 +103,8 @@ def open_label_raster(
         else:
             codes = _StoredCodes(file, path, is_binary)
             colours = None if is_binary else colour_table(file)
+        if not codes.georeference and (codes.height, codes.width) == (stored.height, stored.width):
+            codes.georeference = stored.georeference
         yield _RasterMap(_laid_on(scene, codes), colours)
 
 

@@ -81,7 +81,12 @@ def read_polygons(path: Path, layer: str | None = None) -> Polygons:
         source, states_crs, points = _checked_source(path)
         layer = _layer_among(pyogrio.list_layers(source), layer, path)
         meta, features, stored, columns = pyogrio.raw.read(
-            source, layer=layer, force_2d=True, return_fids=True, datetime_as_string=True
+            source,
+            layer=layer,
+            force_2d=True,
+            return_fids=True,
+            datetime_as_string=True,
+            encoding=_encoding(path),
         )
         shapes = shapely.from_wkb(stored, on_invalid="ignore")
     for feature, raw, shape in zip(features, stored, shapes, strict=True):
@@ -115,6 +120,22 @@ def read_polygons(path: Path, layer: str | None = None) -> Polygons:
     return Polygons(
         path, _crs(meta["crs"]) if is_placed else None, shapes, features[rows], attributes
     )
+
+
+def _encoding(path: Path) -> str | None:
+    """GDAL takes a Shapefile without a .cpg for Latin-1, whose accents are never valid UTF-8."""
+    cpg, dbf = (
+        next(filter(Path.is_file, map(path.with_suffix, (s, s.upper()))), None)
+        for s in (".cpg", ".dbf")
+    )
+    if path.suffix.lower() != ".shp" or cpg or not dbf:
+        return None
+    table = dbf.read_bytes()
+    try:
+        table[int.from_bytes(table[8:10], "little") :].decode()  # the records, after the header
+    except UnicodeDecodeError:
+        return None
+    return "UTF-8"
 
 
 def _crs(stated: str | None) -> Any:
@@ -209,7 +230,7 @@ class PolygonRasterizer:
 
         grid = _grid_for(polygons, scene)
         near = _near(polygons, grid)
-        shapes = shapely.transform(polygons.shapes[near], partial(_to_pixels, polygons.crs, grid))
+        shapes = shapely.transform(polygons.shapes[near], partial(to_pixels, polygons.crs, grid))
         is_placed = np.isfinite(shapely.bounds(shapes)).all(1)
         shapes, near = shapes[is_placed], near[is_placed]
         inside = np.flatnonzero(
@@ -259,22 +280,34 @@ def _grid_for(polygons: Polygons, scene: Raster) -> Grid:
 def _near(polygons: Polygons, grid: Grid) -> np.ndarray:
     """The indexes of those around the scene. Its CRS may be unable to show the others."""
     import shapely
-    from rasterio.warp import transform_bounds
 
     if not (len(polygons.shapes) and grid.crs) or polygons.crs == grid.plane:
         return np.arange(len(polygons.shapes))
-    xs, ys = grid.points([0, grid.width] * 2, [0, 0, grid.height, grid.height])
-    west, south, east, north = transform_bounds(
-        grid.plane, polygons.crs, xs.min(), ys.min(), xs.max(), ys.max()
-    )
-    east += 360 * (east < west)
     left, bottom, right, top = shapely.bounds(polygons.shapes).T
-    turns = (-360, 0, 360) if polygons.crs.is_geographic else (0,)
-    beside = np.any([(left <= east + turn) & (right >= west + turn) for turn in turns], axis=0)
-    return np.flatnonzero(beside & (bottom <= north) & (top >= south))
+    is_near = np.zeros(len(left), bool)
+    for west, south, east, north in (box.bounds for box in boxes_around(grid, polygons.crs)):
+        is_near |= (left <= east) & (right >= west) & (bottom <= north) & (top >= south)
+    return np.flatnonzero(is_near)
 
 
-def _to_pixels(crs: Any, grid: Grid, points: np.ndarray) -> np.ndarray:
+def boxes_around(grid: Grid, crs: Any) -> list[Any]:
+    """Shapely's, in ``crs``: one for each way to count longitudes. None if it cannot show it."""
+    import shapely
+    from rasterio.warp import transform_bounds
+
+    xs, ys = grid.points([0, grid.width] * 2, [0, 0, grid.height, grid.height])
+    bounds = xs.min(), ys.min(), xs.max(), ys.max()
+    if crs != grid.plane:
+        bounds = transform_bounds(grid.plane, crs, *bounds)
+    if not np.isfinite(bounds).all():
+        return []
+    west, south, east, north = bounds
+    east += 360 * (east < west)
+    turns = (-360, 0, 360) if crs.is_geographic else (0,)
+    return [shapely.box(west + turn, south, east + turn, north) for turn in turns]
+
+
+def to_pixels(crs: Any, grid: Grid, points: np.ndarray) -> np.ndarray:
     """(n, 2) in ``crs`` -> (n, 2) of column and row."""
     from rasterio.warp import transform
 

@@ -19,6 +19,7 @@ from mmfractal.utils.limits import MAX_DECODED_PIXELS as MAX_DECODED_PIXELS
 from mmfractal.utils.limits import check_decodable as check_decodable
 from mmfractal.utils.limits import check_scene_size
 
+from .depth import HUGE
 from .failures import import_rasterio as import_rasterio
 from .failures import read_errors
 from .folders import IMAGE_SUFFIXES
@@ -26,6 +27,7 @@ from .grids import Grid
 from .images import decode, open_header
 from .local_files import OFFLINE, open_local
 from .orientation import orientation_of
+from .products import is_named_as_raised, product_scaling
 
 #: The images that rasterio reads. Naming the driver keeps one from posing as a link to others.
 GDAL_DRIVERS = {".tif": "GTiff", ".tiff": "GTiff", ".jp2": "JP2OpenJPEG"}
@@ -38,7 +40,7 @@ RASTER_SUFFIXES = (
 Band = int | str
 WHOLE = slice(None)
 _GDAL_CACHE_BYTES = 384 * 2**20  # by default it grows to 5% of the machine's memory
-_SAMPLE_SIDE = 256
+SAMPLE_SIDE = 256
 
 
 def gdal_settings(purpose: str, **more: str) -> Any:
@@ -89,6 +91,9 @@ class Raster(ABC):
     band_names: tuple[str, ...] = ()
     #: An array or an ordinary picture, as opposed to what GDAL reads; a folder of bands.
     is_picture = is_folder = False
+    #: Whether its ``scaling`` is from a product's metadata; whether its name tells of an offset
+    #: that nothing declares.
+    is_product = hides_offset = False
 
     @cached_property
     def grid(self) -> Grid | None:
@@ -97,7 +102,7 @@ class Raster(ABC):
     @cached_property
     def sample(self) -> np.ndarray:
         """(n, bands): pixels from all over it. Kept, since finding them decodes most of a file."""
-        return self.overview(_SAMPLE_SIDE).reshape(-1, self.bands)
+        return self.overview(SAMPLE_SIDE).reshape(-1, self.bands)
 
     @abstractmethod
     def read(self, rows: slice = WHOLE, columns: slice = WHOLE) -> np.ndarray: ...
@@ -132,6 +137,7 @@ class RasterView(Raster):
         self.height, self.width, self.bands = source.height, source.width, source.bands
         self.dtype, self.scaling, self.band_names = source.dtype, source.scaling, source.band_names
         self.is_picture, self.is_folder = source.is_picture, source.is_folder
+        self.is_product, self.hides_offset = source.is_product, source.hides_offset
 
 
 def bounded(span: slice, length: int) -> slice:
@@ -152,6 +158,12 @@ def band_indexes(bands: Sequence[Band], names: Sequence[str | None], source: str
             )
     chosen = [keys.index(band_key(band)) if isinstance(band, str) else band - 1 for band in bands]
     return chosen or list(range(len(names)))
+
+
+def has_bands(names: Sequence[str | None], wanted: Sequence[str]) -> bool:
+    """Whether some are ``wanted``, and each is among ``names`` once."""
+    keys = [name and band_key(name) for name in names]
+    return bool(wanted) and all(keys.count(band_key(name)) == 1 for name in wanted)
 
 
 def are_other_bands(names: Sequence[str], others: Sequence[str], are_folders: bool) -> bool:
@@ -178,7 +190,7 @@ def _as_floats(values: np.ndarray, absent: np.ndarray | None) -> np.ndarray:
     with np.errstate(over="ignore"):
         floats = values.astype(np.float32, order="C")
     if values.dtype.kind == "f":
-        floats[np.isinf(floats)] = np.nan
+        floats[np.abs(floats) > HUGE] = np.nan
     if absent is not None:
         floats[absent] = np.nan
     return floats
@@ -269,7 +281,12 @@ class GdalRaster(Raster):
     """An open rasterio data set. ``no_data`` is a filler beside any that the file declares."""
 
     def __init__(
-        self, dataset: Any, name: str, bands: Sequence[Band] = (), no_data: float | None = None
+        self,
+        dataset: Any,
+        name: str,
+        bands: Sequence[Band] = (),
+        no_data: float | None = None,
+        band_names: Sequence[str] = (),
     ) -> None:
         if not dataset.count:
             raise UserError(
@@ -283,11 +300,12 @@ class GdalRaster(Raster):
         self.height, self.width = dataset.shape
         self.georeference, self._colours = georeference_of(dataset), colour_table(dataset)
         self._has_alpha = dataset.colorinterp[-1].name == "alpha" and _is_transparency(
-            self._stored(dataset.indexes, out_shape=self.overview_shape(_SAMPLE_SIDE)),
+            self._stored(dataset.indexes, out_shape=self.overview_shape(SAMPLE_SIDE)),
             dataset.nodata if no_data is None else no_data,
         )
         self._has_mask = [flag.name for flag in dataset.mask_flag_enums[0]] == ["per_dataset"]
         names = dataset.descriptions[: dataset.count - self._has_alpha]
+        bands = band_names if has_bands(names, band_names) else bands
         chosen = band_indexes(bands, names if self._colours is None else [None] * 3, name)
         self.bands = len(chosen)
         if self._colours is not None:
@@ -301,6 +319,11 @@ class GdalRaster(Raster):
         scaling = tuple((dataset.scales[index] or 1.0, dataset.offsets[index]) for index in chosen)
         if self._colours is None and set(scaling) != {(1, 0)}:
             self.scaling = scaling
+        elif self.dtype == np.uint16:
+            if dataset.count == 1 and (stated := product_scaling(Path(name))):
+                self.scaling, self.is_product = (stated,) * self.bands, True
+                self._fillers.append([0])
+            self.hides_offset = not self.is_product and is_named_as_raised(name)
 
     def read(self, rows: slice = WHOLE, columns: slice = WHOLE) -> np.ndarray:
         return self._read(rows, columns)
@@ -384,8 +407,12 @@ def open_raster(
     *,
     bands: Sequence[Band] = (),
     no_data: float | None = None,
+    band_names: Sequence[str] = (),
 ) -> Iterator[Raster]:
-    """Bands keep the file's order, so an ordinary picture is RGB. ``name`` is an array's."""
+    """Bands keep the file's order, so an ordinary picture is RGB. ``name`` is an array's.
+
+    A file that has all ``band_names`` gives those, in place of ``bands``.
+    """
     if not isinstance(source, str | Path):
         yield _narrowed(ArrayRaster(np.asanyarray(source), name), bands, no_data)
         return
@@ -399,5 +426,5 @@ def open_raster(
                 raster.georeference, raster.is_picture = georeference_of(dataset), False
         else:
             with read_errors(path, "image"):
-                raster = GdalRaster(dataset, str(path), bands, no_data)
+                raster = GdalRaster(dataset, str(path), bands, no_data, band_names)
         yield raster

@@ -14,6 +14,7 @@ from mmfractal.errors import UserError
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
 from .band_files import is_raster_file, open_band_folder
+from .filler import undeclared_filler as undeclared_filler
 from .folders import IMAGE_SUFFIXES, find_images, subfolders
 from .grids import Grid
 from .rasters import (
@@ -34,9 +35,8 @@ Source = str | Path | np.ndarray
 #: ``scale`` and ``offset``, each with a value for each band. Without a scale, a file keeps its own.
 Units = Mapping[str, Sequence[float]]
 
-#: No sensor measures these. Ground can reach the others, but not in all bands of a large area.
-_FILLERS, _POSSIBLE_FILLERS = (-32768, -32767, -9999, -999), (0, 255, 32767, 65535)
-_HUGE, _LARGE_AREA = 1e30, 0.02
+#: How many times larger or smaller than usual a pixel may be, and how far it is enlarged.
+RESOLUTIONS_APART, _MOST_ENLARGED = 1.5, 8
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,16 @@ class Reading:
         no_data: a stored value that means no data, beside any that the file declares.
         units: those that the model was trained on. A file that declares others is converted.
         resolution: the metres a pixel to resample to. By default a scene keeps its own.
+        band_names: those of the training images. A scene that has them all gives those.
+        usual_resolution: that of the training images. A scene far from it is resampled to it.
     """
 
     bands: Sequence[Band] = ()
     no_data: float | None = None
     units: Units = field(default_factory=dict)
     resolution: float | None = None
+    band_names: Sequence[str] = ()
+    usual_resolution: float | None = None
 
     def __post_init__(self) -> None:
         given = [self.bands] if isinstance(self.bands, int | str) else self.bands or ()
@@ -62,8 +66,12 @@ class Reading:
         object.__setattr__(self, "bands", tuple(given))
         if not isinstance(self.no_data, int | float | None):
             raise UserError(f"no_data is one number, such as -9999; got {self.no_data!r}.")
-        if self.resolution is not None and not _is_positive(self.resolution):
-            raise UserError(f"resolution is in metres, above 0; got {self.resolution!r}.")
+        if not isinstance(self.band_names, list | tuple):
+            raise UserError(f"band_names is a list; got {self.band_names!r}.")
+        object.__setattr__(self, "band_names", tuple(map(str, self.band_names)))
+        for metres in (self.resolution, self.usual_resolution):
+            if metres is not None and not _is_positive(metres):
+                raise UserError(f"resolution is in metres, above 0; got {metres!r}.")
         if not _are_units(self.units):
             raise UserError(
                 f"units has a list `offset`, and may have a list `scale` without zeros; got "
@@ -71,10 +79,22 @@ class Reading:
             )
 
     def grid_for(self, scene: Raster) -> Grid | None:
-        """The scene's own, unless a ``resolution`` is set."""
+        """The scene's own, unless a ``resolution`` is set or its own is far from the usual."""
         if self.resolution is None:
-            return scene.grid
+            grid, usual = scene.grid, self.usual_resolution
+            if not (usual and grid and (own := grid.resolution)):
+                return grid
+            if own > _MOST_ENLARGED * usual:
+                raise UserError(
+                    f"{scene.name} has pixels of {own:.4g} m, and the training images of "
+                    f"{usual:g} m, whose detail it lacks. To read it all the same, give a size: "
+                    f"--resolution METRES, or --cfg-options scenes.resolution=METRES."
+                )
+            is_near = max(own / usual, usual / own) <= RESOLUTIONS_APART
+            return grid if is_near else grid.at_resolution(usual)
         if not (scene.grid and scene.grid.resolution):
+            if self.resolution == self.usual_resolution:  # as any scene without a CRS is taken
+                return scene.grid
             raise UserError(
                 f"{scene.name} has no CRS, so the size of its pixels is unknown. Leave out "
                 f"--resolution."
@@ -104,8 +124,10 @@ def open_scene(
     """
     reading = reading or Reading()
     if isinstance(source, str | Path) and (folder := Path(source).expanduser()).is_dir():
-        return open_band_folder(folder, reading.bands, reading.no_data)
-    return open_raster(source, name, bands=reading.bands, no_data=reading.no_data)
+        return open_band_folder(folder, reading.bands, reading.no_data, reading.band_names)
+    return open_raster(
+        source, name, bands=reading.bands, no_data=reading.no_data, band_names=reading.band_names
+    )
 
 
 def is_scene(path: Path) -> bool:
@@ -195,22 +217,3 @@ def no_data(values: np.ndarray) -> np.ndarray:
 def sample_pixels(raster: Raster) -> np.ndarray:
     """(n, bands): pixels with data from all over ``raster``."""
     return raster.sample[~no_data(raster.sample[None])[0]]
-
-
-def undeclared_filler(scene: Raster) -> str | None:
-    """A message, if a sample of the stored ``scene`` holds what looks like filler."""
-    pixels = scene.sample
-    if np.isnan(pixels).all() or (scene.dtype == np.uint8 and not scene.georeference):
-        return None  # a photograph may well be black or white
-    for value in (np.nanmin(pixels), np.nanmax(pixels)):
-        is_certain = value in _FILLERS or abs(value) > _HUGE
-        share = ((pixels == value).any(1) if is_certain else (pixels == value).all(1)).mean()
-        is_extreme = value in _POSSIBLE_FILLERS and (value != 255 or scene.dtype == np.uint8)
-        if is_certain or (is_extreme and share >= _LARGE_AREA):
-            shown = str(value).removesuffix(".0")
-            return (
-                f"{share:.1%} of {scene.name} holds {shown}, which is read as ground. If it marks "
-                f"no data, declare it: --no-data={shown} for predict, or no_data={shown} for a "
-                f"data set."
-            )
-    return None

@@ -7,6 +7,7 @@ import pyogrio
 import shapely
 from rasterio.features import shapes
 from rasterio.warp import transform_geom
+from scipy import ndimage
 from shapely.geometry import shape
 
 from mmfractal.io.class_maps import IGNORED
@@ -88,6 +89,12 @@ def blobs(height=160, width=200):
 def build(root, kind="ChangeScenes", **options):
     options = {"hold_out": 0, "pipeline": [{"type": "mmfractal.LoadWindow"}]} | options
     return DATASETS.build({"type": f"mmfractal.{kind}", "data_root": str(root), **options})
+
+
+def assert_all_but_a_margin(trained, held):
+    """Of bool (H, W): training has just the pixels that are over 32 from any held-out one."""
+    assert held.any()
+    assert np.array_equal(trained, ~ndimage.maximum_filter(held, 65))
 
 
 def labels_of(dataset):

@@ -19,6 +19,7 @@ from tests.commands import assert_same_training_state, open_checkpoint, refusal,
 from tests.synthetic import save
 
 from .sites import (
+    assert_all_but_a_margin,
     blobs,
     box,
     build,
@@ -71,7 +72,7 @@ def test_change_trains_resumes_and_tests_from_two_scenes_and_a_geojson(tmp_path,
     train("change", root, tmp_path / "whole", *options)
     assert "also in train" not in capsys.readouterr().out
     trained, held = burnt(root, tmp_path / "whole")
-    assert iou(np.minimum(trained, held), mask) >= 0.98
+    assert iou(labels_of(build(root)), mask) >= 0.98
 
     checkpoint = tmp_path / "whole/iter_4.pth"
     model = load_model(checkpoint)
@@ -102,8 +103,8 @@ def test_change_trains_on_a_real_scene_with_polygons(shared, tmp_path):
     )
     root = two_scenes_and_a_geojson(tmp_path / "data", *dates, mask)
     train("change", root, tmp_path / "run", "recipe.steps=1")
-    trained, held = burnt(root, tmp_path / "run")
-    assert iou(np.minimum(trained, held), mask) >= 0.98
+    _, held = burnt(root, tmp_path / "run")
+    assert iou(labels_of(build(root)), mask) >= 0.98
     assert 0.1 < (held == 1).sum() / (mask > 0).sum() < 0.3
 
 
@@ -133,8 +134,8 @@ def test_land_cover_trains_on_13_band_files_and_predicts(tmp_path, monkeypatch):
     assert np.array_equal(classes, truth)
     assert "warnings" not in record
     (scene / "T14_B13.tif").rename(scene / "T14_B8A.tif")
-    [warning] = predict(model, scene, tmp_path / "out")[0]["warnings"]
-    assert re.search("with the bands B01.*B8A.*trained on B01.*B13", warning)
+    error = predict(model, scene, tmp_path / "out")[0]["error"]
+    assert re.search("has the bands B01.*B8A.*trained on B01.*B13", error)
     (scene / "T14_B8A.tif").rename(scene / "T14_B13.tif")
 
     config = load_config(
@@ -151,7 +152,9 @@ def test_check_data_draws_the_blocks_of_one_masked_scene(tmp_path, capsys):
     run(*command, "--out", tmp_path)
     report = json.loads((tmp_path / "data.json").read_text())
     assert list(report) == ["train", "val"]
-    assert sum(dict(split["classes"])["changed"] for split in report.values()) == blobs().sum()
+    for split, found in report.items():
+        own = labels_of(build(root, split=split, hold_out=0.2)) != 255
+        assert dict(found["classes"])["changed"] == blobs()[own].sum() > 0
     red = (np.asarray(Image.open(tmp_path / "blocks.png"))[..., :3] == (255, 0, 0)).all(2)
     assert red[:, : red.shape[1] * 3 // 4].sum() > 1000  # left of the legend
     assert "It has aoi, attribute" in refusal(
@@ -193,7 +196,7 @@ def test_a_resolved_config_on_other_data_holds_out_that_datas_ground(tmp_path):
         labels_of(build(data.data_root, split=data.split, held_out=data.held_out, hold_out=0.2))
         for data in datasets
     )
-    assert ((trained == 255) != (tested == 255)).all()
+    assert_all_but_a_margin(trained != 255, tested != 255)
 
 
 def test_scenes_that_are_named_for_training_are_not_validated_on(tmp_path):
@@ -259,7 +262,9 @@ def test_whu_cd(tmp_path):
     for name, array in (files | {"change label/change_label": mask * 255}).items():
         save_geotiff(array, tmp_path / f"{name}.tif")
     config = resolved("fractalmamba-tiny_8xb2-20k_whu-cd-256x256", tmp_path)
-    samples = [sample for split in ("train", "test") for sample in _samples(config, split)]
+    config.train_dataloader.dataset.update(held_out=None, hold_out=0)
+    samples = _samples(config, "train")
+    assert 0 < sum(labels.sum() for _, labels in _samples(config, "test")) <= mask.sum() / 2
     assert sum(labels.sum() for _, labels in samples) == mask.sum()
     assert sum(dates[1].sum(dtype=float) for dates, _ in samples) == after.sum()
 

@@ -9,6 +9,7 @@ from mmfractal.io import open_files
 from tests.change.geotiff import save_geotiff
 
 from .sites import (
+    assert_all_but_a_margin,
     blobs,
     box,
     build,
@@ -42,14 +43,14 @@ def test_the_splits_share_out_the_ground_and_the_change(located):
     train, val = (
         labels_of(build(located, split=s, hold_out=0.2, window=96)) for s in ("train", "val")
     )
-    assert ((train == 255) != (val == 255)).all()
+    assert_all_but_a_margin(train != 255, val != 255)
     assert 0.15 < (val != 255).mean() < 0.25
     assert ((train == 1).sum(), (val == 1).sum()) == (100, 25)
 
 
 @pytest.mark.parametrize("size", [16, 64, 200])
 def test_crops_reach_the_training_ground_and_no_other(located, size):
-    held = labels_of(build(located, split="val", hold_out=0.2)) != 255
+    held = labels_of(build(located, hold_out=0.2)) == 255
     dataset, seen = build(located, hold_out=0.2, crop_size=size), np.zeros(SHAPE, bool)
     np.random.seed(0)
     for _ in range(120):
@@ -97,9 +98,9 @@ def test_many_scenes_are_held_out_whole_and_few_stay_open(tmp_path, monkeypatch)
     write_places(tmp_path, "abcde")
     write_pair(tmp_path, mask, "f")
     for split, label, names in (
-        ("train", "train", "abcd"),
-        ("val", "val", "e"),
-        ("test", "val", "e"),
+        ("train", "train", "abce"),
+        ("val", "val", "d"),
+        ("test", "val", "d"),
     ):
         dataset = build(tmp_path, split=split, hold_out=0.2)
         assert dataset.metainfo["split"] == label
@@ -137,7 +138,7 @@ def test_held_out_scenes_outlast_an_added_one_and_another_place_is_scored_whole(
     options = {"hold_out": 0.2, "held_out": build(root, hold_out=0.2).held_out}
     write_places(root, "f")
     found = [names_in(build(root, split=split, **options)) for split in ("train", "val", "test")]
-    assert found == ["abcdf", "e", "e"]
+    assert found == ["abcef", "d", "d"]
     other = build(write_places(tmp_path / "there", "vwxyz"), split="test", **options)
     assert (other.metainfo["split"], names_in(other)) == ("test", "vwxyz")
 
@@ -154,7 +155,7 @@ def test_ground_that_is_held_out_of_one_date_is_held_out_of_all(tmp_path, dates)
             top, left, height, width = sample["window"]
             times[top : top + height, left : left + width] += 1
     assert np.unique(reached["val"]).tolist() == [0, dates]
-    assert np.array_equal(reached["train"], dates - reached["val"])
+    assert_all_but_a_margin(reached["train"] / dates, reached["val"] > 0)
 
 
 def test_renamed_files_keep_their_blocks(tmp_path):
@@ -172,8 +173,8 @@ def test_renamed_files_keep_their_blocks(tmp_path):
     [
         ({"train": "ab", "val": "c"}, ["ab", "c", "c"]),
         ({"val": "a", "test": "b"}, ["cdefg", "a", "b"]),
-        ({"test": "g"}, ["abcde", "f", "g"]),
-        ({"train": "abcde"}, ["abcd", "e", "e"]),
+        ({"test": "g"}, ["abcef", "d", "g"]),
+        ({"train": "abcde"}, ["abce", "d", "d"]),
     ],
 )
 def test_no_missing_list_lets_a_training_scene_be_scored(tmp_path, lists, expected):

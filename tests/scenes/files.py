@@ -22,6 +22,12 @@ def save_scaled(array, path, scale, offset, **profile):
     return path
 
 
+def save_named(array, path, names, **profile):
+    with rasterio.open(save_geotiff(array, path, **profile), "r+") as file:
+        file.descriptions = names
+    return path
+
+
 def save_bands(array, folder, names=("B02", "B03", "B04"), **profile):
     for band, name in zip(np.moveaxis(array, 2, 0), names, strict=True):
         save_geotiff(band, folder / f"{name}.tif", **profile)

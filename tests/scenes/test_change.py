@@ -54,7 +54,7 @@ def test_a_date_in_the_next_zone_agrees_with_one_warped_back(change_checkpoint, 
 
 
 def test_a_shifted_date_is_predicted_over_the_overlap(model, before, tmp_path):
-    after = np.pad(AFTER, ((0, 9), (0, 9), (0, 0)))[20:, 30:]
+    after = np.pad(AFTER, ((0, 9), (0, 9), (0, 0)), "edge")[20:, 30:]
     after = save_geotiff(after, tmp_path / "after.tif", **place(15, 10))
     record, mask = predicted(model, before, after, tmp_path)
     outside = np.ones(TRUTH.shape, bool)
@@ -118,19 +118,11 @@ def test_folders_of_bands_and_vrts_over_them(model, plain, tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "filler"), [("i2", -9999), ("u2", 0), ("f4", float(np.finfo("f4").min))]
 )
-def test_undeclared_filler_is_named_and_the_flag_declares_it(
-    model, before, tmp_path, dtype, filler
-):
+def test_undeclared_filler_is_no_data(model, before, tmp_path, dtype, filler):
     after = AFTER.astype(dtype)
     after[:, :32] = filler
     path = save_geotiff(after, tmp_path / "after.tif")
-    try:
-        (message,) = predicted(model, before, path, tmp_path)[0]["warnings"]
-    except UserError as error:
-        message = str(error)
-    assert f"25.0% of {path}" in message
-    advised = float(message.partition("--no-data=")[2].split()[0])
-    record, mask = predicted(model, before, path, tmp_path, no_data=advised)
+    record, mask = predicted(model, before, path, tmp_path)
     assert (record["no_data_pixels"], "warnings" in record) == (96 * 32, False)
     declared = save_geotiff(after.astype("f8"), tmp_path / "declared.tif", nodata=filler)
     assert_array_equal(mask, predicted(model, before, declared, tmp_path)[1])
@@ -207,7 +199,7 @@ def test_a_checkpoint_reads_as_its_training_did(trained, small_config, tmp_path)
     assert scores["test/IoU"] == pytest.approx(100 * hits / union, abs=0.01)
 
 
-def test_another_resolution_is_warned_of_and_the_flag_resamples(trained, tmp_path, capsys):
+def test_another_resolution_is_resampled(trained, tmp_path, capsys):
     def predict(size, *flags):
         dates = (date[::step, ::step] for date in (BEFORE, AFTER) for step in [round(size * 2)])
         files = [store(d, tmp_path / f"{i}.tif", **place(size=size)) for i, d in enumerate(dates)]
@@ -215,18 +207,14 @@ def test_another_resolution_is_warned_of_and_the_flag_resamples(trained, tmp_pat
         (record,) = json.loads((tmp_path / "out/predictions.json").read_text())
         return record, read_back(tmp_path / "out" / record["mask"])[1]
 
-    assert "warnings" not in predict(0.7)[0]
-    (warning,) = predict(1)[0]["warnings"]
-    assert warning.endswith(
-        "1 m a pixel, but the model was trained at 0.5 m. --resolution 0.5 resamples it."
-    )
-    record, profile = predict(1, "--resolution", 0.5, "--bands", "4,2,1", "--no-data", "-9999")
-    assert "warnings" not in record
-    assert (profile["transform"], profile["height"], profile["width"]) == (
-        UTM["transform"],
-        96,
-        128,
-    )
+    assert predict(0.7)[1]["transform"].a == 0.7
+    assert predict(1, "--resolution", 2)[1]["transform"].a == 2
+    record, profile = predict(1)
+    assert ("warnings" in record, record["notes"][0][:9]) == (False, "Resampled")
+    assert (profile["transform"], profile["height"]) == (UTM["transform"], 96)
+    coarse = store(BEFORE, tmp_path / "coarse.tif", **place(size=10))
+    message = refusal(capsys, "predict", trained[1], coarse, coarse, "--out", tmp_path / "out")
+    assert "pixels of 10 m, and the training images of 0.5 m" in message
     pngs = save(BEFORE, tmp_path / "a.png"), save(AFTER, tmp_path / "b.png")
     flags = ("--out", tmp_path / "out", "--resolution", 1, "--bands", "1,2,3")
     assert "a.png has no CRS" in refusal(capsys, "predict", trained[1], *pngs, *flags)

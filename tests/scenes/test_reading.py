@@ -10,10 +10,11 @@ from rasterio.crs import CRS
 from mmfractal.errors import UserError
 from mmfractal.io import resampling
 from mmfractal.io.band_files import is_band_folder
+from mmfractal.io.filler import undeclared_filler
 from mmfractal.io.grids import Grid
 from mmfractal.io.rasters import GdalRaster
 from mmfractal.io.resampling import on_grid
-from mmfractal.io.scenes import Reading, find_scenes, open_scene, undeclared_filler
+from mmfractal.io.scenes import Reading, find_scenes, open_scene
 from mmfractal.tasks.scenes.dates import open_dates
 from tests.change.geotiff import UTM, from_origin, save_geotiff
 
@@ -257,7 +258,7 @@ def test_dates_are_read_in_the_same_units(tmp_path, first, second, units, expect
 
 @pytest.mark.parametrize(
     ("dtype", "filler"),
-    [("i2", -9999), ("u2", 0), ("u2", 65535), ("u1", 255), ("f4", np.finfo("f4").min)],
+    [("i2", -9999), ("u2", 0), ("u2", 65535), ("u1", 255)],
 )
 def test_filler_is_named_with_an_option_that_works(tmp_path, dtype, filler):
     values = (GROUND // 20).astype(dtype)

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
 from mmfractal.errors import UserError
 from mmfractal.io.rasters import Raster
 from mmfractal.io.scenes import Source, sample_pixels
@@ -17,7 +18,7 @@ from mmfractal.tasks.outputs import Record
 from mmfractal.tasks.scenes.bands import RESCALE, check_scale
 from mmfractal.tasks.scenes.dates import Dates, open_dates
 from mmfractal.tasks.scenes.layers import Layers
-from mmfractal.tasks.scenes.options import SceneOptions
+from mmfractal.tasks.scenes.options import SceneOptions, imagery_of
 from mmfractal.tasks.scenes.predictor import ScenePredictor
 from mmfractal.tasks.scenes.tiling import Piece, blended
 
@@ -61,7 +62,9 @@ def overlay(picture: np.ndarray, changed: np.ndarray) -> np.ndarray:
 
 class ChangePredictor(ScenePredictor):
     def __init__(self, model: Any, options: SceneOptions) -> None:
-        super().__init__(model, options)
+        # Only 8-bit colour images take the statistics of photos.
+        mean = list(model.data_preprocessor.band_mean)
+        super().__init__(model, options, takes_colours=mean == list(NORMALISATION["mean"]))
         steps = [str(step["type"]) for step in getattr(model, "cfg", {}).get("test_pipeline") or ()]
         if others := [step for step in steps if not step.endswith(_PER_PIXEL_STEPS)]:
             raise UserError(
@@ -79,8 +82,9 @@ class ChangePredictor(ScenePredictor):
                 f"bands that it was trained on with --bands; an array's shape is (H, W, bands)."
             )
         normaliser.check_bands(bands, f"{dates} have")
-        for date in dates.rasters:
-            check_scale(sample_pixels(date), date.name, normaliser, " ".join([RESCALE, *causes]))
+        fix, trained = " ".join([RESCALE, *causes]), imagery_of(self.model).get("dtype")
+        for date, stored in zip(dates.rasters, dates.stored, strict=True):
+            check_scale(sample_pixels(date), date.name, normaliser, fix, (stored.dtype, trained))
 
     def layers(self, scene: Raster) -> Layers:
         return ChangeLayers(scene, self.options)

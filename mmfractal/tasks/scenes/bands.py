@@ -1,13 +1,14 @@
-"""The scale of a scene's values, against that of other scenes and of a model's normalisation."""
+"""A scene's bands and the scale of its values, against those of other scenes and of a model."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from mmengine.logging import print_log
 
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, listing
+from mmfractal.io.rasters import Raster, band_key
 
 # How many times larger or smaller than the normalisation expects the values may be.
 _SCALE_WARNED, _SCALE_REFUSED = 3, 20
@@ -38,6 +39,17 @@ class Scale(NamedTuple):
         )
 
 
+def check_band_names(scene: Raster, trained: Sequence[str], were_stated: bool = True) -> None:
+    """A file that shares no name with ``trained`` may describe those bands in words of its own."""
+    own, known = (list(map(band_key, names)) for names in (scene.band_names, trained))
+    if known and own != known and (set(own) & set(known) or (scene.is_folder and were_stated)):
+        raise UserError(
+            f"{scene.name} has the bands {listing(scene.band_names, 20)}, but the model was "
+            f"trained on {listing(trained, 20)}. Say which stand for those, in that order, with "
+            f"--bands, or a data set's option `bands`."
+        )
+
+
 def band_statistics(samples: Iterable[np.ndarray]) -> dict[str, list[float]]:
     """The ``mean`` and ``std`` of each band over (n, bands) samples, to four digits."""
     pixels = np.ma.masked_invalid(np.concatenate(list(samples)).astype(np.float64))
@@ -63,8 +75,15 @@ def check_fit(
     check_scale(np.concatenate(samples).ravel(), name, normaliser, causes[0] if causes else fix)
 
 
-def check_scale(pixels: np.ndarray, name: str, normaliser: Any, fix: str) -> None:
-    """Catch 16-bit values under an 8-bit normalisation, 0-1 floats under either, and the like."""
+def check_scale(
+    pixels: np.ndarray, name: str, normaliser: Any, fix: str, dtypes: tuple[Any, Any] = (None, None)
+) -> None:
+    """Catch 16-bit values under an 8-bit normalisation, 0-1 floats under either, and the like.
+
+    Args:
+        dtypes: that of the file, and any of the training files. Snow can be several times as
+            bright as the training ground, but in another type the scale is the likelier cause.
+    """
     sizes = np.abs(pixels[np.isfinite(pixels)])
     if not sizes.any():
         return
@@ -78,6 +97,9 @@ def check_scale(pixels: np.ndarray, name: str, normaliser: Any, fix: str) -> Non
     )
     # A nearly black picture is small on any scale, but its whole numbers are no 0-1 fractions.
     is_dark = sizes.max() < expected <= 255 and (sizes == np.round(sizes)).all()
+    own, trained = dtypes
+    if trained and str(own) != trained and excess > _SCALE_WARNED and not is_dark:
+        raise UserError(f"{message} It holds {own}, and the model was trained on {trained}.")
     if excess > _SCALE_REFUSED and not is_dark:
         raise UserError(message)
     if excess > _SCALE_WARNED:

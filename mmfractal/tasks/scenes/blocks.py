@@ -1,7 +1,7 @@
 """Choosing the blocks of ground that are held out, and cutting ground into windows."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, product
@@ -9,30 +9,44 @@ from itertools import pairwise, product
 import numpy as np
 
 from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.polygons import to_pixels
 
 from .labelled import Window
 from .statistics import CELL, SceneStatistics, cells_of
 
 _BLOCKS_A_SIDE, _LARGEST_BLOCK, _FEWEST_BLOCKS = 5, 2048 // CELL, 5
+#: The share of a class that margins may take from training, beyond that of the blocks; and that
+#: both may take, if a class could not be scored at all otherwise.
+_MOST_IN_MARGINS, _MOST_LOST = 0.3, 0.8
+#: Rows and columns of cells.
+Cells = tuple[slice, slice]
 
 
 @dataclass(eq=False)
 class ScenePart:
-    """A split's share of a scene: all but its ``blocks``, or if it ``is_held_out``, only those."""
+    """A split's share of a scene."""
 
     stats: SceneStatistics
     #: The class of each value of the labels.
     label_of: dict[str, int]
+    #: bool (rows, columns): those that belong to it.
+    cells: np.ndarray
+    #: The scene's held-out blocks, and whether it consists of them.
     blocks: Sequence[Window] = ()
     is_held_out: bool = False
 
-    @cached_property
-    def cells(self) -> np.ndarray:
-        """bool (rows, columns): those that belong to it."""
-        held = np.zeros(self.stats.shape, bool)
-        for block in self.blocks:
-            held[cells_of(block)] = True
-        return held == self.is_held_out
+    @classmethod
+    def whole(cls, stats: SceneStatistics, label_of: dict[str, int]) -> "ScenePart":
+        return cls(stats, label_of, np.ones(stats.shape, bool))
+
+    @classmethod
+    def of_blocks(
+        cls, stats: SceneStatistics, label_of: dict[str, int], blocks: Sequence[Window]
+    ) -> "ScenePart":
+        cells = np.zeros(stats.shape, bool)
+        for block in blocks:
+            cells[cells_of(block)] = True
+        return cls(stats, label_of, cells, blocks, is_held_out=True)
 
     @cached_property
     def counts(self) -> dict[int, np.ndarray]:
@@ -48,6 +62,11 @@ class ScenePart:
         """bool (rows, columns)."""
         return sum(self.counts.values(), np.zeros(self.stats.shape, np.uint16)) > 0
 
+    @cached_property
+    def barred(self) -> list[Window]:
+        """The rest of the scene."""
+        return [self.stats.window(*cells) for cells in rectangles(~self.cells)]
+
     def windows(self, side: int) -> Iterator[Window]:
         """They hold each of its labelled pixels once, and have at most ``side`` pixels a side."""
         for rows, columns in self._rectangles():
@@ -55,18 +74,31 @@ class ScenePart:
                 if self.labelled[piece].any():
                     yield self.stats.window(*piece)
 
-    def _rectangles(self) -> Iterator[tuple[slice, slice]]:
-        """The lines through the blocks' edges leave pieces that lie wholly in or out."""
-        if self.is_held_out:
-            yield from map(cells_of, self.blocks)
-            return
-        spans = [cells_of(block) for block in self.blocks]
+    def _rectangles(self) -> Iterable[Cells]:
+        if self.is_held_out or not self.blocks:
+            return map(cells_of, self.blocks) if self.blocks else rectangles(self.cells)
+        # The lines through all edges leave pieces that lie wholly in or out.
+        spans = list(map(cells_of, (*self.blocks, *self.barred)))
         edges = (
             sorted({0, length, *(end for s in spans for end in (s[axis].start, s[axis].stop))})
             for axis, length in enumerate(self.stats.shape)
         )
-        for rows, columns in product(*map(pairwise, edges)):
-            yield slice(*rows), slice(*columns)
+        return ((slice(*rows), slice(*columns)) for rows, columns in product(*map(pairwise, edges)))
+
+
+def rectangles(cells: np.ndarray) -> Iterator[Cells]:
+    """They cover each true cell of (rows, columns) once."""
+    tops: dict[tuple[int, ...], int] = {}
+    for row, line in enumerate(np.pad(cells, ((0, 1), (1, 1)))):
+        runs = set(map(tuple, np.flatnonzero(np.diff(line)).reshape(-1, 2).tolist()))
+        for run in sorted(tops.keys() - runs):
+            yield slice(tops.pop(run), row), slice(*run)
+        tops = dict.fromkeys(runs, row) | tops
+
+
+def grown(cells: Cells, margin: int) -> Cells:
+    rows, columns = (slice(max(span.start - margin, 0), span.stop + margin) for span in cells)
+    return rows, columns
 
 
 def _cut(cells: slice, side: int) -> list[slice]:
@@ -77,52 +109,89 @@ def _cut(cells: slice, side: int) -> list[slice]:
     return [slice(*pair) for pair in pairwise(ends)]
 
 
-def choose_blocks(parts: Sequence[ScenePart], share: float) -> list[list[Window]]:
-    """For each, blocks that together hold about ``share`` of every class, and never over half.
+def choose_blocks(place: Sequence[ScenePart], share: float) -> tuple[list[list[Window]], int]:
+    """The blocks of each of those overlapping scenes, and the pixels of margin around them."""
+    spots = _on_one_grid([part.stats for part in place])
+    labels = sorted({label for part in place for label in part.counts})
+    shape = np.max([spot.max((1, 2)) for spot in spots], 0) + 1
+    counts = np.zeros((*shape, len(labels)), np.uint32)
+    for part, spot in zip(place, spots, strict=True):
+        for label, own in part.counts.items():
+            np.add.at(counts[..., labels.index(label)], tuple(spot), own)
+    # On ground of a few cells, a margin may leave no two classes to score.
+    choices = {margin: _choose(counts, share, margin) for margin in (1, 0)}
+    margin = max(choices, key=lambda margin: min(_classes_in(counts, choices[margin]), 2))
+    chosen = choices[margin]
+    numbers = np.zeros(shape, int)
+    for number, cells in enumerate(chosen, 1):
+        numbers[cells] = number
+    all_blocks = []
+    for part, spot in zip(place, spots, strict=True):
+        own = numbers[tuple(spot)]
+        pieces = (cells for n in np.unique(own[own > 0]) for cells in rectangles(own == n))
+        all_blocks.append([part.stats.window(*cells) for cells in pieces])
+    return all_blocks, margin * CELL
+
+
+def _classes_in(counts: np.ndarray, blocks: Sequence[Cells]) -> int:
+    return np.count_nonzero(sum(counts[block].sum((0, 1)) for block in blocks))
+
+
+def _on_one_grid(scenes: Sequence[SceneStatistics]) -> list[np.ndarray]:
+    """For each, (2, rows, columns): where its cells lie among the largest's, which go on."""
+    largest = max(scenes, key=lambda s: (s.height * s.width * (s.resolution or 1) ** 2, s.keys))
+    spots = []
+    for stats in scenes:
+        spot = np.indices(stats.shape)
+        if stats.grid and largest.grid and stats.keys != largest.keys:
+            centres = stats.grid.points(*(spot[::-1].reshape(2, -1) + 0.5) * CELL)
+            pixels = to_pixels(stats.grid.plane, largest.grid, centres.T)
+            spot = (pixels.T[::-1] // CELL).astype(int).reshape(spot.shape)
+        spots.append(spot)
+    corner = np.min([spot.min((1, 2)) for spot in spots], 0)
+    return [spot - corner[:, None, None] for spot in spots]
+
+
+def _choose(counts: np.ndarray, share: float, margin: int) -> list[Cells]:
+    """Blocks that hold about ``share`` of every class of (rows, columns, classes) ``counts``.
 
     The rarest class chooses first, in an order that is random but the same on every run.
     """
-    labels = sorted({label for part in parts for label in part.counts})
-    blocks = [(owner, b) for owner, part in enumerate(parts) for b in _candidates(part)]
-    counts = np.array(
-        [
-            [parts[owner].counts[k][b].sum() if k in parts[owner].counts else 0 for k in labels]
-            for owner, b in blocks
-        ],
-        np.int64,
-    ).reshape(len(blocks), len(labels))
-    totals, held = counts.sum(0), np.zeros(len(labels), np.int64)
+    blocks = _candidates(counts.any(2))
+    inside = np.array([counts[block].sum((0, 1), np.int64) for block in blocks])
+    left, totals = counts.copy(), counts.sum((0, 1), np.int64)
+    held, lost = np.zeros_like(totals), np.zeros_like(totals)
     order, chosen = np.random.RandomState(0).permutation(len(blocks)), set[int]()
     has_rarer = np.zeros(len(blocks), bool)  # such a block would upset a share that is settled
     for label in np.argsort(totals, kind="stable"):
         for index in order[np.argsort(has_rarer[order], kind="stable")]:
-            pixels = counts[index, label]
+            pixels = inside[index, label]
             wanted = share * totals[label] / (2 if has_rarer[index] else 1)
             comes_nearer = not held[label] or held[label] + pixels / 2 < wanted
-            leaves_half = (held + counts[index] <= totals / 2).all()
-            if pixels and comes_nearer and leaves_half and index not in chosen:
+            if not (pixels and comes_nearer) or index in chosen:
+                continue
+            taken = left[around := grown(blocks[index], margin)].sum((0, 1), np.int64)
+            most = share + _MOST_IN_MARGINS if held[label] else _MOST_LOST
+            leaves_enough = (lost + taken <= most * totals)[taken > 0].all()
+            if leaves_enough and (held + inside[index] <= totals / 2).all():
                 chosen.add(index)
-                held += counts[index]
-        has_rarer |= counts[:, label] > 0
-    taken = [blocks[index] for index in sorted(chosen)]
-    return [
-        [part.stats.window(*block) for owner, block in taken if owner == number]
-        for number, part in enumerate(parts)
-    ]
+                held, lost, left[around] = held + inside[index], lost + taken, 0
+        has_rarer |= [counts[grown(block, margin)][..., label].any() for block in blocks]
+    return [blocks[index] for index in sorted(chosen)]
 
 
-def _candidates(part: ScenePart) -> list[tuple[slice, slice]]:
+def _candidates(labelled: np.ndarray) -> list[Cells]:
     """Squares of cells that have labels. They are large, since near ground looks alike."""
-    rows, columns = np.nonzero(part.labelled)
+    rows, columns = np.nonzero(labelled)
     if not len(rows):
         return []
-    top, left = rows.min(), columns.min()
+    top, left, width = rows.min(), columns.min(), labelled.shape[1]
     extent = math.sqrt((np.ptp(rows) + 1) * (np.ptp(columns) + 1))
     side = min(max(round(extent / _BLOCKS_A_SIDE), 1), _LARGEST_BLOCK)
     while True:
-        numbers = np.unique((rows - top) // side * part.stats.shape[1] + (columns - left) // side)
+        numbers = np.unique((rows - top) // side * width + (columns - left) // side)
         if len(numbers) >= _FEWEST_BLOCKS or side == 1:
             break
         side //= 2
-    corners = np.column_stack(np.divmod(numbers, part.stats.shape[1])) * side + (top, left)
+    corners = np.column_stack(np.divmod(numbers, width)) * side + (top, left)
     return [(slice(row, row + side), slice(column, column + side)) for row, column in corners]

@@ -26,7 +26,7 @@ def draw_blocks(dataset: Any) -> Figure | None:
         with stats.scene.opened() as opened:
             picture = viewable(opened.dates.last)
         axes.imshow(picture, extent=(-0.5, stats.width - 0.5, stats.height - 0.5, -0.5))
-        rarest = _rarest(ScenePart(stats, part.label_of))
+        rarest = _rarest(ScenePart.whole(stats, part.label_of))
         paint(axes, rarest, rarest >= 0, tuple(CELL * side for side in stats.shape))
         for top, left, height, width in part.blocks:
             axes.add_patch(Rectangle((left - 0.5, top - 0.5), width, height, **_HELD_OUT))

@@ -64,12 +64,10 @@ class CropSampler:
         top, bottom = max(cell[0] - height, 0), min(cell[1] + height, part.stats.height)
         left, right = max(cell[2] - width, 0), min(cell[3] + width, part.stats.width)
         room = top, bottom, left, right
-        for block in map(_box, part.blocks):
-            if part.is_held_out and _holds(block, cell):
-                return block
+        for block in map(_box, part.barred):
             top, bottom, left, right = room
             meets = top < block[1] and block[0] < bottom and left < block[3] and block[2] < right
-            if meets and not part.is_held_out:
+            if meets:
                 sides = (
                     *((top, block[0], left, right), (block[1], bottom, left, right)),
                     *((top, bottom, left, block[2]), (top, bottom, block[3], right)),

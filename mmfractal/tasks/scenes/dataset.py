@@ -3,30 +3,33 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from statistics import median_low
 from typing import Any, ClassVar
 
 import numpy as np
 from mmengine.logging import print_log
 
+from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.io.filler import undeclared_filler
 from mmfractal.io.lists import list_of, listed_stems
 from mmfractal.io.rasters import GDAL_DRIVERS, Band, are_other_bands, gdal_dataset
-from mmfractal.io.scenes import Units, undeclared_filler
+from mmfractal.io.scenes import Units, open_scene
 from mmfractal.utils.config_tree import SPLITS
 
 from .bands import Scale
 from .blocks import ScenePart
 from .crops import CropSampler
-from .held_out import HeldOut, are_many
-from .imagery import OPTIONS, ImageryDataset
+from .held_out import MANY_PLACES, HeldOut, Record, choose_held_out, places_of
+from .imagery import ImageryDataset
 from .labelled import Labelling, MissedScene, Window
 from .layouts import Names, SceneFiles, SceneLayout
 from .statistics import CELL, SceneStatistics, cells_of, measure_scenes
 
-_SCENES_INSPECTED = 4
-_RESOLUTIONS_APART = 1.5
+_SCENES_INSPECTED, _RESOLUTIONS_COMPARED = 4, 64
 _WIDEST_STRIP = 4096
 
 
@@ -85,7 +88,10 @@ class SceneDataset(ImageryDataset):
         self._list_file, self._names = ann_file, names
         self.parts: list[ScenePart] = []
         #: For a checkpoint to keep, so that edited labels and added scenes do not move the split.
-        self.held_out: list[dict[str, Any]] = []
+        self.held_out: Record = []
+        #: Whether its scenes are those of training, of which it has a share.
+        self.is_shared = False
+        self._left_out = 0
         self._unlabelled, self._missed = list[str](), list[str]()
         self._crop_size = None if crop_size is None else tuple(np.resize(crop_size, 2).tolist())
         self._balance = balance
@@ -116,17 +122,27 @@ class SceneDataset(ImageryDataset):
     # Which ground
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        scenes, is_shared = self._scenes()
+        scenes, self.is_shared = self._scenes()
         self.labelling = self.labelling_for(scenes)
         self.choose_units(files.images for files in scenes)
+        if self._recorded is None and not self.reading.usual_resolution:
+            self.reading = replace(self.reading, usual_resolution=self._usual_resolution(scenes))
         all_stats = self._sound(measure_scenes(scenes, self.reading, self.labelling))
-        parts = list(map(ScenePart, all_stats, self.labels_of(all_stats)))
-        self.parts = [p for p in (self._share(parts) if is_shared else parts) if p.counts]
+        parts = [p for p in map(ScenePart.whole, all_stats, self.labels_of(all_stats)) if p.counts]
+        self.parts = [part for part in self._share(parts) if part.counts] if parts else []
+        self._left_out = _pixels(parts) - _pixels(self.parts)
         self._metainfo["split"] = self.split
-        if is_shared and self.split == "val" and not self.parts:
+        if self.is_shared and self.split == "val" and not self.parts:
             raise UserError(
                 f"Nothing of {self.data_root} is held out, since its labels cover too little "
                 f"ground or hold_out is 0. Label more, or train with --no-validate."
+            )
+        if parts and not self.parts:
+            use = "is also scored" if self.split == "train" else "was trained on"
+            raise UserError(
+                f"All labelled ground of the {self.split} split of {self.data_root} {use}, so no "
+                f"score would be fair. Score other ground, or give each split its own area of "
+                f"interest. To score what is learnt by heart, add --cfg-options allow_repeats=True."
             )
         if self._crop_size and self.parts:
             self._sampler = CropSampler(self.parts, self._crop_size, self._balance)
@@ -158,6 +174,13 @@ class SceneDataset(ImageryDataset):
                 scenes = [files for files in scenes if files.name not in taken]
         return scenes, is_shared
 
+    def _usual_resolution(self, scenes: list[SceneFiles]) -> float | None:
+        found = []
+        for files in () if self.reading.resolution else evenly(scenes, _RESOLUTIONS_COMPARED):
+            with suppress(UserError), open_scene(files.images[0], self.reading) as scene:
+                found += [scene.grid.resolution] if scene.grid and scene.grid.resolution else []
+        return float(f"{median_low(found):.4g}") if found else None
+
     def _named(self, split: str, names: Sequence[str]) -> list[SceneFiles]:
         scenes, _ = self.layout.scenes(split if split in self.layout.splits else "train")
         if unknown := sorted((wanted := set(names)) - {files.name for files in scenes}):
@@ -176,25 +199,41 @@ class SceneDataset(ImageryDataset):
         return [stats for stats in all_stats if stats not in unlike]
 
     def _share(self, parts: list[ScenePart]) -> list[ScenePart]:
-        held = HeldOut.of(self._recorded or ())
-        if not any(held.knows(part.stats.place) for part in parts):
-            is_of_a_run = self._recorded is not None
-            if self.split == "test" and (is_of_a_run or not are_many(parts)):
-                if self._recorded:
-                    _warn(
-                        f"The checkpoint held out no ground of {self.data_root}, so all of it is "
-                        f"scored. That is a fair test only if it was trained elsewhere."
-                    )
-                return parts
-            if self.split == "val" and is_of_a_run and not self._recorded:
+        self.held_out = list(map(dict, self._recorded or ()))
+        held = HeldOut(self.held_out)
+        if not self.is_shared:
+            return held.training(parts) if self.split == "train" else held.untrained(parts)
+        if self.split == "test" and self._recorded is not None:
+            return self._unseen(parts, held)
+        if not any(map(held.knows, parts)):
+            if self.split == "val" and self._recorded is not None and not held.holds_out:
                 raise UserError(
                     f"The run held out no ground, and {self.data_root} has no val split. Give the "
                     f"val data set its own scenes, or train with --no-validate."
                 )
-            held = HeldOut.choose(parts, self._hold_out)
-        self.split = "train" if self.split == "train" else "val"
-        self.held_out = held.record()
-        return held.share(parts, self.split == "val")
+            places = places_of(parts)
+            if self.split == "test" and len(places) < MANY_PLACES:
+                return parts
+            self.held_out = choose_held_out(places, self._hold_out)
+            held = HeldOut(self.held_out)
+        if self.split == "train":
+            return held.training(parts)
+        self.split = "val"
+        return list(filter(None, map(held.held, parts)))
+
+    def _unseen(self, parts: list[ScenePart], held: HeldOut) -> list[ScenePart]:
+        """What the run held out of those, and what else it is known not to have learnt."""
+        own = list(filter(None, map(held.held, parts)))
+        others = [part for part in parts if not held.knows(part)]
+        if own:
+            self.split, others = "val", list(filter(held.can_place, others))
+        elif self._recorded and not all(map(held.can_place, others)):
+            _warn(
+                f"The checkpoint does not say where its training ground lies, so the scenes of "
+                f"{self.data_root} on other grids are scored whole. That is a fair test only if it "
+                f"was trained elsewhere."
+            )
+        return own + held.untrained(others, margin=CELL)
 
     # Samples
 
@@ -242,16 +281,10 @@ class SceneDataset(ImageryDataset):
 
     def imagery(self) -> dict[str, Any]:
         """What ``predict`` needs to know of these scenes, and the options that repeat the split."""
-        reading = asdict(self.reading)
-        found = {key: reading[key] for key in OPTIONS if reading[key] not in (None, ())}
-        if resolutions := self._resolutions():
-            found["resolution"] = float(f"{np.median(resolutions):.4g}")
-        if names := self.parts and self.parts[0].stats.band_names:
-            found["band_names"] = list(names)
-        return found | {"scenes": {"held_out": self.held_out}}
-
-    def _resolutions(self) -> list[float]:
-        return [part.stats.resolution for part in self.parts if part.stats.resolution]
+        found = self.reading_options()
+        if resolution := self.reading.resolution or self.reading.usual_resolution:
+            found["resolution"] = resolution
+        return found | {"scenes": {}}
 
     def check_split(self, role: str, labels: set[int], model: Any) -> None:
         """For the runner's preflight, with the classes in all windows of the loader ``role``."""
@@ -273,15 +306,21 @@ class SceneDataset(ImageryDataset):
         share = (
             f"{'' if self.split == 'val' else 'all but '}{blocks} held-out blocks"
             if blocks
+            else "parts"
+            if any(part.barred for part in self.parts)
             else "all"
         )
         pixels = (
             f"{name} {sum(int(g.counts[label].sum()) for g in self.parts if label in g.counts):,}"
             for label, name in enumerate(self._metainfo["classes"])
         )
-        return (
+        line = (
             f"Scenes for {self.split}: {share} of {listing(names)}. Pixels: {listing(pixels, 20)}."
         )
+        if self._left_out and not (self.is_shared and self.split != "test"):
+            cause = "is scored" if self.split == "train" else "was trained on"
+            line += f" Left out, since their ground {cause}: {self._left_out:,}."
+        return line
 
     def _report(self) -> list[str]:
         """Log what a user should know of the files. Returns the warnings of filler."""
@@ -294,21 +333,20 @@ class SceneDataset(ImageryDataset):
             with part.stats.scene.opened() as opened:
                 fillers += filter(None, map(undeclared_filler, opened.dates.stored))
         slow = [path for scene in scenes for path in scene.files.images if _is_slow_to_crop(path)]
-        resolutions = self._resolutions() or [1.0]
         warnings = {
             f"Scenes without labels are left out: {listing(self._unlabelled)}.": self._unlabelled,
             f"Scenes left out: {len(self._missed)}. {''.join(self._missed[:1])}": self._missed,
             "".join(fillers[:1]): fillers,
-            f"The scenes have pixels of {min(resolutions):.4g} to {max(resolutions):.4g} m. "
-            f"--cfg-options scenes.resolution=METRES reads all at one size.": (
-                max(resolutions) > _RESOLUTIONS_APART * min(resolutions)
-            ),
             f"Each crop of {listing(slow)} decodes whole rows, which is slow. Save it in tiles: "
             f"rio convert IN.tif OUT.tif --co tiled=true --co compress=deflate": slow,
         }
         for warning in filter(warnings.get, warnings):
             _warn(warning)
         return fillers
+
+
+def _pixels(parts: Sequence[ScenePart]) -> int:
+    return sum(int(counts.sum()) for part in parts for counts in part.counts.values())
 
 
 def _unlike(stats: SceneStatistics, first: SceneStatistics) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mmfractal.errors import UserError, listing
+from mmfractal.io.filler import Filler, WithoutFiller, evident_fillers
 from mmfractal.io.grids import Grid
 from mmfractal.io.rasters import WHOLE, Raster, are_other_bands
 from mmfractal.io.resampling import on_grid, resampling_notes
@@ -55,22 +56,32 @@ class Dates:
 
 @contextmanager
 def open_dates(
-    sources: Sequence[Source], reading: Reading | None = None, names: Sequence[str] = _ARRAY_NAMES
+    sources: Sequence[Source],
+    reading: Reading | None = None,
+    names: Sequence[str] = _ARRAY_NAMES,
+    fillers: list[list[Filler]] | None = None,
 ) -> Iterator[Dates]:
     """On the first one's grid. A later date has no data where it does not reach.
 
     Args:
         names: for messages about arrays.
+        fillers: a list in which each date's are kept for the next call, since finding them
+            decodes most of a file.
     """
     reading = reading or Reading()
     with ExitStack() as stack:
         opened = map(open_scene, sources, repeat(reading), names)
         stored = tuple(map(stack.enter_context, opened))
+        fillers = [] if fillers is None else fillers
+        if not fillers:
+            fillers += [evident_fillers(date, reading.no_data is not None) for date in stored]
+        found = list(zip(stored, fillers, strict=True))
+        notes = [filler.describe(date) for date, own in found for filler in own]
+        stored = tuple(WithoutFiller(date, own) if own else date for date, own in found)
         first, last = stored[0], stored[-1]
         _check_same_bands(first, last)
-        units = {**units_of(*stored), **reading.units}
+        units = _common_units(stored, reading, notes)
         dates = [in_units(date, units) for date in stored]
-        notes = [] if first.scaling == last.scaling else [_describe_units(*stored)]
         if last is not first and first.grid and last.grid:
             _check_overlap(first.name, first.grid, last.name, last.grid)
         if (grid := reading.grid_for(first)) and last.grid:
@@ -80,6 +91,30 @@ def open_dates(
             _check_same_size(dates[0], later)
             check_same_place(dates[0], later.georeference, later.name)
         yield Dates(tuple(dates), stored, units, tuple(notes))
+
+
+def _common_units(dates: Sequence[Raster], reading: Reading, notes: list[str]) -> Units:
+    first, last = dates[0], dates[-1]
+    if first.hides_offset != last.hides_offset:
+        raised, other = (first, last) if first.hides_offset else (last, first)
+        raise UserError(
+            f"By its name, {raised.name} is from a Sentinel-2 product that is stored 1,000 higher, "
+            f"but nothing declares that, so it cannot be compared with {other.name}. Give the "
+            f"whole .SAFE folders, or declare its offset: gdal_translate -a_scale 0.0001 "
+            f"-a_offset -0.1, or -a_offset 0 if that has been taken off."
+        )
+    if first.scaling != last.scaling:
+        notes.append(_describe_units(*dates))
+    own = units_of(*dates)
+    # Training images that declared nothing may themselves have been cut from such a product.
+    if "scale" not in reading.units and all(date.is_product for date in dates):
+        if reading.units and any(own["offset"]):
+            notes.append(
+                f"{last.name} keeps its offset, since the training images declared none. If theirs "
+                f"was 0, give it as a VRT that declares its scale and offset."
+            )
+        return own
+    return {**own, **reading.units}
 
 
 def _check_same_size(before: Raster, after: Raster) -> None:

@@ -1,7 +1,7 @@
 """The config's ``imagery``: what a model was trained on, which its checkpoint so remembers.
 
-It holds the data sets' ``OPTIONS``, the images' ground ``resolution`` in metres, their ``side``
-in pixels, and their ``band_names``. A run on whole scenes has the data sets' further options in
+It holds the data sets' ``OPTIONS``, the images' ground ``resolution`` in metres, their ``dtype``,
+and their ``side`` in pixels. A run on whole scenes has the data sets' further options in
 ``scenes``, and a ``tile``.
 """
 
@@ -25,11 +25,11 @@ from mmfractal.tasks.dense_scorer import quietly
 from mmfractal.tasks.task import bare_dataset
 from mmfractal.utils.config_tree import SPLITS, split_datasets, type_name
 
-from .bands import band_statistics, check_fit
+from .bands import band_statistics, check_band_names, check_fit
 from .dates import open_dates
 
 #: The options of a data set that say how its scenes are read.
-OPTIONS = ("bands", "no_data", "units")
+OPTIONS = ("bands", "no_data", "units", "band_names")
 _SAMPLES = 16
 #: A toolbox's data sets can only be built later, in its scope.
 _MEASURED = ("SegmentationExport", "SegmentationFolder")
@@ -38,7 +38,7 @@ _MEASURED = ("SegmentationExport", "SegmentationFolder")
 class ImageryDataset(BaseDataset):
     """Labelled imagery of any bands. The arguments are those of ``Reading``.
 
-    By default, the ``units`` are those of the first scene that can be read.
+    By default, the ``units`` and ``band_names`` are those of the first scene that can be read.
     """
 
     #: Whether a sample is a window of a scene, and not a whole file.
@@ -50,18 +50,36 @@ class ImageryDataset(BaseDataset):
         no_data: float | None,
         units: Units | None,
         resolution: float | None,
+        band_names: Sequence[str] | None = None,
+        usual_resolution: float | None = None,
         **options: Any,
     ) -> None:
-        self.reading = Reading(bands or (), no_data, units or {}, resolution)
-        self._has_units = units is not None
+        self.reading = Reading(
+            bands or (), no_data, units or {}, resolution, band_names or (), usual_resolution
+        )
+        self._has_units, self._dtype = units is not None, ""
         options.setdefault("serialize_data", False)  # it collects garbage, which takes a second
         super().__init__(**options)
 
     def choose_units(self, scenes: Iterable[Sequence[Path]]) -> None:
-        for files in () if self._has_units else scenes:
-            with suppress(UserError), open_dates(files, self.reading) as dates:
-                self.reading = replace(self.reading, units=dates.units)
-                break
+        """And the bands' names, or check those that are given."""
+        given = self.reading
+        for files in scenes:
+            try:
+                with open_dates(files, given) as dates:
+                    units = given.units if self._has_units else dates.units
+            except UserError:  # named when every file is checked
+                continue
+            check_band_names(dates.last, given.band_names)
+            self.reading = replace(given, units=units, band_names=dates.last.band_names)
+            self._dtype = str(dates.stored[-1].dtype)
+            break
+
+    def reading_options(self) -> dict[str, Any]:
+        """The ``OPTIONS`` that are set, and the ``dtype`` of its files."""
+        options = asdict(self.reading)
+        found = {key: options[key] for key in OPTIONS if options[key] not in (None, ())}
+        return found | ({"dtype": self._dtype} if self._dtype else {})
 
     @abstractmethod
     def sample_values(self) -> tuple[list[np.ndarray], np.dtype, float]:
@@ -91,7 +109,21 @@ def spread_options(config: Any) -> None:
     """Give each data set those options of ``imagery`` that it leaves open."""
     known = config.get("imagery") or {}
     for data in imagery_datasets(config, *SPLITS, windowed=False):
-        data.update({key: known[key] for key in OPTIONS if key in known and data.get(key) is None})
+        fill_options(data, {key: known[key] for key in OPTIONS if key in known})
+
+
+def fill_options(data: dict[str, Any], known: Mapping[str, Any]) -> None:
+    """Those that ``data`` leaves open. Its own ``bands`` overrule the names of the others."""
+    own, trained = (Reading(each.get("bands") or ()).bands for each in (data, known))
+    skipped = "band_names" if own and own != trained else None
+    data.update({k: v for k, v in known.items() if data.get(k) is None and k != skipped})
+
+
+def forget_options(config: Any, windowed: bool) -> None:
+    """A resolved config brings what its own run measured, which a new one must measure again."""
+    for data in imagery_datasets(config, *SPLITS, windowed=windowed):
+        for key in ("band_names", "usual_resolution", "held_out"):
+            data.pop(key, None)
 
 
 def follow_imagery(config: Any, stored_config: Mapping[str, Any]) -> None:
@@ -128,6 +160,7 @@ def remember_imagery(config: Any) -> None:
         if type_name(data) in _MEASURED or data in imagery_datasets(
             config, "train", windowed=False
         ):
+            forget_options(config, windowed=False)
             with collecting_faults(), suppress(UserError):  # named when the run builds it
                 config.imagery = _measured(data)
     spread_options(config)
@@ -139,5 +172,4 @@ def _measured(data: dict[str, Any]) -> dict[str, Any]:
     infos = map(dataset.get_data_info, range(0, len(dataset), len(dataset) // _SAMPLES + 1))
     reading = getattr(dataset, "reading", None)
     found = measure_images([info.get("before_path", info["img_path"]) for info in infos], reading)
-    options = asdict(reading) if reading else {}
-    return found | {key: options[key] for key in OPTIONS if options.get(key) not in (None, ())}
+    return found | (dataset.reading_options() if reading else {})

@@ -11,6 +11,7 @@ import numpy as np
 
 from mmfractal.errors import UserError
 from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.filler import Filler
 from mmfractal.io.label_maps import OUTSIDE, UNCOVERED, LabelMap, PolygonMap, open_label_raster
 from mmfractal.io.open_files import kept_open
 from mmfractal.io.polygons import Polygons, is_vector_file, read_polygons
@@ -109,6 +110,7 @@ class LabelledScene:
     def __init__(self, files: SceneFiles, reading: Reading, labelling: Labelling) -> None:
         self.files, self.reading, self.labelling = files, reading, labelling
         self._placed: dict[Path, PolygonMap] = {}
+        self._fillers: list[list[Filler]] = []
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.files.images))
@@ -130,14 +132,18 @@ class LabelledScene:
     def _open(self) -> Iterator[OpenScene]:
         files, rules = self.files, self.labelling
         with ExitStack() as stack:
-            dates = stack.enter_context(open_dates(files.images, self.reading))
+            dates = stack.enter_context(
+                open_dates(files.images, self.reading, fillers=self._fillers)
+            )
             area = self._place(files.aoi, Labelling(True), dates.last) if files.aoi else None
             labels: LabelMap
             if is_vector_file(files.labels):
                 labels = self._place(files.labels, rules, dates.last)
             else:
                 labels = stack.enter_context(
-                    open_label_raster(files.labels, dates.last, rules.is_binary, rules.ignore_255)
+                    open_label_raster(
+                        files.labels, dates.last, dates.stored[0], rules.is_binary, rules.ignore_255
+                    )
                 )
             yield OpenScene(dates, labels, area, rules.background)
 

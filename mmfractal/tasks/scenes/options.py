@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -10,12 +10,14 @@ from mmengine.logging import print_log
 
 from mmfractal.errors import UserError, flags, listing
 from mmfractal.io.failures import import_rasterio, require_geo
-from mmfractal.io.rasters import Band, Raster, band_key
-from mmfractal.io.scenes import Reading, undeclared_filler
+from mmfractal.io.filler import undeclared_filler
+from mmfractal.io.rasters import Band
+from mmfractal.io.scenes import Reading
 
+from .dates import Dates
 from .imagery import OPTIONS
 
-_RESOLUTIONS_APART = 1.5
+COLOURS = ("red", "green", "blue")
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,16 @@ class SceneOptions:
         if self.geojson:
             require_geo("Writing GeoJSON", "rasterio", "shapely")
 
-    def reading(self, model: Any) -> Reading:
+    def reading(self, model: Any, takes_colours: bool = False) -> Reading:
         """As in its training, unless these options say otherwise."""
-        trained = {key: value for key, value in imagery_of(model).items() if key in OPTIONS}
+        known = imagery_of(model)
+        trained = {key: value for key, value in known.items() if key in OPTIONS}
+        trained["resolution"] = (known.get("scenes") or {}).get("resolution")
+        trained["usual_resolution"] = trained["resolution"] or known.get("resolution")
+        if self.bands is not None:
+            trained["band_names"] = ()
+        elif takes_colours and not (trained.get("band_names") or trained.get("bands")):
+            trained["band_names"] = COLOURS
         given: dict[str, Any] = {
             "bands": self.bands,
             "no_data": self.no_data,
@@ -71,43 +80,16 @@ def imagery_of(model: Any) -> Mapping[str, Any]:
     return getattr(model, "cfg", {}).get("imagery") or {}
 
 
-def report(
-    model: Any, scene: Raster, stored: Sequence[Raster], notes: Iterable[str]
-) -> dict[str, list[str]]:
-    """Log how the ``stored`` rasters became ``scene``, and any doubts. Returns a record's part."""
+def report(dates: Dates) -> dict[str, list[str]]:
+    """Log how they are read, and any doubts. Returns a record's part."""
     folders = [
         f"{raster.name} is one scene with the bands {listing(raster.band_names, 20)}."
-        for raster in stored
+        for raster in dates.stored
         if raster.is_folder
     ]
-    doubts = *map(undeclared_filler, stored), _other_bands(model, scene), _other_scale(model, scene)
-    found = {"notes": [*folders, *notes], "warnings": [*filter(None, doubts)]}
+    doubts = filter(None, map(undeclared_filler, dates.stored))
+    found = {"notes": [*folders, *dates.notes], "warnings": [*doubts]}
     for lines, level in zip(found.values(), (logging.INFO, logging.WARNING), strict=True):
         for line in lines:
             print_log(line, logger="current", level=level)
     return {key: lines for key, lines in found.items() if lines}
-
-
-def _other_bands(model: Any, scene: Raster) -> str | None:
-    if not isinstance(trained := imagery_of(model).get("band_names"), list | tuple):
-        return None
-    own, known = ([band_key(str(name)) for name in names] for names in (scene.band_names, trained))
-    # A file that shares no name may describe the same bands in words of its own.
-    if own == known or not (scene.is_folder or set(own) & set(known)):
-        return None
-    return (
-        f"{scene.name} is read with the bands {listing(scene.band_names, 20)}, but the model was "
-        f"trained on {listing(trained, 20)}. Choose those, in that order, with --bands."
-    )
-
-
-def _other_scale(model: Any, scene: Raster) -> str | None:
-    trained, own = imagery_of(model).get("resolution"), scene.grid and scene.grid.resolution
-    if not (own and isinstance(trained, int | float) and trained > 0):
-        return None
-    if max(own / trained, trained / own) <= _RESOLUTIONS_APART:
-        return None
-    return (
-        f"{scene.name} is read at {own:.4g} m a pixel, but the model was trained at {trained:g} m. "
-        f"--resolution {trained:g} resamples it."
-    )

@@ -7,15 +7,17 @@ from typing import Any
 from mmfractal.io.rasters import Raster
 from mmfractal.tasks.outputs import Outputs, Record
 
+from .bands import check_band_names
 from .dates import Dates
 from .layers import Layers
-from .options import SceneOptions, report
+from .options import SceneOptions, imagery_of, report
 from .tiling import Piece
 
 
 class ScenePredictor(ABC):
-    def __init__(self, model: Any, options: SceneOptions) -> None:
-        self.model, self.options, self.reading = model, options, options.reading(model)
+    def __init__(self, model: Any, options: SceneOptions, takes_colours: bool) -> None:
+        self.model, self.options = model, options
+        self.reading = options.reading(model, takes_colours)
 
     @abstractmethod
     def check(self, dates: Dates, causes: list[str]) -> None:
@@ -29,7 +31,9 @@ class ScenePredictor(ABC):
 
     def examine(self, dates: Dates) -> Record:
         """Check them, and log how they are read. Returns what was logged."""
-        told = report(self.model, dates.first, dates.stored, dates.notes)
+        for date in dates.stored:
+            check_band_names(date, self.reading.band_names, "band_names" in imagery_of(self.model))
+        told = report(dates)
         self.check(dates, told.get("warnings", []))
         return told
 

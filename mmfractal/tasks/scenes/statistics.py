@@ -1,7 +1,9 @@
 """One pass over each scene, which finds where its labels lie and what its pixels are like."""
 
+import hashlib
 import json
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import product
@@ -13,6 +15,7 @@ from tqdm import tqdm
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.grids import Grid
 from mmfractal.io.label_maps import OUTSIDE
 from mmfractal.io.scenes import Reading, no_data
 
@@ -33,9 +36,10 @@ class SceneStatistics:
     width: int
     bands: int
     dtype: np.dtype
-    resolution: float | None
-    #: The same for scenes on one grid, whatever their names. Without a CRS, the name counts too.
-    place: str
+    #: None unless it places the scene on the Earth.
+    grid: Grid | None
+    #: The digest of its grid. Without a CRS, that of its name and size, and that of its pixels.
+    keys: tuple[str, ...]
     band_names: Sequence[str]
     is_folder: bool
     notes: Sequence[str]
@@ -47,6 +51,10 @@ class SceneStatistics:
     cells: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
+    def resolution(self) -> float | None:
+        return self.grid.resolution if self.grid else None
+
+    @property
     def shape(self) -> tuple[int, int]:
         """In cells."""
         return math.ceil(self.height / CELL), math.ceil(self.width / CELL)
@@ -56,6 +64,10 @@ class SceneStatistics:
         top, left = rows.start * CELL, columns.start * CELL
         bottom, right = min(rows.stop * CELL, self.height), min(columns.stop * CELL, self.width)
         return Window(int(top), int(left), int(bottom - top), int(right - left))
+
+
+def digest(content: str | bytes) -> str:
+    return hashlib.sha256(os.fsencode(content)).hexdigest()[:12]
 
 
 def cells_of(window: Window) -> tuple[slice, slice]:
@@ -98,10 +110,14 @@ def _outcome(scene: LabelledScene, most_pixels: int) -> Outcome:
 def _count(scene: LabelledScene, opened: OpenScene, most_pixels: int) -> SceneStatistics:
     raster = opened.dates.last
     place = str(raster.grid or f"{raster.width}x{raster.height} pixels")
+    keys = [digest(place)]
+    if not (raster.grid and raster.grid.crs):
+        pixels = b"".join(date.sample.tobytes() for date in opened.dates.stored)
+        keys = [digest(f"{scene.files.name}, {place}"), digest(place.encode() + pixels)]
     stats = SceneStatistics(
         *(scene, raster.height, raster.width, raster.bands, raster.dtype),
-        resolution=raster.grid.resolution if raster.grid else None,
-        place=place if raster.grid and raster.grid.crs else f"{scene.files.name}, {place}",
+        grid=raster.grid if raster.grid and raster.grid.resolution else None,
+        keys=tuple(keys),
         band_names=raster.band_names,
         is_folder=raster.is_folder,
         notes=opened.dates.notes,

@@ -7,22 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from mmfractal.data.loading import quietly
 from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, collecting_faults, listing
 from mmfractal.io.folders import IMAGE_SUFFIXES
-from mmfractal.io.scenes import is_scene, open_scene
+from mmfractal.io.scenes import RESOLUTIONS_APART, is_scene, open_scene
 from mmfractal.tasks import recipes
 from mmfractal.tasks.task import bare_dataset
 from mmfractal.utils.config_tree import SPLITS, split_datasets
 from mmfractal.utils.limits import MAX_DENSE_PIXELS, MAX_LABELLED_VALUES
 
-from .imagery import OPTIONS, imagery_datasets
+from .ground import overlaps
+from .held_out import HeldOut, Record, joined, scored_record, trained_record
+from .imagery import OPTIONS, fill_options, forget_options, imagery_datasets
 from .layouts import SceneLayout
 
 LOAD_WINDOW = "mmfractal.LoadWindow"
 #: What a config's ``scenes`` may hold, beside the reading's ``OPTIONS``.
 _SETTINGS = "aoi attribute background balance folders hold_out ignore_255 layer resolution window"
-_SCENES_INSPECTED = 16
+_SCENES_INSPECTED, _GRIDS_COMPARED = 16, 128
 #: A georeferenced picture above this would lose its detail if it were resized like a photo.
 _LARGEST_PHOTO = 2048**2
 
@@ -59,9 +62,15 @@ def spread_settings(config: Any) -> None:
     known = {key: known[key] for key in OPTIONS if key in known} | dict(
         stored_settings(config) or {}
     )
+    if "held_out" in known:
+        # Resampling would give the scenes of release 0.2.0 other grids than their blocks'.
+        if not known["held_out"] or any("trained" in entry for entry in known["held_out"]):
+            known["usual_resolution"] = config.imagery.get("resolution")
+        if config.get("allow_repeats") and not config.get("train_dataloader"):
+            known["held_out"] = []
     for data in imagery_datasets(config, *SPLITS, windowed=True):
-        data.update({key: value for key, value in known.items() if data.get(key) is None})
         data.update(_settings(config))
+        fill_options(data, known)
         if config.get("hold_out_by") == "nothing" and not follows_checkpoint(config):
             data.setdefault("hold_out", 0)
         if "held_out" in known:  # the config's own may be another run's
@@ -86,8 +95,32 @@ def wants_windows(config: Any, data: Mapping[str, Any], names: Any) -> bool:
         is_alone = len(scenes) == 1 and list(layout.splits) == ["train"] and is_scored
         if is_alone and layout.splits["train"][0].parent == layout.root:
             return len(names[0]) == 3 or is_scene(scenes[0].images[0])
-        return any(map(_is_beyond_tiles, evenly(scenes, _SCENES_INSPECTED)))
+        if any(map(_is_beyond_tiles, evenly(scenes, _SCENES_INSPECTED))):
+            return True
+        return not follows_checkpoint(config) and _need_placing(config, layout)
     return False
+
+
+def _need_placing(config: Any, layout: SceneLayout) -> bool:
+    """Whether tiles differ in resolution, or overlap so that training would see scored ground."""
+    grids, splits = [], []
+    for split in layout.splits:
+        scenes = layout.scenes(split)[0]
+        # Neighbours by name are the likeliest to overlap.
+        for files in dict.fromkeys([*scenes[:_SCENES_INSPECTED], *evenly(scenes, _GRIDS_COMPARED)]):
+            if not is_scene(files.images[0]):
+                break
+            with open_scene(files.images[0]) as scene:
+                if scene.grid and scene.grid.resolution:
+                    grids.append(scene.grid)
+                    splits.append(split)
+    sizes = [grid.resolution for grid in grids if grid.resolution]
+    if sizes and max(sizes) > RESOLUTIONS_APART * min(sizes):
+        return True
+    if config.get("hold_out_by") == "nothing" or config.get("allow_repeats"):
+        return False
+    pairs = ((a, b) for a, b in overlaps(grids) if not grids[a].matches(grids[b]))
+    return any("val" not in splits or splits[a] != splits[b] for a, b in pairs)
 
 
 def _is_beyond_tiles(files: Any) -> bool:
@@ -120,16 +153,41 @@ def measure_imagery(config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def remember_scenes(config: Any) -> None:
     """Note in ``config.imagery`` what the run is trained on, and have every split follow."""
-    parts = [] if follows_checkpoint(config) else imagery_datasets(config, "train", windowed=True)
-    if not parts:
+    options, stored = imagery_datasets(config, "train", windowed=True), stored_settings(config)
+    if not options or (follows_checkpoint(config) and stored is None):
         return
+    if stored is None:
+        forget_options(config, windowed=True)
     with collecting_faults():
-        found, *others = (bare_dataset(data, crop_size=None).imagery() for data in parts)
-    held_out = [entry for each in (found, *others) for entry in each["scenes"]["held_out"]]
-    own = {key: parts[0][key] for key in _SETTINGS.split() if parts[0].get(key) is not None}
-    found["scenes"] |= own | {"held_out": held_out}
-    config.imagery = found
-    shared = {key: found[key] for key in OPTIONS if key in found} | found["scenes"]
-    for data in imagery_datasets(config, *SPLITS, windowed=True):
-        data.update({key: value for key, value in shared.items() if data.get(key) is None})
-        data["held_out"] = held_out  # a resolved config brings that of its own run
+        datasets = [bare_dataset(data, crop_size=None) for data in options]
+    record = joined((stored or {}).get("held_out", ()), *(each.held_out for each in datasets))
+    everyone = imagery_datasets(config, *SPLITS, windowed=True)
+    if stored is None:
+        found = datasets[0].imagery()
+        found["scenes"] |= {
+            k: options[0][k] for k in _SETTINGS.split() if options[0].get(k) is not None
+        }
+        config.imagery = found
+        shared = {key: found[key] for key in OPTIONS if key in found} | found["scenes"]
+        for data in everyone:
+            fill_options(data, shared | {"usual_resolution": datasets[0].reading.usual_resolution})
+        record = joined(record, _own_scored(config, record))
+    # A resumed run may have more scenes by now.
+    if stored is None or HeldOut(record).lists_trained:
+        parts = [] if config.get("allow_repeats") else [p for each in datasets for p in each.parts]
+        record = joined(record, trained_record(HeldOut(record).training(parts)))
+    config.imagery.scenes.held_out = record
+    for data in everyone:
+        data["held_out"] = record
+
+
+def _own_scored(config: Any, record: Record) -> Record:
+    """The ground of the user's own val and test scenes, which training must keep off."""
+    if config.get("hold_out_by") == "nothing" or config.get("allow_repeats"):
+        return []
+    parts = []
+    for data in imagery_datasets(config, "val", "test", windowed=True):
+        with collecting_faults(), suppress(UserError), quietly():  # named when it is scored
+            dataset = bare_dataset(data, held_out=record)
+            parts += [] if dataset.is_shared else dataset.parts
+    return scored_record(parts)

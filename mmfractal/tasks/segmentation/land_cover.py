@@ -1,6 +1,5 @@
 """A segmentation model on scenes. Each tile passes through its test pipeline, as a photo would."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from types import SimpleNamespace
@@ -8,15 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.logging import print_log
 from PIL import Image
 from torch import Tensor
 
+from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
 from mmfractal.errors import UserError, listing
-from mmfractal.io.rasters import Raster
-from mmfractal.io.scenes import (
-    sample_pixels,
-)
+from mmfractal.io.depth import check_depth, levels_of
+from mmfractal.io.rasters import Raster, has_bands
+from mmfractal.io.scenes import sample_pixels
 from mmfractal.tasks.outputs import Record
 from mmfractal.tasks.predictor import PICTURES, Predictor
 from mmfractal.tasks.scenes.bands import RESCALE, check_scale
@@ -45,12 +43,16 @@ class LandCoverPredictor(ScenePredictor):
     def __init__(
         self, photos: Predictor, loader: "TileLoader", options: SceneOptions, is_tiled: bool
     ) -> None:
-        super().__init__(photos.model, options)
+        super().__init__(photos.model, options, loader.takes_colours)
         self.photos, self.loader, self.is_tiled = photos, loader, is_tiled
 
     def check(self, dates: Dates, causes: list[str]) -> None:
-        self.loader.check(dates.stored[0], bool(self.reading.bands))
-        self.loader.check_values(dates.last, causes)
+        scene = dates.stored[0]
+        is_named = has_bands(scene.band_names, self.reading.band_names)
+        self.loader.check(scene, bool(self.reading.bands) or (is_named and scene.is_folder))
+        self.loader.check_values(
+            dates.last, causes, (scene.dtype, imagery_of(self.model).get("dtype"))
+        )
 
     def layers(self, scene: Raster) -> Layers:
         return _ClassLayers(scene, self.options, self.photos)
@@ -124,13 +126,11 @@ class TileLoader:
         if is_bgr and self.bands in (3, 4):
             self._order[:3] = 2, 1, 0
         self._mean, self._std = _statistics(model.data_preprocessor, self.bands)
+        # Of scenes, only 8-bit colour ones take the statistics of photos.
+        mean = getattr(model.data_preprocessor, "band_mean", None)
+        self.takes_colours = self.takes_photos or mean == list(NORMALISATION["mean"])
 
     def check(self, scene: Raster, are_chosen: bool) -> None:
-        if self.takes_photos and scene.dtype not in (np.uint8, np.uint16) and not self._range:
-            raise UserError(
-                f"{scene.name} holds {scene.dtype} values, but the model was trained on pictures "
-                f"of 8 or 16 bits a band. Save it with those."
-            )
         # As in training, a grey picture is repeated, and a fourth band is left out.
         fitting = (1, 3, 4)[: 2 if are_chosen else 3] if self.takes_photos else (self.bands,)
         is_unordered = self.takes_photos and scene.is_folder and not are_chosen
@@ -142,39 +142,24 @@ class TileLoader:
                 f"Choose them, in that order, with --bands."
             )
 
-    def check_values(self, scene: Raster, causes: list[str]) -> None:
-        if self._mean is None or (self.takes_photos and scene.dtype == np.uint8):
-            return
-        pixels = sample_pixels(scene)
-        pixels = self._levels(pixels, scene) if self.takes_photos else pixels
-        expected = SimpleNamespace(band_mean=self._mean, band_std=self._std)
-        try:
-            check_scale(pixels, scene.name, expected, " ".join([RESCALE, *causes]))
-        except UserError as error:
-            if self.is_scene_loader:
-                raise
-            # Nothing has checked that the training images fitted the normalisation.
-            print_log(str(error), logger="current", level=logging.WARNING)
+    def check_values(self, scene: Raster, causes: list[str], dtypes: tuple[Any, Any]) -> None:
+        if self.takes_photos and scene.dtype != np.uint8:
+            check_depth(scene.name, sample_pixels(scene)[:, :3], scene.dtype, self._range)
+        elif not self.takes_photos and self._mean is not None:
+            expected = SimpleNamespace(band_mean=self._mean, band_std=self._std)
+            check_scale(
+                sample_pixels(scene), scene.name, expected, " ".join([RESCALE, *causes]), dtypes
+            )
 
     def image(self, values: np.ndarray, scene: Raster) -> np.ndarray:
         """(h, w, bands) with NaN -> (h, w, the model's bands), with the mean for no data."""
         if self.takes_photos:
-            values = self._levels(
-                values[..., :3] if scene.bands > 1 else values.repeat(3, 2), scene
-            )
+            values = values[..., :3] if scene.bands > 1 else values.repeat(3, 2)
+            values = values if scene.dtype == np.uint8 else levels_of(values, self._range)
         values = values[..., self._order]
         values = np.where(np.isnan(values), 0 if self._mean is None else self._mean, values)
         is_8_bit = self.takes_photos or (scene.dtype == np.uint8 and not self.is_scene_loader)
         return values.round().astype(np.uint8) if is_8_bit else values.astype(np.float32)
-
-    def _levels(self, values: np.ndarray, scene: Raster) -> np.ndarray:
-        """From 0 to 255, as ``load_image`` has them."""
-        if scene.dtype == np.uint8:
-            return values
-        if not self._range:
-            return np.floor(values / 256)
-        low, high = self._range
-        return ((values - low) * (255 / (high - low))).clip(0, 255).round()
 
 
 def _statistics(preprocessor: Any, bands: int) -> tuple[np.ndarray | None, np.ndarray | None]:
