@@ -70,16 +70,6 @@ def training_meta(path: Path) -> dict[str, Any]:
         return {}
 
 
-def check_target(target: Path, *inputs: str | Path | None) -> None:
-    """A file that the user names for a result is replaced, unless it would surely be missed."""
-    if not target.exists():
-        return
-    if target.is_dir() or any(Path(p).exists() and target.samefile(p) for p in inputs if p):
-        raise UserError(f"{target} is a folder or the input itself. Name a new file to write.")
-    if training_meta(target):
-        raise UserError(f"{target} is a training run's checkpoint. Name a new file to write.")
-
-
 def existing_checkpoint(path: str | Path) -> Path:
     """The file, or the latest checkpoint of a work directory.
 
