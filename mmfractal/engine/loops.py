@@ -3,6 +3,7 @@
 Schedules, EMA, logging and checkpoints then all count accumulated batches.
 """
 
+import re
 from contextlib import suppress
 from functools import cached_property
 from itertools import repeat
@@ -80,6 +81,13 @@ class _Steps(BaseLoop):
             raise UserError(
                 "This model's BatchNorm cannot train on a batch of one sample. Set a batch_size of "
                 "at least 2; model.backbone.with_cp=True saves memory."
+            ) from error
+        except RuntimeError as error:
+            if not re.search("out of memory|can't allocate memory", str(error)):
+                raise
+            raise UserError(
+                f"A training step ran out of memory: {str(error).splitlines()[0]} Lower the "
+                f"batch_size or the images' size, or set model.backbone.with_cp=True."
             ) from error
         outputs = _mean_of_logs(logs)
         self._guard.after_step(outputs["loss"])

@@ -25,11 +25,7 @@ def settle(config: Any, checkpoint: Mapping[str, Any]) -> int:
         checkpoint: the one that it resumes, if any. What that run chose is kept.
     """
     stored = checkpoint.get("config", {})
-    if config.get("freeze_backbone") and not _has_weights(config):
-        raise UserError(
-            "--freeze would keep the backbone at random weights. Give it weights with --backbone "
-            "fractalmamba-tiny or --pretrained CHECKPOINT, or leave --freeze out."
-        )
+    _refuse_frozen_noise(config)
     batch = (config.train_dataloader.get("batch_size") or 1) * get_world_size()
     batches = _accumulation(config, batch, checkpoint.get("meta", {}).get("pace", {}))
     if not stored or any(hook.get("ema_type") for hook in _averagers(stored)):
@@ -44,10 +40,19 @@ def settle(config: Any, checkpoint: Mapping[str, Any]) -> int:
     return batches
 
 
-def _has_weights(config: Any) -> bool:
-    """The toolboxes also name weights as ``pretrained``."""
-    parts = (config.model, config.model.get("backbone") or {})
-    return starts_pretrained(config) or any(part.get("pretrained") for part in parts)
+def _refuse_frozen_noise(config: Any) -> None:
+    backbone = config.model.get("backbone") or {}
+    # The toolboxes also name weights as `pretrained`.
+    if starts_pretrained(config) or config.model.get("pretrained") or backbone.get("pretrained"):
+        return
+    # A network can learn behind one random stage, and the toolboxes' bases freeze theirs unasked.
+    has_stages = type_name(backbone) == "FractalMamba" and backbone.get("frozen_stages", -1) > 0
+    if config.get("freeze_backbone") or has_stages:
+        option = "frozen_stages" if has_stages else "--freeze"
+        raise UserError(
+            f"{option} would keep the backbone at random weights. Give it weights with --backbone "
+            f"fractalmamba-tiny or --pretrained CHECKPOINT, or leave {option} out."
+        )
 
 
 def _accumulation(config: Any, batch: int, pace: Mapping[str, Any]) -> int:

@@ -12,7 +12,7 @@ from mmfractal.cli import build_parser
 from mmfractal.engine.replacements import replace_optim_wrapper
 from mmfractal.errors import UserError
 
-from ..commands import open_checkpoint, refusal, run
+from ..commands import finish, open_checkpoint, refusal, run, start
 from ..configs.test_labels_kept import TINY
 from ..ranks import variables_of
 
@@ -83,3 +83,14 @@ def test_a_gpu_that_cannot_be_used_stops_the_run(classifier, monkeypatch, capsys
     message = refusal(capsys, "train", classifier.config, *ONE_STEP)
     assert "too old" in message
     assert "--device cpu" in message
+
+
+def test_a_step_that_does_not_fit_in_memory_gets_one_message(classifier, monkeypatch, capsys):
+    monkeypatch.setattr(torch.Tensor, "backward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    assert "Lower the batch_size" in refusal(capsys, "train", classifier.config, *ONE_STEP)
+
+
+@pytest.mark.slow
+def test_the_training_script_passes_on_the_trackers_released_flag(classifier):
+    process = start("dist_train.sh", classifier.config, 1, "--log", "abacus")
+    assert "--log-to: invalid choice" in finish(process, succeeds=False)

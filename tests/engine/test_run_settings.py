@@ -79,8 +79,9 @@ def test_a_rate_that_the_user_set_or_that_is_low_stays(classifier, text, options
     assert rates_of(runner) == [{rate}, {rate}]
 
 
-def test_random_weights_are_not_frozen(classifier, capsys):
-    assert "--pretrained" in refusal(capsys, "train", classifier.config, "--freeze")
+@pytest.mark.parametrize("flags", ["--freeze", "--cfg-options model.backbone.frozen_stages=2"])
+def test_random_weights_are_not_frozen(classifier, capsys, flags):
+    assert "--pretrained" in refusal(capsys, "train", classifier.config, *flags.split())
     assert not list(Path().glob("work_dirs/*/*"))
 
 
