@@ -19,6 +19,7 @@ _OWN_KEYS = """
     custom_imports_from expects_pretrained fit_object_limits freeze_backbone freeze_norm_statistics
     head_weights hold_out_by image_range imagery inherited_lr layerwise recipe recipe_choices scenes
 """
+_SIMILAR = 0.75
 #: The entries that a run reads. Any other is a variable, of which the file has made copies.
 READ_KEYS = frozenset(f"{_MMENGINE_KEYS} {_OWN_KEYS}".split()) | {
     f"{split}_{part}" for split in SPLITS for part in ("dataloader", "cfg")
@@ -41,7 +42,8 @@ def _places(entries: Mapping[str, Any], key: str) -> list[str]:
         return [key]
     variable = entries.get(name)
     has_parts = variable and isinstance(variable, dict | list | tuple)
-    copies = list(_copies(entries, _plain(variable))) if has_parts else []
+    parts = _parts(entries) if has_parts else ()
+    copies = [path for path, part in parts if _plain(part) == _plain(variable)]
     if any(path[0] in READ_KEYS for path in copies):
         return [".".join(path) + dot + rest for path in copies]
     if _imports_own_code(entries):  # which may read any entry
@@ -51,9 +53,15 @@ def _places(entries: Mapping[str, Any], key: str) -> list[str]:
             f"--cfg-options {key} would change nothing: {name} is only a variable, which the "
             f"config has used already. Set the entries that were made from it, or edit the file."
         )
-    similar = get_close_matches(name, [*READ_KEYS, *entries], 1)
-    hint = f"Did you mean {similar[0]}?" if similar else "Give the whole key, with its dots."
-    raise UserError(f"--cfg-options {key} would change nothing: nothing reads {name}. {hint}")
+    read = {own: entries.get(own) for own in sorted(READ_KEYS)}
+    paths = sorted((path for path, _ in _parts(read) if path), key=len, reverse=True)
+    meant = {path[-1]: ".".join(path) for path in paths} | {own: own for own in entries}
+    if similar := get_close_matches(name, meant, 1, _SIMILAR):
+        raise UserError(
+            f"--cfg-options {key} would change nothing: nothing reads {name}. Did you mean "
+            f"{meant[similar[0]]}?"
+        )
+    return [key]  # a note of the user's, which the resolved config and a tracker will show
 
 
 def _imports_own_code(entries: Mapping[str, Any]) -> bool:
@@ -62,14 +70,11 @@ def _imports_own_code(entries: Mapping[str, Any]) -> bool:
     return any(not name.startswith("mmfractal") for name in imports)
 
 
-def _copies(node: Any, wanted: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    if not isinstance(node, dict | list | tuple):
-        return
-    if len(node) >= len(wanted) and _plain(node) == wanted:
-        yield path
-        return
-    for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-        yield from _copies(child, wanted, (*path, str(key)))
+def _parts(node: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    yield path, node
+    if isinstance(node, dict | list | tuple):
+        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
+            yield from _parts(child, (*path, str(key)))
 
 
 def _plain(node: Any) -> Any:

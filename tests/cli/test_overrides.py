@@ -35,6 +35,8 @@ def test_the_optimizer_variable_reaches_its_wrapper():
         ("imagenette", "size=128", "size is only a variable"),
         ("imagenette", "loader.batch_size=2", "loader is only a variable"),
         ("imagenette", "trian_cfg.max_epochs=1", "Did you mean train_cfg?"),
+        ("imagenette", "epochs=1", "Did you mean train_cfg.max_epochs?"),
+        ("imagenette", "lr=1", "Did you mean optim_wrapper.optimizer.lr?"),
         ("imagenette", "test_pipeline.9.scale=1", "Cannot apply"),
         ("classify", "recipe.size=12000", "at most 11585"),
         ("segment", "recipe.size=12000", "at most 11585"),
