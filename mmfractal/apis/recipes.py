@@ -102,7 +102,7 @@ def _follow_resizing(config: Any, stored: dict[str, Any]) -> None:
     ]
     for data in split_datasets(config, "test", "val"):
         own = data.get("pipeline") or []
-        sized = [place[0] for place, name in recipes.placeholders(own) if name == "size"]
+        sized = [int(place[0]) for place, name in recipes.placeholders(own) if name == "size"]
         if sized and steps.get("steps"):
             data["pipeline"] = [*own[: sized[0]], *resizing, *own[sized[-1] + 1 :]]
         elif sized and "size" not in config.recipe:

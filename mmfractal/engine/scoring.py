@@ -15,7 +15,7 @@ def score_mixed_sizes_singly(loop: Any) -> Any:
     run_iter = loop.run_iter
 
     def run_singly(index: int, batch: Any) -> None:
-        inputs = batch.get("inputs") if isinstance(batch, dict) else None
+        inputs: Any = batch.get("inputs") if isinstance(batch, dict) else None
         if not _has_mixed_sizes(inputs):
             return run_iter(index, batch)
         for place in range(len(batch["data_samples"][0] if _has_views(inputs) else inputs)):

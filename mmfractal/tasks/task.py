@@ -12,7 +12,7 @@ from mmengine.registry import DATASETS
 from torch import Tensor
 
 from mmfractal.data.checks import check_sample_of, dataset_parts
-from mmfractal.data.image_range import spread_image_range
+from mmfractal.data.image_range import measure_image_range, spread_image_range
 from mmfractal.data.splits import spread_hold_out
 from mmfractal.data.survey import Survey, survey_sample
 from mmfractal.engine.review import Review
@@ -95,6 +95,7 @@ class Task:
         if with_data:
             with build_errors("data set"):
                 self.adopt_data(config)
+            measure_image_range(config)
 
     def measure_data(self, config: Any, values: Mapping[str, Any]) -> dict[str, Any]:
         """A recipe's values that its training data decides, given the other ``values``."""

@@ -100,7 +100,6 @@ def test_a_wrong_range_is_refused(image_range):
         load("a.png", image_range)
 
 
-@pytest.mark.xfail(reason="Task.complete does not measure yet")
 def test_a_model_refuses_what_it_would_see_black_or_white(classifier, tmp_path, capsys):
     model, out = classifier.checkpoint, ("--out", tmp_path / "out")
     save(BGR[..., 0] * np.uint16(257), tmp_path / "sound/full.png")
@@ -137,7 +136,6 @@ def with_hot_pixel(image):
     ],
     ids=["8", "16", "12, hot", "0 to 1", "0 to 255", "thermal", "signed", "tiny"],
 )
-@pytest.mark.xfail(reason="Task.complete does not measure yet")
 def test_training_measures_the_range(classifier, tmp_path, store, is_exact):
     for number, name in enumerate(("train/a", "train/b", "val/a", "val/b")):
         (tmp_path / name).mkdir(parents=True)
@@ -149,7 +147,6 @@ def test_training_measures_the_range(classifier, tmp_path, store, is_exact):
     assert np.abs(seen.astype(int) - image)[1:].max() <= (0 if is_exact else 24)
 
 
-@pytest.mark.xfail(reason="Task.complete does not measure yet")
 def test_the_checkpoint_keeps_the_range_for_every_command(classifier, tmp_path, inputs):
     deep, work = deep_copy(classifier.data, tmp_path / "deep", "*/*/*.png"), tmp_path / "run"
     training = ("train", classifier.config, "--data-root", deep, "--work-dir", work)
