@@ -8,17 +8,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
+from mmfractal.checkpoints import read_checkpoint, write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
-from mmfractal.data.copies import TRAINED_ON
 from mmfractal.errors import UserError
 from mmfractal.nn import MixerScan
 from mmfractal.ops import using_backend
 from mmfractal.registry import TASKS
-from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.outputs import output_file
 
+from .graph_facts import graph_facts
 from .model import build_stored_model
+from .publishing import published
 
 #: Of the largest output, or of 1 if that is smaller.
 TOLERANCE = 1e-4
@@ -58,11 +58,11 @@ def export(
     facts = {"ema": holds_ema(stored)}
     if suffix == ".pth":
         with output_file(target, "export") as scratch:
-            _write_slim(model, stored, scratch)
+            write_checkpoint(published(model, stored), scratch)
         return facts
 
-    graph = _Graph(model, backbone).eval().requires_grad_(False)
-    shape = (graph.channels, *(size or graph.task.export_size(model)))
+    graph = _Graph(model, backbone, size).eval().requires_grad_(False)
+    shape = graph.shape
     generator = torch.Generator().manual_seed(0)
     example, probe = (torch.randn(batch, *shape, generator=generator) for batch in (2, 1))
     expected = graph(probe)
@@ -79,30 +79,16 @@ def export(
     return facts | {"input": shape, "outputs": names, "error": error}
 
 
-def _write_slim(model: Any, stored: dict[str, Any], target: Path) -> None:
-    """Without the optimiser, the raw weights, and the author's folders."""
-    config = model.cfg.to_dict()
-    layout = {key: value for key, value in config.pop("test_data").items() if key != "data_root"}
-    config["test_dataloader"] = {"dataset": layout}
-    if recipe := stored.get("config", {}).get("recipe"):  # which test follows
-        config["recipe"] = recipe
-    for part in dictionaries(config):
-        part.pop("init_cfg", None)
-    meta = {"dataset_meta": model.dataset_meta, "ema": holds_ema(stored)}
-    meta |= {TRAINED_ON: stored["meta"][TRAINED_ON]} if model.trained_on else {}
-    write_checkpoint({"config": config, "state_dict": stored["state_dict"], "meta": meta}, target)
-
-
 class _Graph(nn.Module):
     """Normalised (b, channels, H, W) -> a tuple of the logits, or of the backbone's maps."""
 
-    def __init__(self, model: Any, backbone: bool) -> None:
+    def __init__(self, model: Any, backbone: bool, size: tuple[int, int] | None) -> None:
         super().__init__()
         self.model: Any = model
         self.task, self.is_backbone = TASKS.of(model), backbone
-        self.channels = getattr(model.backbone, "in_channels", 3) * (
-            1 if backbone else self.task.dates
-        )
+        bands = getattr(model.backbone, "in_channels", 3)
+        channels = bands if backbone else bands * self.task.dates
+        self.shape = (channels, *(size or self.task.export_size(model)))
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         if self.is_backbone:
@@ -110,12 +96,7 @@ class _Graph(nn.Module):
         return (self.task.logits(self.model, images),)
 
     def description(self) -> dict[str, Any]:
-        """What a program needs to prepare the input and to name the classes."""
-        preprocessor = self.model.data_preprocessor
-        names = [name for name in ("mean", "std") if hasattr(preprocessor, name)]
-        statistics = {name: getattr(preprocessor, name).flatten() for name in names}
-        described = {name: values[: self.channels].tolist() for name, values in statistics.items()}
-        return described | {"classes": to_plain(self.model.dataset_meta.get("classes"))}
+        return graph_facts(self.model, self.shape)
 
 
 def _traced(graph: _Graph, example: Tensor) -> torch.export.ExportedProgram:
@@ -145,8 +126,6 @@ def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) ->
         raise UserError(
             f"ONNX needs {error.name}: pip install onnx onnx-ir onnxruntime onnxscript."
         ) from error
-    if torch.__version__ < "2.6":
-        raise UserError(f"Writing ONNX needs PyTorch 2.6 or later, not {torch.__version__}.")
     for module in graph.modules():
         if isinstance(module, MixerScan):
             module.as_operator = True

@@ -12,8 +12,6 @@ from mmfractal.nn import FractalMamba
 
 from ..commands import open_checkpoint, refusal, run
 
-writes_onnx = pytest.mark.skipif(torch.__version__ < "2.6", reason="needs PyTorch 2.6")
-
 
 def with_open_gates(source, target):
     checkpoint = open_checkpoint(source)
@@ -41,7 +39,6 @@ def assert_onnx_matches(checkpoint, folder, eager, channels=3, size=(20, 36), op
     return proto
 
 
-@writes_onnx
 def test_a_classifier_as_onnx(classifier, tmp_path):
     proto = assert_onnx_matches(classifier.checkpoint, tmp_path, lambda model, x: [model(x)])
     described = {entry.key: json.loads(entry.value) for entry in proto.metadata_props}
@@ -50,7 +47,6 @@ def test_a_classifier_as_onnx(classifier, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"fhsc": None, "rope": None, "d_state": 1}])
-@writes_onnx
 def test_the_graph_has_as_many_nodes_at_any_size(tmp_path, options):
     model = FractalMamba({"embed_dims": 8, "depths": (1,)}, out_indices=0, **options)
     counts = set()
@@ -64,7 +60,6 @@ def test_the_graph_has_as_many_nodes_at_any_size(tmp_path, options):
 
 
 @pytest.mark.slow
-@writes_onnx
 def test_a_segmentor_as_onnx(segmentor, tmp_path):
     def logits(model, images):
         return [model.encode_decode(images, [{"img_shape": images.shape[2:]}])]
@@ -73,7 +68,6 @@ def test_a_segmentor_as_onnx(segmentor, tmp_path):
 
 
 @pytest.mark.slow
-@writes_onnx
 def test_a_change_detector_as_onnx(change_checkpoint, tmp_path):
     assert_onnx_matches(change_checkpoint, tmp_path, lambda m, x: [m.encode_decode(x)], 6)
 
@@ -121,6 +115,6 @@ def test_slim_weights_give_the_same_model(classifier, segmentor, tmp_path, capsy
 )
 def test_mistakes_are_named(classifier, capsys, options, cause):
     assert cause in refusal(capsys, "export", classifier.checkpoint, *options)
-    assert "itself" in refusal(
+    assert "would replace" in refusal(
         capsys, "export", classifier.checkpoint, "--out", classifier.checkpoint
     )

@@ -1,0 +1,131 @@
+"""The manual's programs for an exported graph prepare an image as ``predict`` does."""
+
+import json
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import onnxruntime
+import pytest
+import rasterio
+import torch
+from PIL import Image
+
+from mmfractal.apis import exporting, load_model, predict, predict_change
+
+from ..change.geotiff import save_geotiff
+from ..change.synthetic import make_pair
+from ..commands import ROOT, run
+from ..synthetic import noise, save
+from ..test_manual import blocks
+
+SQUARE = {"type": "mmfractal.FitSquare", "scale": 32}
+FRAMINGS = {
+    "crop": None,
+    "pad": [SQUARE | {"framing": "pad"}],
+    "stretch": [SQUARE | {"framing": "stretch"}],
+    "opencv": [{"type": "Resize", "scale": (32, 32), "interpolation": "area"}],
+}
+
+
+def manual():
+    names = {}
+    for _, text in blocks(ROOT / "docs/deployment.md", "python"):
+        exec(text, names)
+    return SimpleNamespace(**names)
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    colour, exif = Image.fromarray(noise(45, 83) // np.uint8([1, 2, 8])), Image.Exif()
+    exif[274] = 6  # a quarter turn
+    save(colour, tmp_path / "photo.jpg")
+    save(noise(128, 67), tmp_path / "tall.png")  # halves to round
+    save(noise(64, 33), tmp_path / "half.png")
+    save(np.dstack([noise(40, 50), noise(40, 50, 1)[..., 0]]), tmp_path / "alpha.tif")
+    for mode in ("L", "P", "RGBA", "1"):
+        save(colour.convert(mode), tmp_path / f"{mode}.png")
+    save(colour.convert("CMYK"), tmp_path / "cmyk.jpg")
+    for suffix in ("jpg", "png", "webp", "tif"):
+        save(colour, tmp_path / f"turned.{suffix}", exif=exif)
+    deep = np.asarray(colour, np.uint16) * 250
+    save(deep[..., 0], tmp_path / "deep_turned.png", exif=exif)
+    for suffix in ("png", "tif"):
+        cv2.imwrite(f"deep.{suffix}", deep)
+    return sorted(path.name for path in tmp_path.iterdir())
+
+
+@pytest.fixture
+def manual_for(monkeypatch, photos):
+    """With a model's description in a stand-in for its graph, which takes seconds to write."""
+
+    def read(model):
+        facts = exporting._Graph(model, False, None).description()
+        stored = SimpleNamespace(custom_metadata_map={k: json.dumps(v) for k, v in facts.items()})
+        session = SimpleNamespace(get_modelmeta=lambda: stored, run=lambda *_: [np.zeros(1)])
+        monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _: session)
+        return manual()
+
+    return read
+
+
+def inputs_of(model):
+    seen = []
+    model.backbone.register_forward_pre_hook(lambda _, given: seen.append(given[0].numpy()))
+    return seen
+
+
+def assert_same_inputs(model, prepare, photos):
+    seen = inputs_of(model)
+    predict(model, photos)
+    for name, expected in zip(photos, seen, strict=True):
+        np.testing.assert_allclose(prepare(name), expected, atol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+def test_a_classifiers_input(classifier, photos, manual_for, framing):
+    model = load_model(classifier.checkpoint)
+    if steps := FRAMINGS[framing]:
+        model.cfg.test_pipeline[1:-1] = steps
+    if framing == "pad":
+        model.cfg.test_pipeline[0].image_range = (1000, 60000)
+    model.data_preprocessor.to_rgb = framing != "opencv"
+    assert_same_inputs(model, manual_for(model).prepare, photos)
+
+
+def test_a_segmentors_input(segmentor, photos, manual_for):
+    model = load_model(segmentor.checkpoint)
+    model.data_preprocessor.test_cfg = {"size_divisor": 32}
+    assert_same_inputs(model, manual_for(model).prepare, photos)
+
+
+def test_a_pairs_input(change_checkpoint, classifier, manual_for, tmp_path):
+    programs, model = manual_for(load_model(classifier.checkpoint)), load_model(change_checkpoint)
+    model.cfg.imagery = {"bands": [4, 2, 1], "no_data": 9, "units": {"offset": [0.0] * 3}}
+    model.cfg.imagery["resolution"] = 1.0  # twice the files'
+    programs.facts.update(
+        json.loads(json.dumps(exporting._Graph(model, False, (32, 32)).description()))
+    )
+    files = []
+    for number, date in enumerate(make_pair()[:2]):
+        values = np.dstack([date, date[..., 2] + 5]).astype(np.uint16) + 1000 * number
+        values[:5, :9], values[20, 20, 1] = 9, 9
+        files.append(save_geotiff(values, tmp_path / f"{number}.tif"))
+    with rasterio.open(files[1], "r+") as file:
+        file.scales, file.offsets = [0.5] * 4, [-500] * 4
+    seen = inputs_of(model)
+    predict_change(model, *files)
+    prepared = programs.prepare_tile(files)
+    np.testing.assert_allclose(prepared.reshape(2, 3, 32, 32), np.concatenate(seen), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_exported_file_gives_predicts_scores(classifier, photos):
+    run("export", classifier.checkpoint, "--out", "model.onnx")
+    programs = manual()
+    for record in predict(load_model(classifier.checkpoint), photos):
+        [logits] = programs.session.run(None, {"images": programs.prepare(record["image"])})
+        scores = torch.from_numpy(logits[0]).softmax(0)
+        for entry in record["top"]:
+            assert scores[entry["label"]] == pytest.approx(entry["score"], abs=1e-4)
