@@ -1,6 +1,7 @@
 """The ``mmfractal`` command. A command imports PyTorch only once its arguments are parsed."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from . import (
     training,
     weights,
 )
+from .chosen_checkpoints import name_chosen_checkpoints
 from .launch import is_left_to_first_rank
 
 _INTERRUPTED = 130
@@ -64,8 +66,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. ``MMFRACTAL_TRACEBACK=1`` shows where a user's error arose."""
     args = build_parser().parse_args(arguments)
     forget_warnings()
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be text
     try:
-        return 0 if is_left_to_first_rank(args) else args.run(args) or 0
+        if is_left_to_first_rank(args):
+            return 0
+        name_chosen_checkpoints(args)
+        return args.run(args) or 0
     except (UserError, OSError) as error:
         if os.environ.get("MMFRACTAL_TRACEBACK") == "1":
             raise

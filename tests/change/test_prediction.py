@@ -72,7 +72,7 @@ def test_two_folders_go_on_past_a_damaged_file(change_checkpoint, pairs, tmp_pat
     assert [path.name for path in (tmp_path / "change_masks").iterdir()] == ["train_14.png"]
     assert not (tmp_path / "overlays").exists()
     (before / "train_1.png").unlink()
-    assert f"A has no file for {after / 'train_1.png'}" in refusal(capsys, *command)
+    assert f"has no scene for {after / 'train_1.png'}" in refusal(capsys, *command)
 
 
 def test_a_geotiff_keeps_its_place_and_no_data_area(detector, tmp_path, monkeypatch):

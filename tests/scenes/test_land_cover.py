@@ -215,10 +215,9 @@ def test_a_model_that_resizes_gets_tiles_like_its_training_images(model, tmp_pat
         lambda _, given: seen.add(given[0]["data_samples"][0].ori_shape)
     )
     strip = save_geotiff(np.tile(PHOTO, (1, 11, 1))[:40], tmp_path / "a.tif", **place(size=0.25))
-    (record,) = predict(known, strip)
+    (record,) = predict(known, strip, resolution=0.25)
     assert (seen, record["class_map"].shape) == ({(side, side)}, (40, 1056))
-    assert "--resolution 0.5" in record["warnings"][0]
-    assert classes_of(known, strip, resolution=0.5).shape == (20, 528)
+    assert classes_of(known, strip).shape == (20, 528)
 
 
 def test_an_interruption_leaves_nothing(model, tmp_path, monkeypatch):

@@ -9,13 +9,11 @@ from tqdm import tqdm
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.band_files import is_band_folder
-from mmfractal.io.rasters import RASTER_SUFFIXES
 from mmfractal.io.scenes import find_scenes
 from mmfractal.tasks.outputs import Outputs, Record
 from mmfractal.tasks.scenes.dates import open_dates
 from mmfractal.tasks.scenes.layers import PROBABILITIES, REGIONS
 
-from .layouts import match_by_stem
 from .predictor import MASKS, OVERLAYS, ChangePredictor
 
 Pairs = dict[str, tuple[Path, ...]]
@@ -68,13 +66,7 @@ def _find_pairs(before: Path, after: Path, out: Path, takes_folders: bool) -> Pa
             f"Give two files or two folders, not {before} and {after}: only "
             f"{before if are_single[0] else after} is one scene."
         )
-    if not any(map(_is_no_image, scenes[0] + scenes[1])):
-        return match_by_stem([before, after])
     return _matched(_by_name(before, scenes[0]), _by_name(after, scenes[1]))
-
-
-def _is_no_image(scene: Path) -> bool:
-    return scene.is_dir() or scene.name.lower().endswith(RASTER_SUFFIXES)
 
 
 def _name_of(scene: Path) -> str:

@@ -1,6 +1,7 @@
 """A classifier's records, table and pictures."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mmfractal.tasks.outputs import TABLE, Record, Writer
 from mmfractal.tasks.predictor import Predictor
 from mmfractal.utils.reporting import csv_text, plot_text, write_csv
 
+NO_LABEL = "no label"
 _TOP_CLASSES = 5
 _PICTURE_SIDE = 512
 
@@ -20,28 +22,38 @@ class ClassPredictor(Predictor):
     max_pixels = None
 
     def describe(self, result: Any, name: str) -> dict[str, Any]:
-        scores, labels = result.pred_score.topk(min(_TOP_CLASSES, len(result.pred_score)))
-        top = [
-            {**self.labelled(label), "score": score}
-            for label, score in zip(labels.tolist(), scores.tolist(), strict=True)
-        ]
-        return {**top[0], "top": top}
+        scores = result.pred_score
+
+        def ranked(labels: list[int]) -> list[dict[str, Any]]:
+            entries = [{**self.labelled(k), "score": scores[k].item()} for k in labels]
+            return sorted(entries, key=lambda entry: -entry["score"])
+
+        top = ranked(scores.topk(min(_TOP_CLASSES, len(scores))).indices.tolist())
+        record = {**top[0], "top": top}
+        if hasattr(getattr(self.model, "head", None), "thr"):  # MultiLabelClsHead and its kind
+            record["labels"] = ranked(result.pred_label.tolist())
+        return record
 
     def writers(self) -> dict[str, Writer]:
         return {TABLE: _write_table}
 
     def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
-        best = self.describe(result, "")
+        lines = [f"{e['class']}: {e['score']:.1%}" for e in answers(self.describe(result, ""))]
         size = np.maximum(mmcv.rescale_size(image.shape[1::-1], (_PICTURE_SIDE,) * 2), 1)
         canvas = Visualizer(image=mmcv.imresize(image, tuple(size.tolist()), backend="pillow"))
         canvas.draw_texts(
-            plot_text(f"{best['class']}: {best['score']:.1%}"),
+            plot_text("\n".join(lines) or NO_LABEL),
             np.array([0, 0]),
             font_sizes=12,
             colors="white",
             bboxes={"facecolor": "black", "alpha": 0.6},
         )
         return canvas.get_image()
+
+
+def answers(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Every label that a multi-label head gives, or else the one best class."""
+    return record.get("labels", [record])
 
 
 def _path_from(folder: Path, file: Path) -> str:
@@ -52,10 +64,11 @@ def _write_table(records: list[Record], path: Path) -> None:
     """With paths from the table's own folder, so that it serves as training data."""
     folder = path.parent.resolve()
 
-    def row(record: Record) -> list[str]:
-        image = record["image"]
+    rows = []
+    for record in (record for record in records if "error" not in record):
+        image, found = record["image"], answers(record)
         file = _path_from(folder, Path(image)) if isinstance(image, str) else str(image)
-        return [csv_text(file), csv_text(str(record["class"])), f"{record['score']:.4f}"]
-
-    rows = (row(record) for record in records if "error" not in record)
+        classes = ";".join(str(entry["class"]) for entry in found)
+        scores = ";".join(f"{entry['score']:.4f}" for entry in found)
+        rows.append([csv_text(file), csv_text(classes), scores])
     write_csv(["file", "class", "score"], rows, path, "utf-8-sig")

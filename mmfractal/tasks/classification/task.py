@@ -18,7 +18,7 @@ from mmfractal.utils.reporting import plot_text
 
 from .classes import adopt_classes, fit_classifier
 from .classifiers import ToolboxClassifier
-from .predictor import ClassPredictor
+from .predictor import NO_LABEL, ClassPredictor, answers
 from .review import ClassReview
 
 # What a checkpoint's own config may name, by the rule of tasks/toolbox_types.py.
@@ -40,7 +40,6 @@ class Classification(Task):
     review_class = ClassReview
     headline = "top1"
     is_pooled = True
-    class_layers = ("fc",)
 
     def adopt_data(self, config: Any) -> None:
         adopt_classes(config)
@@ -78,7 +77,8 @@ class Classification(Task):
         return model(images) if _has_head(model) else super().logits(model, images)
 
     def describe(self, record: Mapping[str, Any], out: Path) -> str:
-        return f"{record['image']}: {record['class']} ({record['score']:.1%})"
+        found = (f"{entry['class']} ({entry['score']:.1%})" for entry in answers(record))
+        return f"{record['image']}: {', '.join(found) or NO_LABEL}"
 
     def draw_test_results(self, config: Any, folder: Path) -> None:
         if (hook := picture_hook(config)).get("type") != "VisualizationHook":

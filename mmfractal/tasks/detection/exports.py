@@ -19,9 +19,8 @@ class Export(ABC):
     def __init__(self, outputs: Outputs, classes: Sequence[str]) -> None:
         self.outputs, self.found = outputs, Annotations(list(classes))
 
-    def add(self, name: str, suffix: str, size: tuple[int, int], objects: list[Any]) -> str:
+    def add(self, name: str, file: str, size: tuple[int, int], objects: list[Any]) -> str:
         """``objects`` are those of a record. Returns the file that gets them."""
-        file = name if name.endswith(suffix) else name + suffix
         image = LabelledImage(file, *size, id=len(self.found.images) + 1)
         for entry in objects:
             count = len(image.objects)

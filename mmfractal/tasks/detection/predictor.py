@@ -1,10 +1,12 @@
 """What ``predict`` reports and draws of an image's objects."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from mmengine.logging import print_log
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.images import image_size
@@ -14,6 +16,7 @@ from mmfractal.tasks.predictor import Predictor
 from mmfractal.utils.reporting import plot_text
 
 from .exports import EXPORTS, Export
+from .limits import object_limit
 
 
 class ObjectPredictor(Predictor):
@@ -32,11 +35,18 @@ class ObjectPredictor(Predictor):
         self._export = EXPORTS[format](self.outputs, self.classes)
 
     def __call__(self, path: Path | Pixels, name: str) -> dict[str, Any]:
+        file = self._export and _file_name(path, name)
         record = super().__call__(path, name)
-        if self._export:
+        limit = object_limit(self.model.cfg.model.get("test_cfg"))
+        if len(record["objects"]) == limit and self.score_threshold > 0:
+            record["warnings"] = [
+                f"{name} reached the detector's limit of {limit} objects, so it may hold more. Cut "
+                f"it into tiles, or raise max_per_img in a --config."
+            ]
+            print_log(record["warnings"][0], "current", logging.WARNING)
+        if self._export and file:
             size = image_size(path) if isinstance(path, Path) else checked_size(path, name)
-            suffix = path.suffix if isinstance(path, Path) else ".png"
-            record["annotations"] = self._export.add(name, suffix, size, record["objects"])
+            record["annotations"] = self._export.add(name, file, size, record["objects"])
         return record
 
     def writers(self) -> dict[str, Writer]:
@@ -77,3 +87,15 @@ class ObjectPredictor(Predictor):
         names = self.classes and [plot_text(name) for name in self.classes]
         colours = self.palette(int(result.labels.max()) + 1).tolist()
         return DetLocalVisualizer()._draw_instances(image, result, names, list(map(tuple, colours)))
+
+
+def _file_name(path: Path | Pixels, name: str) -> str:
+    """What the annotations call the image whose outputs have that ``name``."""
+    if not isinstance(path, Path):
+        return f"{name}.png"
+    if Path(name).name not in (path.stem, path.name):
+        raise UserError(
+            f"Another input has the name of {path}, and annotations go by name. Rename it, or give "
+            f"a folder that holds both."
+        )
+    return Path(name).with_name(path.name).as_posix()

@@ -16,7 +16,6 @@ from mmfractal.data.label_values import checked_values
 from mmfractal.errors import UserError, listing
 from mmfractal.io.band_files import has_numbered_bands, is_band_folder
 from mmfractal.io.legends import legend_name, write_legend
-from mmfractal.io.mask_layouts import PREDICTED_MASKS
 from mmfractal.io.pixels import Pixels, to_bgr
 from mmfractal.io.scenes import find_scenes, is_scene
 from mmfractal.tasks.outputs import Record
@@ -25,6 +24,8 @@ from mmfractal.tasks.scenes.dates import open_dates
 from mmfractal.tasks.scenes.options import SceneOptions
 
 from .land_cover import CLASS_MAPS, LandCoverPredictor, TileLoader, indexed_picture
+
+PREDICTED_MASKS = "predicted_masks"
 
 
 class ClassMapPredictor(Predictor):
