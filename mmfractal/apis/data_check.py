@@ -14,17 +14,23 @@ from mmfractal.data.checks import describe_sources
 from mmfractal.data.repeats import Mark, find_repeats
 from mmfractal.engine import preflight
 from mmfractal.engine.replacements import replace_loading
+from mmfractal.engine.sample_record import record_samples, refuse_unclaimed
 from mmfractal.errors import UserError, build_errors, collecting_faults
 from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import SPLITS, dictionaries
-from mmfractal.utils.files import refuse_to_replace
-from mmfractal.utils.reporting import read_json_object, save_figure, save_json
+from mmfractal.utils.outputs import OutputFolder
+from mmfractal.utils.reporting import (
+    read_json_object,
+    save_figure,
+    save_json,
+    without_current_folder,
+)
 
 from .sample_pictures import draw_samples
 
 
 def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str, dict[str, Any]]:
-    """Decode every file of every split, and write ``data.json`` and ``samples.png`` into ``out``.
+    """Decode every file of every split, and write ``data.json``, ``samples.csv`` and pictures.
 
     Returns:
         For each split, its ``samples``, how many are ``readable``, their ``classes`` with counts
@@ -32,12 +38,16 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
         missing, or repeats the validation split, is left out. Where there are any, ``repeats``
         has, by earlier split, the pairs of files that show the same picture.
     """
-    config, out = copy.deepcopy(config), Path(out).expanduser()
+    outputs = OutputFolder(out, "check-data")
+    if any(_is_report(part) for part in read_json_object(outputs.folder / "data.json").values()):
+        outputs.adopt(["data.json", "samples.png", "blocks.png"])  # of release 0.2.0
+    with outputs.held("data.json", "samples.png"):
+        return _check(copy.deepcopy(config), outputs, workers)
+
+
+def _check(config: Config, outputs: OutputFolder, workers: int) -> dict[str, dict[str, Any]]:
     report: dict[str, dict[str, Any]] = {}
-    datasets, marks = {}, dict[str, list[Mark]]()
-    picture = blocks = None
-    if not any(_is_report(part) for part in read_json_object(out / "data.json").values()):
-        refuse_to_replace(out / "data.json", out / "samples.png", out / "blocks.png")
+    datasets, marks, figures = {}, dict[str, list[Mark]](), {}
     with DefaultScope.overwrite_default_scope(config.get("default_scope")):
         with collecting_faults():  # each split names its own below
             TASKS.of_config(config).complete(config)
@@ -52,6 +62,7 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
             dataset = None
             with collecting_faults() as faults, _noting(faults.append), build_errors("data set"):
                 dataset = DATASETS.build(options)
+                refuse_unclaimed(config, dataset)
             if dataset is None and split == "test":
                 print_log(f"There is no test split to check: {faults[-1]}", logger="current")
             elif dataset is None:
@@ -61,21 +72,22 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
                 datasets[split], marks[split] = dataset, report[split].pop("marks")
                 if split == "train" and report[split]["readable"]:
                     classes = getattr(dataset, "metainfo", {}).get("classes") or ()
-                    picture = draw_samples(dataset, classes, TASKS.of(model))
+                    figures["samples.png"] = draw_samples(dataset, classes, TASKS.of(model))
                     report[split]["drawn"] = True
                     if blocks := TASKS.of(model).draw_split(dataset):
-                        report[split]["blocks_drawn"] = True
+                        figures["blocks.png"], report[split]["blocks_drawn"] = blocks, True
     if not report:
         raise UserError("The config has no data loader to check.")
     if found := describe_sources(datasets):
         print_log(found, logger="current")
     for (first, second), pairs in find_repeats(marks).items():
         report[second].setdefault("repeats", {})[first] = pairs
-    save_json(report, out / "data.json")
-    if picture:
-        save_figure(picture, out / "samples.png")
-    if blocks:
-        save_figure(blocks, out / "blocks.png")
+    if record_samples(datasets, outputs):
+        report[next(iter(datasets))]["listed"] = True
+    with outputs.staging() as stage:
+        save_json(without_current_folder(report), stage / "data.json")
+        for name, figure in figures.items():
+            save_figure(figure, stage / name)
     return report
 
 

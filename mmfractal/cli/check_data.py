@@ -42,9 +42,9 @@ def _check_data(args: argparse.Namespace) -> int:
             print(f"warning: {describe_repeats(first, name, pairs)} {every}", file=sys.stderr)
     for fault in faults:
         print(f"error: {fault}", file=sys.stderr)
-    drawn = " and samples.png" if report.get("train", {}).get("drawn") else ""
-    drawn = f", blocks.png{drawn}" if report.get("train", {}).get("blocks_drawn") else drawn
-    print(f"\nFaults: {len(faults) or 'none'}. Wrote data.json{drawn} to {out}.")
+    marks = {"listed": "samples.csv", "blocks_drawn": "blocks.png", "drawn": "samples.png"}
+    files = [file for mark, file in marks.items() if any(mark in own for own in report.values())]
+    print(f"\nFaults: {len(faults) or 'none'}. Wrote {', '.join(['data.json', *files])} to {out}.")
     return 1 if faults else 0
 
 

@@ -1,63 +1,40 @@
-"""The train, val and test splits of an export, whichever of them it has itself."""
+"""The samples of an export of boxes or outlines, whose splits are read when they are needed."""
 
 from dataclasses import replace
-from os.path import commonprefix, sep
 
-from mmfractal.errors import UserError
-from mmfractal.io.annotations import Annotations, LabelledImage, Layout
+from mmfractal.io.annotations import Annotations, Layout
+from mmfractal.io.samples import Sample, named
 
-from .splits import HoldOut, share_of
+from .sample_list import SampleList
+from .splits import HoldOut
 
 
-class AnnotatedSplits:
-    """Without ``val``, a fifth of ``train`` is held out. Without ``test``, ``val`` serves."""
-
+class AnnotatedSamples(SampleList):
     def __init__(self, layout: Layout) -> None:
-        self.layout = layout
-        self.holds_out = "train" in layout.splits and "val" not in layout.splits
-        self._stored: dict[str, Annotations] = {}
+        super().__init__(layout.root, f"{layout.title} annotations", tree=layout.tree)
+        self._readers, self._read = layout.readers, dict[str, Annotations]()
+        self.stated = set(layout.readers)
 
-    def stored(self, split: str) -> Annotations:
-        """As the files have it. Each is read once."""
-        if split not in self._stored:
-            self._stored[split] = self.layout.read(split)
-        return self._stored[split]
+    def _samples(self, stated: str) -> list[Sample]:
+        if stated not in self._read:
+            found = self._read[stated] = self._readers[stated]()
+            self._by_split[stated] = named(
+                [Sample((i.path,), i.source, stated, i.group, content=i) for i in found.images]
+            )
+        return self._by_split[stated]
 
-    def is_inside_root(self) -> bool:
-        """Of all that was read. A YOLO description may lead to other folders."""
-        root = f"{self.layout.root}{sep}".removeprefix(f".{sep}")
-        paths = (image.path for found in self._stored.values() for image in found.images)
-        return all(
-            path.startswith(root) and not path.startswith(("..", sep), len(root)) for path in paths
-        )
+    def annotations(self, split: str) -> Annotations:
+        """Of a stored split. Its faults are returned, not raised."""
+        self.stored(split)
+        return self._read.get(self._home(split)) or Annotations()
 
-    def training_classes(self) -> list[str]:
-        return self.stored("train").classes if "train" in self.layout.splits else []
-
-    def serving(self, split: str) -> str:
-        """The split that is read when ``split`` is asked for. A test split may lack its labels."""
-        if split != "test" or self.layout.splits == ["test"]:
-            return split
-        found = self.stored("test") if "test" in self.layout.splits else Annotations()
-        return "test" if found.faults or any(found.objects()) else "val"
+    def has_labels(self, split: str) -> bool:
+        found = self.annotations(split)
+        return bool(found.faults) or any(found.objects())
 
     def read(self, split: str, rule: HoldOut = "groups") -> Annotations:
-        split = self.serving(split)
-        if self.holds_out and split in ("train", "val"):
-            whole = self.stored("train")
-            images = _share(whole.images, split, rule)
-            return replace(whole, images=images, notes=whole.notes if split == "train" else {})
-        if split not in self.layout.splits:
-            raise UserError(
-                f"{self.layout.root} has no {split} split, only {' and '.join(self.layout.splits)}."
-            )
-        return self.stored(split)
-
-
-def _share(images: list[LabelledImage], split: str, rule: HoldOut) -> list[LabelledImage]:
-    """By name, so that neither the format nor the root changes who is held out."""
-    start = commonprefix([image.path for image in images])  # noqa: RUF071
-    shared = start.rfind(sep) + 1
-    return share_of(
-        images, split, rule, lambda i: (i.path,), lambda i: i.path[shared:].rpartition(".")[0]
-    )
+        """A copy that has the images of ``split``."""
+        whole = self.annotations(home := self.home(split := self.serving(split)))
+        images = [sample.content for sample in self.share(split, rule)] if whole.images else []
+        notes = {**whole.notes} if home == split else {}
+        return replace(whole, images=images, faults=[*whole.faults], notes=notes)

@@ -40,16 +40,17 @@ def label_names(dataset: Any, labels: Iterable[int]) -> str:
 
 def describe_sources(datasets: Mapping[str, Any]) -> str:
     """One line on the splits of data sets that say what they found, as ``source``. Else empty."""
-    sizes: dict[str, list[str]] = {}
+    sizes, rest = dict[str, list[str]](), ""
     for split, dataset in datasets.items():
         for part in dataset_parts(dataset):
             if isinstance(source := getattr(part, "source", None), str):
                 sizes.setdefault(source, []).append(f"{len(part):,} samples for {split}")
                 classes = part.metainfo.get("classes") or ()
+                rest += getattr(part, "rest", "")
     if not sizes:
         return ""
     found = "; ".join(f"{source}: {' and '.join(counts)}" for source, counts in sizes.items())
-    return f"Found {found}. The {len(classes):,} classes are {listing(classes)}."
+    return f"Found {found}. The {len(classes):,} classes are {listing(classes)}.{rest}"
 
 
 def check_sample_of(dataset: Any, sample: Mapping[str, Any]) -> set[int]:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from mmfractal.errors import UserError
-from mmfractal.io.annotations.objects import class_name
 from mmfractal.io.class_maps import BLACK, IGNORED, WHITE, MaskValue, packed, read_stored_mask
 from mmfractal.io.legends import Legend
 
+from .class_table import ClassTable
 from .splits import evenly
 
 UNKNOWN = -1
@@ -46,18 +46,13 @@ def labels_in_order(values: Sequence[MaskValue], classes: Sequence[str]) -> tupl
     return {v: UNKNOWN if v in notes else label for label, v in enumerate(values)}, notes
 
 
-def labels_of(classes: Sequence[str]) -> dict[str, int]:
-    """By the names as the readers spell them."""
-    return {class_name(name): label for label, name in enumerate(classes)}
-
-
 def labels_by_name(
     values: Sequence[MaskValue], names: Sequence[str], classes: Sequence[str]
 ) -> tuple[Labels, Notes]:
     """Of a legend, which may have other classes than the model, in another order."""
-    label_of = labels_of(classes)
+    label_of = ClassTable(classes)
     lines, notes = labels_in_order(values, names)
-    labels = {v: n if n == UNKNOWN else label_of.get(names[n], UNKNOWN) for v, n in lines.items()}
+    labels = {v: n if n == UNKNOWN else label_of[names[n]] for v, n in lines.items()}
     return labels, {v: names[lines[v]] for v in values if labels[v] == UNKNOWN} | notes
 
 

@@ -40,6 +40,7 @@ def load_labels(sample: Mapping[str, Any], class_count: int = IGNORED) -> np.nda
         class_count: in place of the argument, which a loading step does not know.
         colour_map: the label of each ``packed`` colour. The file is then read by its colours.
         black_and_white: the labels of those two, if blurred edges may be cut at half.
+        other_values: the label of every value that has none.
         value_notes, advice: what a message adds to a value that has no label, and how it ends.
         outlines, background: in place of a file, (label, object) pairs and the label of the rest.
     """
@@ -94,6 +95,8 @@ def _exact_labels(sample: Mapping[str, Any], class_count: int) -> np.ndarray:
             labels = np.where((stored == 0) | (stored == IGNORED), IGNORED, stored - 1)
         labels = _renamed(labels, sample.get("label_map") or {}, labels)
     unknown = (labels < 0) | ((labels >= class_count) & (labels != IGNORED))
+    if "other_values" in sample:
+        return np.where(unknown, sample["other_values"], labels).astype(np.uint8)
     if unknown.any():
         refuse_blurred(path, mask)
         raise _outside_the_classes(sample, np.unique(stored[unknown]).tolist(), class_count)

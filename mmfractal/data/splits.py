@@ -2,30 +2,32 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from inspect import signature
 from typing import Any, Literal, TypeVar
 
 from mmengine.registry import DATASETS
 
+from mmfractal.io.samples import Sample
 from mmfractal.utils.config_tree import SPLITS, split_datasets
 
-from .copies import Files, first_copies
+from .copies import first_copies
 
 #: Of data without a validation split: a fifth of its groups of copies, a fifth of its files as
 #: release 0.2.0 took them, or nothing, so that each split has all samples.
 HoldOut = Literal["groups", "files", "nothing"]
 _HELD_OUT_EVERY = 5
-Sample = TypeVar("Sample")
+Item = TypeVar("Item")
 
 
-def evenly(samples: list[Sample], limit: int | None) -> list[Sample]:
+def evenly(samples: list[Item], limit: int | None) -> list[Item]:
     """At most ``limit`` of them, evenly spaced, so that sorted classes all get their share."""
     count = min(limit or len(samples), len(samples))
     return [samples[index * len(samples) // count] for index in range(count)]
 
 
-def held_out(names: list[Sample], split: str) -> list[Sample]:
+def held_out(names: list[Item], split: str) -> list[Item]:
     """Splits data that has no splits: every fifth, from the last, is not for ``train``."""
     held = range(len(names) - 1, 0, -_HELD_OUT_EVERY)
     return [name for index, name in enumerate(names) if (index in held) != (split == "train")]
@@ -35,23 +37,63 @@ def share_of(
     samples: Sequence[Sample],
     split: str,
     rule: HoldOut,
-    files: Callable[[Sample], Files],
-    name: Callable[[Sample], str] | None = None,
+    by_class: bool = False,
+    by_order: bool = False,
 ) -> list[Sample]:
-    """Those for ``train``, or else the fifth that is held out: drawn by ``name``, or by order."""
+    """Those for ``train``, or else those that are held out.
+
+    Args:
+        by_class: hold out some of each label.
+        by_order: under the rule ``files``, take every fifth, and do not draw by name.
+    """
     if rule == "nothing":
         return list(samples)
-    leaders = first_copies(list(map(files, samples))) if rule == "groups" else range(len(samples))
-    groups = sorted(set(leaders))
-    if name is None:
-        chosen = set(held_out(groups, split))
-    else:
-        # Roboflow's augmented copies of a picture differ only after ".rf.".
-        names = {group: name(samples[group]).partition(".rf.")[0] for group in groups}
-        drawn = sorted({*names.values()}, key=lambda n: hashlib.sha256(os.fsencode(n)).digest())
-        held = set(drawn[: len(held_out(drawn, "val"))])
-        chosen = {group for group in groups if (names[group] in held) != (split == "train")}
-    return [sample for sample, group in zip(samples, leaders, strict=True) if group in chosen]
+    strata = defaultdict(list)
+    for sample in samples:
+        strata[sample.label if by_class else ""].append(sample)
+    keys: dict[int, Hashable] = {}
+    held: set[Hashable] = set()
+    for label, own in strata.items():
+        if rule == "groups":
+            names = _group_names(own)
+            chosen = _drawn(set(names))
+        elif by_order:
+            chosen = held_out(names := list(map(str, range(len(own)))), "val")
+        else:
+            names = [_original(sample.name) for sample in own]
+            chosen = sorted(set(names), key=_lot)[: len(held_out([*set(names)], "val"))]
+        for sample, name in zip(own, names, strict=True):
+            keys[id(sample)] = sample.group or (label, name)
+        picked = set(chosen)
+        held |= {keys[id(s)] for s, name in zip(own, names, strict=True) if name in picked}
+    return [sample for sample in samples if (keys[id(sample)] in held) != (split == "train")]
+
+
+def _group_names(samples: Sequence[Sample]) -> list[str]:
+    """Without their folders where that tells them apart, so that every layout draws alike."""
+    names = [_original(sample.name) for sample in samples]
+    stems = [name.rpartition("/")[2] for name in names]
+    names = stems if 2 * len(set(stems)) > len(set(names)) else names
+    leaders, shortest = first_copies([sample.images for sample in samples]), dict[int, str]()
+    for name, leader in sorted(zip(names, leaders, strict=True), key=lambda p: (len(p[0]), p[0])):
+        shortest.setdefault(leader, name)  # a copy's name is mostly longer
+    return [sample.group or shortest[n] for sample, n in zip(samples, leaders, strict=True)]
+
+
+def _original(name: str) -> str:
+    """Roboflow's augmented copies of a picture differ only after ".rf."."""
+    return name.partition(".rf.")[0]
+
+
+def _lot(name: str) -> float:
+    return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest(), "big") / 2**256
+
+
+def _drawn(names: set[str]) -> list[str]:
+    """Each by its own lot, so that new names move no others. But from one to a third of them."""
+    lots = sorted((_lot(name), name) for name in names)
+    count = max(sum(lot < 1 / _HELD_OUT_EVERY for lot, _ in lots), 1)
+    return [name for _, name in lots[: min(count, (len(lots) + 2) // 3, len(lots) - 1)]]
 
 
 def spread_hold_out(config: Any) -> None:

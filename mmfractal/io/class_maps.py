@@ -13,6 +13,7 @@ from .images import open_header
 from .orientation import orientation_of, upright
 
 IGNORED = 255
+_GDAL_NO_DATA = 42113  # a TIFF tag
 Colour = tuple[int, int, int]
 #: What stands for a class in a file.
 MaskValue = int | Colour
@@ -26,6 +27,8 @@ class StoredMask:
     numbers: np.ndarray | None  # int32 (H, W)
     rgb: np.ndarray | None = None  # uint8 (H, W, 3)
     palette: np.ndarray | None = None  # uint8 (256, 3)
+    #: The number that a GeoTIFF declares to mean no data.
+    no_data: float | None = None
 
     @property
     def colours(self) -> np.ndarray | None:
@@ -65,6 +68,8 @@ def read_stored_mask(path: str | Path) -> StoredMask:
             )
         pixels = image.convert("RGB") if image.mode in ("CMYK", "YCbCr", "LAB") else image
         values, mode, palette = np.asarray(pixels), pixels.mode, pixels.getpalette()
+        declared = getattr(image, "tag_v2", {}).get(_GDAL_NO_DATA)
+        no_data = None if declared is None else float(declared)
         if image.format != "TIFF":  # which Pillow turns by itself
             values = upright(values, orientation_of(image))
     if values.ndim == 3:
@@ -78,7 +83,7 @@ def read_stored_mask(path: str | Path) -> StoredMask:
         raise UserError(f"The mask {path} holds fractions, not class numbers.")
     palette = [*BLACK, *WHITE] if mode == "1" else palette
     table = np.array((palette + [0] * 768)[:768], np.uint8).reshape(256, 3) if palette else None
-    return StoredMask(values.astype(np.int32), palette=table)
+    return StoredMask(values.astype(np.int32), palette=table, no_data=no_data)
 
 
 def _is_grey(colours: np.ndarray) -> bool:

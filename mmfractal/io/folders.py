@@ -41,6 +41,11 @@ def existing_folder(path: str | Path, fix: str = "Point --data-root at your data
     return folder
 
 
+def existing_data(path: str | Path) -> Path:
+    """A ``--data-root``, which is a folder or a list of samples."""
+    return file if (file := Path(path).expanduser()).is_file() else existing_folder(path)
+
+
 def subfolders(folder: Path) -> list[str]:
     """Without ``work_dirs``, which ``train --data-root .`` puts among the data."""
     entries = (entry for entry in os.scandir(folder) if not entry.is_file(follow_symlinks=False))

@@ -19,7 +19,7 @@ from mmfractal.data.checks import describe_sources
 from mmfractal.data.copies import unseen
 from mmfractal.errors import UserError, build_errors, listing
 from mmfractal.io.failures import read_errors
-from mmfractal.io.folders import existing_folder
+from mmfractal.io.folders import existing_data, split_named, subfolders
 from mmfractal.registry import METRICS
 from mmfractal.utils.imagenet import STANDARD_PIPELINE as STANDARD_PIPELINE
 from mmfractal.utils.sources import EDITED
@@ -85,7 +85,7 @@ class Classifier(ABC):
         self, data: str | Path, ann_file: str | Path | None = None
     ) -> list[tuple[str, int]]:
         """The path of each image of ``data``, or of its ``val``, and its label in this model."""
-        folder = existing_folder(data).absolute()
+        folder = existing_data(data).absolute()
         listed = str(Path(ann_file).expanduser().absolute()) if ann_file else ""
         chosen = _chosen_images(listed) if listed.lower().endswith(".json") else None
         with build_errors("data set"):
@@ -110,8 +110,7 @@ class Classifier(ABC):
         return [sample for sample in found if sample]
 
     def _dataset(self, root: Path, listed: str, is_selection: bool) -> Any:
-        from .classification import layouts
-        from .classification.folder import ImageFolder, is_table
+        from .classification.folder import ImageFolder
 
         # A list need not use the last label of a model that has no names.
         numbers = {"classes": [str(n) for n in range(self.class_count)]} if listed else {}
@@ -120,22 +119,11 @@ class Classifier(ABC):
         # Without digests, only the held-out images of its own unsplit data are known to be fair.
         holds_out = is_own and not is_selection and not self.trained_on
         options: dict[str, Any] = dict(self.own_layout) if is_own else {}
-        rule: Any = {"metainfo": meta, "hold_out_by": "files" if holds_out else "nothing"}
-        val = layouts.split_folder(root, "val")
-        # A class may be called valid.
-        has_val = (root / "val").is_dir() or (val.is_dir() and not layouts.is_unsplit(root))
-        if listed and is_table(Path(listed), val if has_val else root):
-            return ImageFolder(str(root), "val", listed, metainfo=meta, **options)
-        has_list = listed or (root / "meta/val.txt").is_file()
-        if not has_list and (tables := layouts.find_tables(root, **options)):
-            whole = str(tables.files["train"]) if tables.holds_out and not holds_out else ""
-            split = "train" if whole else "val"
-            return ImageFolder(str(root), split, whole, **rule, **options)
-        if (holds_out or self.trained_on) and self.splits_train:
-            root = layouts.lone_training_folder(root) or root
-        is_root = has_val or (holds_out and layouts.is_unsplit(root))
-        folder = root / "val" if is_root else root
-        return ImageFolder(str(folder.parent), folder.name, listed, **rule, layout="folders")
+        options |= {"metainfo": meta, "hold_out_by": "files" if holds_out else "nothing"}
+        if listed and root.is_dir() and "val" not in map(split_named, subfolders(root)):
+            return ImageFolder(str(root.parent), root.name, listed, **options)
+        splits_train = self.splits_train or not holds_out
+        return ImageFolder(str(root), "val", listed, splits_train=splits_train, **options)
 
 
 def _chosen_images(path: str) -> list[str]:

@@ -47,11 +47,12 @@ def test_a_folder_per_split_with_any_suffixes(tmp_path, folders):
 
 
 def test_folders_of_other_names(tmp_path):
-    folders = ("2019", "2024", "truth")
-    write(tmp_path / "train", folders)
-    with pytest.raises(UserError, match=r"holds 2019, 2024, truth.*`folders`"):
-        build(tmp_path)
-    assert_holds(build(tmp_path, folders=folders), 1, 2)
+    write(tmp_path / "dated/train", ("march_2019", "june_2024", "outlines"))
+    assert_holds(build(tmp_path / "dated"), 1, 2)
+    write(tmp_path / "open/train", folders := ("wet", "dry", "truth"))
+    with pytest.raises(UserError, match=r"folders=EARLIER.*before,after,label,split,group$"):
+        build(tmp_path / "open")
+    assert_holds(build(tmp_path / "open", folders=folders), 1, 2)
 
 
 @pytest.mark.parametrize("text", ["p.3.png\np.1.png\n", "\ufeffp.3.PNG\r\n\r\n  p.1 \r\n\r\n"])
@@ -70,7 +71,7 @@ def test_flat_folders_are_not_every_split(tmp_path):
     assert names[0] and names[1] and not names[0] & names[1]
     assert (names[2], test.metainfo["split"]) == (names[1], "val")
     (tmp_path / "train_set.txt").write_text("p.1")
-    with pytest.raises(UserError, match=r"no test split.*list/test\.txt"):
+    with pytest.raises(UserError, match=r"no val split, only train"):
         build(tmp_path, split="test")
 
 
@@ -80,9 +81,9 @@ def test_names_come_from_any_split_and_first_from_their_own(tmp_path):
     dataset = build(tmp_path, names=["p.3", "p.2"])
     assert_holds(dataset, 3, 2)
     assert dataset.get_data_info(1)["img_path"] == str(tmp_path / "train/B/p.2.png")
-    with pytest.raises(UserError, match=r"p\.2.*in each of"):
+    with pytest.raises(UserError, match=r"p\.2, which could be"):
         build(tmp_path, split="val", names=["p.2"])
-    with pytest.raises(UserError, match=r"p\.4.*is not under"):
+    with pytest.raises(UserError, match=r"p\.4, which is no"):
         build(tmp_path, names=["p.4"])
 
 
@@ -95,7 +96,7 @@ def test_bit_s_real_layout(shared):
 def test_a_missing_partner_is_named(tmp_path, folder):
     write(tmp_path / "train")
     (tmp_path / "train" / folder / "p.2.png").unlink()
-    with pytest.raises(UserError, match=rf"train/{folder} has no file for .*p\.2\.png"):
+    with pytest.raises(UserError, match=rf"train/{folder} has no \w+ for .*p\.2\.png"):
         build(tmp_path)
 
 

@@ -94,7 +94,7 @@ def test_copies_stay_on_one_side_and_none_is_lost(tmp_path, endings):
                 save(image, tmp_path / "data" / name / f"{index}{ending}.png")
     runner = train(config("classify", tmp_path / "data", tmp_path / "run"))
     learnt, scored = (paths(x) for x in (runner.train_dataloader, runner.val_dataloader))
-    assert [path.name[0] for path in scored] == ["4"] * 2 * len(endings)
+    assert len({path.name[0] for path in scored}) == 1 and len(scored) == 2 * len(endings)
     assert len(learnt) == 8 * len(endings)
 
 

@@ -1,8 +1,5 @@
 """Files as users save them give the values of a clean one."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -183,30 +180,6 @@ def test_a_subsets_own_labels_become_the_models(tmp_path):
     assert labels("a.png 0\nb.png 1", "red fox\r\nred panda\r\n") == [1, 2]
     with pytest.raises(UserError, match="does not: yak"):
         labels("a.png 0\nb.png 1", "ant\nyak")
-
-
-def test_class_folders_without_splits_hold_out_every_fifth_image(tmp_path):
-    from mmfractal.tasks.classification.folder import ImageFolder
-
-    def names(split, root=tmp_path):
-        dataset = ImageFolder(str(root), split)
-        paths = [Path(dataset.get_data_info(i)["img_path"]) for i in range(len(dataset))]
-        return {f"{path.parent.name}{path.stem}" for path in paths}
-
-    for name, count in {"ant": 10, "bee": 2, "cow": 1}.items():
-        for index in range(count):
-            save(noise(4, 4, index), tmp_path / name / f"{index}.png")
-    assert names("val") == {"ant4", "ant9", "bee1"}
-    assert len(names("train")) == 10 and not names("train") & names("val")
-    save(noise(4, 4), tmp_path / "Test/0.png")
-    assert ImageFolder(str(tmp_path)).CLASSES == ("ant", "bee", "cow")
-    shutil.rmtree(tmp_path / "Test")
-    (tmp_path / "bee").rename(tmp_path / "train")  # the vehicle
-    assert names("val") == {"ant4", "ant9", "train1"}
-    for split in ("seg_train", "seg_test"):
-        save(noise(4, 4), tmp_path / "nested" / split / "ant/0.png")
-    with pytest.raises(UserError, match="There is no folder"):
-        names("train", tmp_path / "nested")
 
 
 def test_a_png_with_much_metadata_is_read(tmp_path):

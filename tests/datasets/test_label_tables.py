@@ -10,7 +10,6 @@ from mmfractal.apis import load_model, predict
 from mmfractal.apis.classifiers import open_classifier
 from mmfractal.cli import main
 from mmfractal.errors import UserError, collecting_faults
-from mmfractal.tasks.classification import table_splits as tables
 from mmfractal.tasks.classification.folder import ImageFolder
 
 from ..commands import open_checkpoint, run
@@ -101,7 +100,7 @@ def test_numbers_are_classes_in_the_order_of_their_values(tmp_path):
     labels = ["2", "10", "1", "2.0", "10", "1", "2", "10", "1", "1"]
     write(tmp_path, ["label,id", *(f"{label},{n}" for n, label in enumerate(labels))])
     assert ImageFolder(str(tmp_path), lazy_init=True).CLASSES == ("1", "2", "10")
-    assert read(tmp_path)[tmp_path / "train/3.png"] == "2"
+    assert read(tmp_path, hold_out_by="nothing")[tmp_path / "train/3.png"] == "2"
 
 
 @pytest.mark.parametrize("name", ["val", "valid", "Validation"])
@@ -129,7 +128,7 @@ def test_every_faulty_row_is_named_with_its_line(tmp_path):
     rows = ["77,cat", "1,", "2,#N/A", "3,cat,dog", "4,cat", "4,dog", "5,cat", "6,dog", "7,cat"]
     write(tmp_path, ["Title", "", "id,breed", *rows])
     (tmp_path / "train/5.png").unlink()  # the test image of that name must not stand in
-    with pytest.raises(UserError, match=r"train.csv, line 4, there is no image '77'.*faults: 5"):
+    with pytest.raises(UserError, match=r"(?s)train.csv, line 4, there is no image '77'.*3 more"):
         read(tmp_path)
     with collecting_faults() as faults:
         assert [path.name for path in read(tmp_path)] == ["4.png", "6.png"]
@@ -160,13 +159,10 @@ def test_a_table_that_cannot_be_read_says_why(tmp_path, content, message):
         read(write(tmp_path, content))
 
 
-def test_labels_that_look_alike_are_warned_of(tmp_path, monkeypatch):
-    said = []
-    monkeypatch.setattr(tables, "print_log", lambda message, **_: said.append(message))
-    write(tmp_path, ["id,breed", "0,cat", "1,a", "2,A", "3,Cat."])
-    ImageFolder(str(tmp_path), lazy_init=True).check_split("train", set(), None)
-    (message,) = said
-    assert "'cat'" in message and f"'Cat.' ({tmp_path / 'train.csv'}, line 5)" in message
+def test_spellings_of_a_word_are_one_class_but_not_those_of_a_letter(tmp_path):
+    write(tmp_path, ["id,breed", "0,cat", "1,a", "2,A", "3,Cat"])
+    found = {path.stem: name for path, name in read(tmp_path, hold_out_by="nothing").items()}
+    assert found == {"0": "Cat", "1": "a", "2": "A", "3": "Cat"}
 
 
 def test_each_ambiguity_names_the_option_that_settles_it(tmp_path):
@@ -207,7 +203,9 @@ def test_class_folders_win_unless_a_table_disagrees(tmp_path):
     with pytest.raises(UserError, match=r"recipe\.layout=table or recipe\.layout=folders"):
         read(tmp_path)
     assert read(tmp_path, layout="folders") == before[0]
-    assert read(tmp_path, layout="table")[tmp_path / "train/ant/0.png"] == "bee"
+    assert (
+        read(tmp_path, layout="table", hold_out_by="nothing")[tmp_path / "train/ant/0.png"] == "bee"
+    )
 
 
 def test_the_commands_take_a_table_without_a_config(tmp_path, capsys):

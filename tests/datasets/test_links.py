@@ -43,6 +43,13 @@ def test_a_loop_or_a_repeat_changes_neither_split(tmp_path, link, target):
     assert [samples("ImageFolder", root, split=split) for split in ("train", "val")] == clean
 
 
+def test_a_link_to_a_class_that_is_gone_is_refused(tmp_path):
+    write(tmp_path, "cat/0.png", "cat/1.png", "dog/0.png", "dog/1.png")
+    (tmp_path / "yak").symlink_to("unmounted/yak")
+    with pytest.raises(UserError, match="yak leads nowhere"):
+        samples("ImageFolder", tmp_path)
+
+
 def test_a_run_from_inside_the_data_adds_no_class(tmp_path):
     write(tmp_path, "cat/0.png", "cat/1.png", "dog/0.png", "dog/1.png")
     clean = samples("ImageFolder", tmp_path, split="train")

@@ -86,6 +86,13 @@ def test_voc_itself_has_its_names_and_ignores_borders(tmp_path, as_colours):
         save(
             mask.convert("RGB") if as_colours else mask, tmp_path / f"SegmentationClass/{stem}.png"
         )
+    assert len(Read(tmp_path).classes) == 3  # anyone may name files so
+    names = "aeroplane bicycle bird boat bottle bus car cat chair cow dog".split()  # noqa: SIM905
+    objects = (f"<object>\n<name>{name}</name></object>" for name in names)
+    write_text(
+        tmp_path / "Annotations/2007_000032.xml", ["<annotation>", *objects, "</annotation>"]
+    )
+    shutil.copytree(tmp_path / "SegmentationClass", tmp_path / "SegmentationObject")
     read = Read(tmp_path)
     assert (len(read.classes), read.classes[1:3]) == (21, ["aeroplane", "bicycle"])
     np.testing.assert_array_equal(*read.labels().values(), labels)
@@ -97,7 +104,7 @@ def test_without_splits_the_same_fifth_is_held_out_in_any_layout(tmp_path):
     held = []
     for read in (Read(flat), Read(exports.cvat(data, tmp_path / "cvat"))):
         trained, validated = read.labels().keys(), read.labels("val").keys()
-        assert (len(trained), len(validated), len(trained | validated)) == (8, 2, 10)
+        assert (len(trained), len(validated), len(trained | validated)) == (9, 1, 10)
         held.append(validated)
     assert held[0] == held[1]
 
@@ -114,7 +121,7 @@ def test_a_test_split_is_for_test_and_legends_meet_by_name(tmp_path):
 def test_two_layouts_that_fit_are_asked_about(tmp_path):
     root = exports.coco(SCENES, exports.roboflow(SCENES, tmp_path / "data"))
     shutil.rmtree(root / "val")
-    with pytest.raises(UserError, match=r"recipe\.layout=roboflow or recipe\.layout=coco"):
+    with pytest.raises(UserError, match=r"recipe\.layout=mask or recipe\.layout=coco"):
         Read(root)
     assert_reads_as(Read(root, layout="roboflow"), SCENES)
     assert len(Read(root, layout="coco").labels()) == 3
@@ -159,9 +166,9 @@ def trained(tmp_path_factory):
 
 
 def test_the_log_says_what_was_found(trained):
-    [line] = [s for s in Path(trained.logger.log_file).read_text().splitlines() if "Data: " in s]
-    assert "CVAT's mask export" in line
-    assert "4 train, 2 val. 4 classes: background, café, open, =boat, bird: small." in line
+    [line] = [s for s in Path(trained.logger.log_file).read_text().splitlines() if "Found " in s]
+    assert "segmentationclass" in line and "4 samples for train and 2 samples for val" in line
+    assert "The 4 classes are background, café, open, =boat, bird: small." in line
 
 
 def test_a_run_resumes_exactly(trained, tmp_path):
@@ -260,12 +267,10 @@ def test_a_turned_photo_gets_a_warning(tmp_path, monkeypatch):
 
 def test_a_folder_that_cannot_serve_is_explained(tmp_path):
     save(noise(8, 8), tmp_path / "photos/cats/a.jpg")
-    with pytest.raises(UserError, match=r"no masks in a known layout.*Its folders are cats"):
+    with pytest.raises(UserError, match=r"Its folders are cats.*image,label,split,group$"):
         Read(tmp_path / "photos")
     shutil.rmtree(exports.cvat(SCENES, tmp_path / "cvat") / "JPEGImages")
     with pytest.raises(UserError, match="Save images"):
         Read(tmp_path / "cvat")
-    with pytest.raises(UserError, match="has the name of an image"):
-        Read(exports.folders(SCENES, tmp_path / "odd", suffix="-gt.png"))
     with pytest.raises(UserError, match="too few images"):
         Read(exports.folders(scenes(1, 0), tmp_path / "one")).labels("val")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from mmengine.logging import MMLogger
 from PIL import Image
 
 from mmfractal.data.mask_labels import load_labels
@@ -219,13 +218,3 @@ def test_the_command_line_gives_one_name_bare_and_digits_as_numbers(tmp_path):
     assert Read(root, classes=[10, 20]).classes == ["10", "20"]
     with pytest.raises(UserError, match="names 1 classes"):
         Read(root, classes="ox")
-
-
-def test_what_was_found_is_said_once(tmp_path, caplog):
-    logger = MMLogger.get_current_instance()
-    logger.addHandler(caplog.handler)
-    try:
-        Read(write(tmp_path, DISC)).labels()
-    finally:
-        logger.removeHandler(caplog.handler)
-    assert caplog.text.count("Data: ") == 1

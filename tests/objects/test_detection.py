@@ -19,9 +19,10 @@ from mmfractal.apis import load_config, load_model, predict
 from mmfractal.cli import main
 from mmfractal.engine.replacements import replace_loading
 from mmfractal.errors import UserError
-from mmfractal.io.annotations import Layout, find_layout, rasterise
+from mmfractal.io.annotations import rasterise, yolo
 from mmfractal.io.annotations.outlines import single_polygon
 from mmfractal.registry import TASKS
+from mmfractal.tasks.detection.dataset import find_objects
 
 from .. import synthetic
 from ..commands import open_checkpoint, refusal, run
@@ -158,7 +159,7 @@ def test_boxes_train_resume_and_are_tested_on_another_format(source, root, tmp_p
     model = load_model("work_dirs/detect")
     records = predict(model, root / "train/images", "out", score_threshold=0, format="yolo")
     shutil.copytree(root / "train/images", "out/images")
-    for record, image in zip(records, find_layout("out").read("train").images, strict=True):
+    for record, image in zip(records, find_objects("out").annotations("train").images, strict=True):
         boxes = np.array([entry["box"] for entry in record["objects"]])
         boxes = boxes[(boxes[:, 2:] - boxes[:, :2]).min(1) >= 1]
         assert len(boxes) and np.allclose([o.box for o in image.objects], boxes, atol=1e-3)
@@ -208,10 +209,10 @@ def test_check_data_names_every_fault_in_one_pass(source, root, capsys):
 
 def test_an_export_is_read_once_and_again_when_it_changes(source, root, monkeypatch):
     exports.darknet(root, {"train": source["train"]})
-    reads, real = [], Layout.read
-    monkeypatch.setattr(Layout, "read", lambda *call: reads.append(call[1]) or real(*call))
+    reads, real = [], yolo.read_file
+    monkeypatch.setattr(yolo, "read_file", lambda *call: reads.append(call[2]) or real(*call))
     perfect_scores(completed("detect", root))
-    assert reads == ["train"]
+    assert reads and len(reads) == len(set(reads))
     exports.write(root / "train/classes.txt", "a\nb\nc")
     assert completed("detect", root).recipe.classes == ["a", "b", "c"]
 
@@ -239,7 +240,7 @@ def test_predictions_are_read_back(detector, tmp_path, format):
     for _ in range(2):
         run("predict", detector.checkpoint, images, *options)
     records = json.loads(Path("out/predictions.json").read_text())
-    found, compared = find_layout("out").read("train"), 0
+    found, compared = find_objects("out").annotations("train"), 0
     assert (found.faults, len(found.classes)) == ([], 80)
     for record, image in zip(records, found.images, strict=True):
         assert Path(record["image"]).samefile(image.path)

@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 from pycocotools import mask as run_lengths
 
-from mmfractal.data.annotated import AnnotatedSplits
 from mmfractal.errors import UserError
-from mmfractal.io.annotations import find_layout, rasterise
+from mmfractal.io.annotations import rasterise
 from mmfractal.io.folders import split_named
+from mmfractal.tasks.detection.dataset import ObjectDataset, find_objects
 
 from .. import synthetic
 from . import exports
@@ -24,7 +24,7 @@ each_writer = pytest.mark.parametrize("writer", exports.WRITERS, ids=lambda w: w
 
 
 def read(root, split="train", layout=None):
-    return AnnotatedSplits(find_layout(root, layout)).read(split)
+    return find_objects(root, layout).read(split)
 
 
 def assert_same(found, content, with_masks):
@@ -90,7 +90,7 @@ def test_roboflows_copies_of_a_picture_stay_in_one_split(root):
         exports.write(root / f"labels/{index // 3}_jpg.rf.{index}.txt", "0 .5 .5 .5 .5")
     exports.write(root / "data.yaml", "train: /content/gone/images\nval: images\nnames: [a]")
     held = [Path(image.path).name[0] for image in read(root, "val").images]
-    assert (len(held), len(set(held))) == (6, 2)
+    assert (len(held), len(set(held))) == (9, 3)
 
 
 def test_a_test_split_serves_only_with_labels(source, root):
@@ -121,12 +121,12 @@ def test_two_formats_name_the_option_that_chooses(source, root):
     exports.roboflow(root, source)
     exports.roboflow_voc(root, source)
     with pytest.raises(UserError, match=r"recipe\.layout=coco or recipe\.layout=voc"):
-        find_layout(root)
+        find_objects(root)
     assert_same(read(root, layout="voc"), source["train"], False)
     with pytest.raises(UserError, match="no YOLO annotations, but COCO and Pascal VOC"):
-        find_layout(root, "yolo")
+        find_objects(root, "yolo")
     with pytest.raises(UserError, match="no annotations of a known format"):
-        find_layout(root.with_name("source"))
+        find_objects(root.with_name("source"))
 
 
 @pytest.mark.parametrize(
@@ -200,7 +200,8 @@ def test_labelmes_other_shapes(root):
     assert rasterise(rectangle, 40, 50).sum() == 20 * 15
     assert rasterise(circle, 40, 50).sum() == pytest.approx(np.pi * 100, rel=0.02)
     np.testing.assert_array_equal(rasterise(painted, 40, 50), np.pad(patch, [(2, 34), (3, 41)]))
-    assert [len(places) for places in found.notes.values()] == [1, 1]
+    assert [len(places) for places in found.notes.values()] == [1]
+    assert f"left out: 1 in {root}." in ObjectDataset(str(root), serialize_data=False).rest
 
 
 def test_vocs_difficult_objects_and_polygons(root):
@@ -235,7 +236,7 @@ def test_a_lone_coco_file_with_another_machines_paths(source, root):
     file.unlink()
     for path in list(root.glob("images/default/*")):
         path.rename(root / "images" / path.name)
-    assert_same(find_layout(root).read("train"), source["train"], True)
+    assert_same(find_objects(root).annotations("train"), source["train"], True)
 
 
 @pytest.mark.filterwarnings("ignore:The link")

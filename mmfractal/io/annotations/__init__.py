@@ -1,6 +1,6 @@
 """Boxes and outlines as labelling tools export them, read into one plain form."""
 
-from .layouts import FORMATS, Layout, find_layout, fitting_layouts
+from .layouts import FORMATS, Layout, find_layout, fitting_layouts, listed_layout
 from .objects import Annotations, LabelledImage, LabelledObject, rasterise
 
 __all__ = [
@@ -11,5 +11,6 @@ __all__ = [
     "Layout",
     "find_layout",
     "fitting_layouts",
+    "listed_layout",
     "rasterise",
 ]

@@ -8,9 +8,10 @@ from typing import Any
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.tables import TABLE_SUFFIXES, read_table
+from mmfractal.io.tree import Tree, split_within
 
 from . import coco
-from .tree import Readers, Tree, holds
+from .label_files import Readers, holds
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 _FILE = ("filename", "file", "image", "imagename", "imageid", "imagepath", "path")
@@ -21,11 +22,11 @@ def find(tree: Tree) -> Readers:
     splits = defaultdict(list)
     for file in tree.files(*TABLE_SUFFIXES):
         if holds(file, rb"(?i)x_?min\W.*y_?max"):
-            splits[tree.split_of(file.parent) or coco.split_in(file.name)].append(file)
-    return {s: partial(coco.read_files, files, tree.root, _as_coco) for s, files in splits.items()}
+            splits[tree.split_of(file.parent) or split_within(file.name)].append(file)
+    return {s: partial(coco.read_files, files, tree.root, as_coco) for s, files in splits.items()}
 
 
-def _as_coco(file: Path) -> dict[str, Any]:
+def as_coco(file: Path) -> dict[str, Any]:
     """An annotation's id is its line. A row with a file alone is an image without objects."""
     first, *rows = read_table(file)
     headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in first.cells]

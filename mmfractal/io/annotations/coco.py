@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -12,9 +13,10 @@ from typing import Any
 from mmfractal.errors import UserError
 from mmfractal.io.failures import read_errors
 from mmfractal.io.folders import split_named, subfolders
+from mmfractal.io.tree import Tree, split_within, stem_of
 
+from .label_files import Readers, as_on_disk, holds, image_stems
 from .objects import Annotations, LabelledImage, Malformed, class_name
-from .tree import UNSPLIT, Readers, Tree, as_on_disk, holds
 
 MASK_KEY = "segmentation"
 _USUAL_NAME = re.compile(r"instances_.*|.*\.coco\.json", re.IGNORECASE)
@@ -24,42 +26,30 @@ _PROBED_IMAGES = 50
 
 
 def find(tree: Tree) -> Readers:
-    splits = defaultdict(list)
+    splits, stems = defaultdict(list), image_stems(tree)
     for folder, names in tree.by_folder(".json").items():
+        names = [name for name in names if stem_of(name) not in stems]
         usual = [name for name in names if _USUAL_NAME.fullmatch(name)]
-        for name in usual or [name for name in names if _is_coco(folder / name, tree)]:
-            splits[tree.split_of(folder) or split_in(name)].append(folder / name)
+        for name in usual or [name for name in names if _is_coco(folder / name)]:
+            splits[tree.split_of(folder) or split_within(name)].append(folder / name)
     # COCO's own folder often holds other years and subsets too.
     chosen = {s: [f for f in fs if f.name in _OWN_NAMES] or fs for s, fs in splits.items()}
-    return {
-        split: partial(read_files, files, tree.root, _loaded) for split, files in chosen.items()
-    }
+    return {split: partial(read_files, files, tree.root, load) for split, files in chosen.items()}
 
 
-def _is_coco(file: Path, tree: Tree) -> bool:
-    if file.name.startswith(_OF_OTHER_TASKS) or tree.has_image(file.name):
+def _is_coco(file: Path) -> bool:
+    if file.name.startswith(_OF_OTHER_TASKS):
         return False
     return holds(file, rb'"images"\s*:\s*\[') and holds(file, rb'"(annotations|categories)"\s*:')
 
 
-def split_in(name: str) -> str:
-    words = reversed(re.findall("[a-z]+", name.lower()))
-    return next(filter(None, map(split_named, words)), UNSPLIT)
-
-
-def read_files(files: Sequence[Path], root: Path, load: Callable[[Path], Any]) -> Annotations:
-    """``load`` gives a file's content as COCO would have it."""
+def read_files(files: Sequence[Path], root: Path, as_coco: Callable[[Path], Any]) -> Annotations:
+    """``as_coco`` gives a file's content as COCO would have it."""
     whole, source_of = Annotations(), dict[str, Path]()
     for file in files:
         with whole.reading(file):
-            part = _from_content(load(file), _image_folders(file, root), file)
-            if len(files) == 1:
-                return part
-            whole.classes += [name for name in part.classes if name not in whole.classes]
-            whole.images += part.images
-            whole.faults += part.faults
-            for what, places in part.notes.items():
-                whole.notes.setdefault(what, []).extend(places)
+            part = from_content(as_coco(file), _image_folders(file, root), file)
+            whole.extend(part)
             for image in part.images:
                 if (first := source_of.setdefault(image.path, file)) != file:
                     raise UserError(f"{first} and {file} both annotate {image.path}. Keep one.")
@@ -70,27 +60,32 @@ def _image_folders(file: Path, root: Path) -> list[Path]:
     """Where its images may be, the likeliest first."""
     is_apart = file.parent != root and file.parent.name.lower().startswith("annotation")
     base = file.parent.parent if is_apart else file.parent
-    subset, split = file.stem.removeprefix("instances_"), split_in(file.name)
+    subset, split = file.stem.removeprefix("instances_"), split_within(file.name)
     tops = [base, *(base / name for name in subfolders(base) if name.lower() in ("images", "data"))]
     own = [top / subset for top in tops]
-    own += [top / name for top in tops for name in subfolders(top) if split_named(name) == split]
+    own += [
+        top / name
+        for top in tops
+        for name in subfolders(top)
+        if split and split_named(name) == split
+    ]
     inner = [folder / "images" for folder in own]
     return [folder for folder in (*own, *inner, *tops, file.parent, root) if folder.is_dir()]
 
 
 def read(file: str | Path, image_folders: Sequence[str | Path]) -> Annotations:
     """Its images are in that one of ``image_folders`` which has most of them."""
-    return _from_content(_loaded(Path(file)), image_folders, file)
+    return from_content(load(Path(file)), image_folders, file)
 
 
-def _loaded(file: Path) -> dict[str, Any]:
+def load(file: Path) -> dict[str, Any]:
     with read_errors(file, "COCO annotation file"):
         if not isinstance(content := json.loads(file.read_bytes()), dict):
             raise ValueError("it is a list, such as one of results, and names no images")
     return content
 
 
-def _from_content(
+def from_content(
     content: dict[str, Any], image_folders: Sequence[str | Path], file: str | Path
 ) -> Annotations:
     with read_errors(file, "COCO annotation file"):
@@ -100,7 +95,7 @@ def _from_content(
     for place in content.get("skipped", ()):
         found.note("Points and lines are left out", place)
     for number, entry in enumerate(entries, 1):
-        image, title = image_of.get(_key(entry.get("image_id")), (None, ""))
+        image, title = image_of.get(key_of(entry.get("image_id")), (None, ""))
         place = f"annotation {entry.get('id', number)}"
         if image is None:
             found.note("Annotations of images that are not listed are left out", f"{file}, {place}")
@@ -110,7 +105,7 @@ def _from_content(
     return found
 
 
-def _key(identifier: object) -> str:
+def key_of(identifier: object) -> str:
     """1, 1.0 and "1" are one id."""
     return str(identifier).removesuffix(".0")
 
@@ -119,10 +114,10 @@ def _add_classes(
     found: Annotations, categories: list[Any], entries: list[Any], file: str | Path
 ) -> dict[str, str]:
     """Returns the name of each id."""
-    used = {_key(entry.get("category_id")) for entry in entries}
+    used = {key_of(entry.get("category_id")) for entry in entries}
     name_of: dict[str, str] = {}
     for category in categories:
-        key, name = _key(category["id"]), class_name(category["name"])
+        key, name = key_of(category["id"]), class_name(category["name"])
         if name_of.setdefault(key, name) != name:
             raise UserError(f"In {file}, {name_of[key]} and {name} both have the id {key}.")
         # Roboflow lists the project itself, as the parent of its classes.
@@ -145,12 +140,16 @@ def _add_images(
     image_of: dict[str, tuple[LabelledImage, str]] = {}
     for entry, name, path in zip(entries, names, _located(names, folders), strict=True):
         with found.reading(f"In {file}, the image {name}"):
-            if (key := _key(entry["id"])) in image_of:
+            if (key := key_of(entry["id"])) in image_of:
                 raise Malformed(f"has the id {key}, which {image_of[key][1]} has too")
-            image = found.add_image(path, entry.get("height"), entry.get("width"))
+            image = found.add_image(path, file, entry.get("height"), entry.get("width"))
             image.id = entry["id"] if isinstance(entry["id"], int) else None
             image_of[key] = image, name
     return image_of
+
+
+def path_parts(path: str) -> list[str]:
+    return unicodedata.normalize("NFC", path).replace("\\", "/").split("/")
 
 
 def _located(names: list[str], folders: Sequence[str | Path]) -> Iterable[str]:
@@ -172,7 +171,7 @@ def _located(names: list[str], folders: Sequence[str | Path]) -> Iterable[str]:
 def _add_object(
     found: Annotations, image: LabelledImage, place: str, entry: Any, name_of: dict[str, str]
 ) -> None:
-    if (key := _key(entry["category_id"])) not in name_of:
+    if (key := key_of(entry["category_id"])) not in name_of:
         raise Malformed(f"has category_id {key}, which is not among the categories")
     box, mask = entry.get("bbox"), entry.get(MASK_KEY)
     if not (box or mask):

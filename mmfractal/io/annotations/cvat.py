@@ -11,21 +11,22 @@ import numpy as np
 from mmfractal.errors import UserError
 from mmfractal.io.failures import read_errors
 from mmfractal.io.folders import split_named
+from mmfractal.io.tree import Tree, split_within, stem_of
 from mmfractal.utils.limits import check_decodable
 
 from . import coco
+from .label_files import Readers, holds, image_stems
 from .objects import CIRCLE, corners, encode
-from .tree import Readers, Tree, holds
 
 
 def find(tree: Tree) -> Readers:
-    splits = defaultdict(list)
+    splits, stems = defaultdict(list), image_stems(tree)
     for file in tree.files(".xml"):
-        if not tree.has_image(file.name) and holds(file, rb"<annotations[\s>]"):
+        if stem_of(file.name) not in stems and holds(file, rb"<annotations[\s>]"):
             for split in {_split_of(tree, file, image) for image in _parsed(file).iter("image")}:
                 splits[split].append(file)
     return {
-        split: partial(coco.read_files, files, tree.root, partial(_as_coco, tree, split))
+        split: partial(coco.read_files, files, tree.root, partial(as_coco, tree=tree, split=split))
         for split, files in splits.items()
     }
 
@@ -37,13 +38,14 @@ def _parsed(file: Path) -> ElementTree.Element:
 
 def _split_of(tree: Tree, file: Path, image: ElementTree.Element) -> str:
     stated = split_named(image.get("subset", ""))
-    return stated or tree.split_of(file.parent) or coco.split_in(file.name)
+    return stated or tree.split_of(file.parent) or split_within(file.name)
 
 
-def _as_coco(tree: Tree, split: str, file: Path) -> dict[str, Any]:
+def as_coco(file: Path, tree: Tree | None = None, split: str = "") -> dict[str, Any]:
+    """Given a tree, only the images of that split."""
     root, images, entries, skipped = _parsed(file), list[Any](), list[Any](), list[str]()
     for number, image in enumerate(root.iter("image")):
-        if _split_of(tree, file, image) != split:
+        if tree and _split_of(tree, file, image) != split:
             continue
         name, size = image.attrib["name"], {k: int(image.attrib[k]) for k in ("height", "width")}
         check_decodable(name, size["width"], size["height"])

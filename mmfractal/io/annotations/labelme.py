@@ -4,7 +4,7 @@ import base64
 import io
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ import numpy as np
 from PIL import Image
 
 from mmfractal.io.failures import read_errors
+from mmfractal.io.tree import Tree
 
+from .label_files import Readers, label_files, read_each
 from .objects import (
     CIRCLE,
     Annotations,
@@ -25,31 +27,27 @@ from .objects import (
     encode,
     rasterise,
 )
-from .tree import Readers, Tree
 
 _WITHOUT_AREA = ("point", "points", "line", "linestrip")
-_NO_CLASSES = ("__ignore__", "_background_")
+_IGNORED, _BACKGROUND = "__ignore__", "_background_"
 
 
 def find(tree: Tree) -> Readers:
-    files = tree.label_files(".json", rb'"shapes"\s*:')
-    return {s: partial(_read, tree, members, files) for s, members in tree.by_split(files).items()}
+    splits = tree.by_split(label_files(tree, ".json", rb'"shapes"\s*:'))
+    return {split: partial(read_each, tree, files, read_file) for split, files in splits.items()}
 
 
-def _read(tree: Tree, files: Sequence[Path], every_file: Sequence[Path]) -> Annotations:
-    found = Annotations()
-    for file in files:
-        with found.reading(file):
-            with read_errors(file, "LabelMe file"):
-                content = json.loads(file.read_bytes())
-            shapes, path = content["shapes"], tree.image_of(file, content.get("imagePath") or "")
-            image = found.add_image(path, content.get("imageHeight"), content.get("imageWidth"))
-            for number, group in _groups(found, shapes, file):
-                with found.reading(f"In {file}, shape {number}"):
-                    name = class_name(group[0].get("label"))
-                    found.add_object(image, f"{file}, shape {number}", name, *_joined(group, image))
-    tree.note_unlabelled(found, every_file)
-    return found.with_used_classes()
+def read_file(found: Annotations, file: Path, image_of: Callable[[str], str]) -> None:
+    with read_errors(file, "LabelMe file"):
+        content = json.loads(file.read_bytes())
+    shapes, path = content["shapes"], image_of(content.get("imagePath") or "")
+    image = found.add_image(path, file, content.get("imageHeight"), content.get("imageWidth"))
+    for number, group in _groups(found, shapes, file):
+        with found.reading(f"In {file}, shape {number}"):
+            name = class_name(group[0].get("label"))
+            found.add_object(image, f"{file}, shape {number}", name, *_joined(group, image))
+    image.ignored = [each for each in image.objects if each.name == _IGNORED]
+    image.objects = [each for each in image.objects if each.name != _IGNORED]
 
 
 def _groups(found: Annotations, shapes: list[Any], file: Path) -> list[tuple[int, list[Any]]]:
@@ -59,7 +57,7 @@ def _groups(found: Annotations, shapes: list[Any], file: Path) -> list[tuple[int
         label, group = shape.get("label"), shape.get("group_id")
         if shape.get("shape_type") in _WITHOUT_AREA:
             found.note("Points and lines are left out", f"{file}, shape {number}")
-        elif label in _NO_CLASSES:
+        elif label == _BACKGROUND:
             found.note(f"Shapes labelled {label} are left out", f"{file}, shape {number}")
         else:
             key = number if group is None else (label, group)

@@ -53,6 +53,11 @@ class LabelledImage:
     width: int
     objects: list[LabelledObject] = field(default_factory=list)
     id: int | None = None  # the file's own, if that is a number
+    #: Its label file, and its group in a list of samples.
+    source: str = ""
+    group: str = ""
+    #: The outlines of what is marked to be ignored.
+    ignored: Sequence[LabelledObject] = ()
 
 
 @dataclass
@@ -89,12 +94,23 @@ class Annotations:
         except (AttributeError, OverflowError, TypeError, ValueError) as error:
             self.faults.append(f"{place} is malformed: {error}.")
 
-    def add_image(self, path: str, height: Any = None, width: Any = None) -> LabelledImage:
+    def extend(self, other: "Annotations") -> None:
+        self.classes += [name for name in other.classes if name not in self.classes]
+        # The ids of several files may clash.
+        self.class_ids = {} if self.images else other.class_ids
+        self.images += other.images
+        self.faults += other.faults
+        for what, places in other.notes.items():
+            self.notes.setdefault(what, []).extend(places)
+
+    def add_image(
+        self, path: str, source: object = "", height: Any = None, width: Any = None
+    ) -> LabelledImage:
         """A size that the annotation leaves out is the file's."""
         size = [int(float(side or 0)) for side in (height, width)]
         height, width = size if min(size) > 0 else image_size(path)
         check_decodable(path, width, height)
-        self.images.append(image := LabelledImage(path, height, width))
+        self.images.append(image := LabelledImage(path, height, width, source=str(source)))
         return image
 
     def add_object(
@@ -122,7 +138,7 @@ class Annotations:
 
     def with_used_classes(self) -> "Annotations":
         """For formats that list no classes."""
-        self.classes = sorted({found.name for found in self.objects()})
+        self.classes += sorted({found.name for found in self.objects()} - {*self.classes})
         return self
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,20 +10,24 @@ from xml.etree import ElementTree
 from mmfractal.io.failures import read_errors
 from mmfractal.io.folders import split_named
 from mmfractal.io.lists import listed_stems
+from mmfractal.io.tree import Tree
 
+from .label_files import Readers, label_files, read_each
 from .objects import Annotations, LabelledImage, Malformed, class_name
-from .tree import Readers, Tree
 
 _SIDES = ("xmin", "ymin", "xmax", "ymax")
 
 
 def find(tree: Tree) -> Readers:
-    files = tree.label_files(".xml", rb"<annotation[\s>]")
+    files = label_files(tree, ".xml", rb"<annotation[\s>]")
     splits = _listed_splits(tree, files) if files else {}
     listed = {file for members in splits.values() for file in members}
-    for split, members in tree.by_split(file for file in files if file not in listed).items():
+    # The lists leave out the rest of their own folders on purpose.
+    passed_over = {file.parent for file in listed} if "train" in splits else set()
+    rest = (file for file in files if file not in listed and file.parent not in passed_over)
+    for split, members in tree.by_split(rest).items():
         splits.setdefault(split, []).extend(members)
-    return {split: partial(_read, tree, members, files) for split, members in splits.items()}
+    return {split: partial(read_each, tree, own, read_file) for split, own in splits.items()}
 
 
 def _listed_splits(tree: Tree, files: Sequence[Path]) -> dict[str, list[Path]]:
@@ -44,21 +48,14 @@ def _listed_splits(tree: Tree, files: Sequence[Path]) -> dict[str, list[Path]]:
     return {split: members for split, members in splits.items() if members}
 
 
-def _read(tree: Tree, files: Sequence[Path], every_file: Sequence[Path]) -> Annotations:
-    found = Annotations()
-    for file in files:
-        if not file.exists() and tree.has_image(file.name):
-            continue  # noted below
-        with found.reading(file):
-            with read_errors(file, "VOC annotation file"):
-                root = ElementTree.fromstring(file.read_bytes().lstrip())
-            path = tree.image_of(file, (root.findtext("filename") or "").strip())
-            image = found.add_image(path, root.findtext("size/height"), root.findtext("size/width"))
-            for number, element in enumerate(root.findall("object"), 1):
-                with found.reading(f"In {file}, object {number}"):
-                    _add_object(found, image, f"{file}, object {number}", element, root)
-    tree.note_unlabelled(found, every_file)
-    return found.with_used_classes()
+def read_file(found: Annotations, file: Path, image_of: Callable[[str], str]) -> None:
+    with read_errors(file, "VOC annotation file"):
+        root = ElementTree.fromstring(file.read_bytes().lstrip())
+    path = image_of((root.findtext("filename") or "").strip())
+    image = found.add_image(path, file, root.findtext("size/height"), root.findtext("size/width"))
+    for number, element in enumerate(root.findall("object"), 1):
+        with found.reading(f"In {file}, object {number}"):
+            _add_object(found, image, f"{file}, object {number}", element, root)
 
 
 def _add_object(

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -16,12 +16,15 @@ from mmfractal.errors import UserError, listing
 from mmfractal.io.failures import read_errors
 from mmfractal.io.folders import IMAGE_SUFFIXES, find_images, is_stray, split_named, subfolders
 from mmfractal.io.lists import listed_classes, read_lines
+from mmfractal.io.tree import UNSPLIT, Tree, stem_of
 
+from .label_files import Readers, as_on_disk, holds, image_stems, no_image
 from .objects import Annotations, LabelledImage, Malformed, class_name, rasterise
 from .outlines import single_polygon
-from .tree import UNSPLIT, Readers, Tree, as_on_disk, holds, no_image, stem_of
 
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
+_MANY_BACKGROUNDS = 10
+_YAML = (".yaml", ".yml")
 _NOT_LABELS = re.compile(r"classes|labels|readme.*|licen[cs]e|default", re.IGNORECASE)
 _LINE = "A line is `class x y width height` or `class x1 y1 x2 y2 x3 y3 ...`"
 _LOWEST, _HIGHEST = -1, 2  # of coordinates, which may leave the image
@@ -36,10 +39,13 @@ class _Legend:
 
 def find(tree: Tree) -> Readers:
     """A faulty description is reported when it is read, since another format may be chosen."""
-    if not any(map(tree.has_image, _label_names(tree))) and not _descriptions(tree):
+    legends = tree.files(*_YAML, *_CLASS_LISTS)
+    if not _descriptions(legends) and image_stems(tree).isdisjoint(
+        map(stem_of, _label_names(tree))
+    ):
         return {}
     try:
-        legend = _read_legend(tree)
+        legend = _read_legend(legends, tree.root)
         splits = _stated_splits(legend, tree.root)
     except UserError as error:
         return {UNSPLIT: partial(Annotations, faults=[str(error)])}
@@ -63,13 +69,22 @@ def _label_names(tree: Tree) -> Iterator[str]:
             yield from names
 
 
-def _descriptions(tree: Tree) -> list[Path]:
-    files = tree.files(".yaml", ".yml")
+def _descriptions(files: Iterable[Path]) -> list[Path]:
+    files = (file for file in files if file.suffix.lower() in _YAML)
     return [f for f in files if f.name == "data.yaml" or holds(f, rb"(?m)^\W*names\W?\s*:")]
 
 
-def _read_legend(tree: Tree) -> _Legend:
-    if files := _descriptions(tree):
+def legend_above(folder: Path) -> _Legend:
+    """The nearest to a folder of labels."""
+    for place in (folder := folder.absolute(), *folder.parents):
+        files = [place / name for name in _names_in(place, *_YAML, *_CLASS_LISTS)]
+        if _descriptions(files) or any(file.name in _CLASS_LISTS for file in files):
+            return _read_legend(files, place)
+    return _read_legend([], folder)
+
+
+def _read_legend(candidates: list[Path], root: Path) -> _Legend:
+    if files := _descriptions(candidates):
         depth = min(len(file.parts) for file in files)
         files = [file for file in files if len(file.parts) == depth]
         if len(files := [file for file in files if file.stem == "data"] or files) > 1:
@@ -78,13 +93,10 @@ def _read_legend(tree: Tree) -> _Legend:
                 f"of one, and name it data.yaml."
             )
         return _read_description(files[0])
-    files = [
-        at / name for at, names in tree.names.items() for name in names if name in _CLASS_LISTS
-    ]
-    if not files:
+    if not (files := [file for file in candidates if file.name in _CLASS_LISTS]):
         raise UserError(
-            f"{tree.root} has YOLO labels, but nothing names their classes. Add a data.yaml such "
-            f"as `names: [cat, dog]`."
+            f"{root} has YOLO labels, but nothing names their classes. Add a data.yaml such as "
+            f"`names: [cat, dog]`."
         )
     first, *others = (list(map(class_name, listed_classes(file))) for file in files)
     if any(names != first for names in others):
@@ -189,25 +201,34 @@ def _read(legend: _Legend, images: Sequence[Path], folders: Sequence[Path] = ())
         by_folder[path.parent].append(path)
     for folder, paths in by_folder.items():
         labels = _label_files(label_folder := _label_folder(folder))
-        stems = set(map(stem_of, _names_in(folder, *IMAGE_SUFFIXES)))
-        stems |= {stem_of(path.name) for path in paths}  # a missing one is named below
-        for stem in sorted(labels.keys() - stems):
+        # A missing image is named below.
+        names = {*_names_in(folder, *IMAGE_SUFFIXES), *(path.name for path in paths)}
+        for stem in sorted(labels.keys() - names - set(map(stem_of, names))):
             if not _is_no_label(stem):
                 found.faults.append(no_image(label_folder / labels[stem]))
         owners: dict[str, Path] = {}
         for path in paths:
             with found.reading(path):
-                image, stem = found.add_image(str(path)), stem_of(path.name)
+                image = found.add_image(str(path))
+                stem = path.name if path.name in labels else stem_of(path.name)  # a.jpg.txt
                 if stem not in labels:
                     found.note("Images without a label file count as having no objects", path)
                 elif owners.setdefault(stem, path) != path:
                     raise UserError(f"{owners[stem]} and {path} share a label file. Rename one.")
                 else:
-                    _read_labels(found, image, label_folder / labels[stem], legend)
+                    read_file(found, image, label_folder / labels[stem], legend)
+    bare = [image.path for image in found.images if not image.source]
+    if 2 * len(bare) > len(found.images) > len(bare) >= _MANY_BACKGROUNDS:
+        found.faults.append(
+            f"{len(bare):,} of {len(found.images):,} images have no label file, such as {bare[0]}. "
+            f"If they show no object, give each an empty one. Otherwise label them, or move them."
+        )
     return found
 
 
-def _read_labels(found: Annotations, image: LabelledImage, file: Path, legend: _Legend) -> None:
+def read_file(found: Annotations, image: LabelledImage, file: Path, legend: _Legend) -> None:
+    image.source = str(file)
+    found.classes = found.classes or list(dict.fromkeys(legend.names.values()))
     with read_errors(file, "label file"):
         lines = file.read_text(encoding="utf-8-sig").split("\n")
     for number, line in enumerate(lines, 1):

@@ -5,25 +5,30 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from functools import cached_property
-from itertools import islice
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from mmengine.logging import print_log
 
+from mmfractal.data.sample_list import SampleList
 from mmfractal.data.splits import HoldOut
 from mmfractal.errors import UserError
 from mmfractal.io.binary_masks import read_mask
 from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.lists import list_of, listed_stems
 from mmfractal.io.rasters import Band, Raster
+from mmfractal.io.samples import Sample
 from mmfractal.io.scenes import Reading, Units, no_data, sample_pixels, undeclared_filler
+from mmfractal.io.split_lists import Names
 from mmfractal.registry import DATASETS
 from mmfractal.tasks.scenes.bands import Scale
 from mmfractal.tasks.scenes.dates import Dates, check_same_place, open_dates
 from mmfractal.tasks.scenes.imagery import ImageryDataset
+from mmfractal.utils.config_tree import SPLITS
 from mmfractal.utils.limits import MAX_LABELLED_VALUES
 
-from .layouts import PairLayout
+from .layouts import every_pair, find_pairs
 
 _PAIRS_SAMPLED = 16
 
@@ -98,18 +103,35 @@ class ChangeDataset(ImageryDataset):
         **options: Any,
     ) -> None:
         self._hold_out_by = hold_out_by
-        self.layout, self.split, self.list_file = PairLayout(data_root, folders), split, ann_file
+        self.split, self._folders, self._list_file = split, folders, ann_file
         self.names, self.ignore_255, self.official_size = names, ignore_255, official_size
-        if names is None and not ann_file and self.layout.is_unsplit() and split == "test":
-            self.split = "val"  # the held-out pairs, which must not pass for a test split
-        super().__init__(bands, no_data, units, None, data_root=str(self.layout.root), **options)
-        self._metainfo["split"] = self.split
+        super().__init__(bands, no_data, units, None, data_root=str(data_root), **options)
+
+    def _pairs(self) -> list[Sample]:
+        root, rule = Path(self.data_root).expanduser(), self._hold_out_by
+        listed = root / self._list_file if self._list_file else None
+        if self.split not in SPLITS and root.is_dir():  # a folder or a list of that name
+            listed = listed or list_of(root, self.split)
+            root = root / self.split if (root / self.split).is_dir() else root
+        if self.names is not None or listed:
+            names = listed_stems(listed) if self.names is None and listed else self.names
+            if not names:
+                raise UserError(f"{listed or 'names'} lists no pairs.")
+            pairs = Names(every_pair(root, self._folders)[0])
+            source = "The data set's `names`" if self.names else listed
+            found = SampleList(root, "pairs", pairs.listed(names, "train", source, self.split))
+            return found.select("train", "nothing")
+        found = find_pairs(root, self._folders, rule == "files")
+        if self.split in SPLITS:
+            found.attach(self, found.serving(self.split), rule)
+            return found.select(self.split, rule)
+        if root == Path(self.data_root).expanduser():
+            raise UserError(f"{root} has no folder {self.split}, and no list/{self.split}.txt.")
+        return [pair for split in found.splits for pair in found.select(split, "nothing")]
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        if self.names is None:
-            pairs = self.layout.split(self.split, self.list_file, self._hold_out_by)
-        else:
-            pairs = self.layout.named(self.names, self.split)
+        pairs = self._pairs()
+        self._metainfo["split"] = self.split  # held-out pairs must not pass for a test split
         if self.official_size and len(pairs) != self.official_size[1]:
             title, count = self.official_size
             _warn(
@@ -117,18 +139,19 @@ class ChangeDataset(ImageryDataset):
                 f"{len(pairs)}, so results will not compare with published ones. (LEVIR-CD+ has "
                 f"985 pairs in all, 637 + 348; LEVIR-CD has 637, 445 + 64 + 128.)"
             )
-        self.choose_units(files[:2] for files in islice(pairs.values(), _PAIRS_SAMPLED))
+        self.choose_units(tuple(map(Path, pair.images)) for pair in pairs[:_PAIRS_SAMPLED])
         reading = asdict(self.reading)
         return [
             {
-                "name": name,
-                "before_path": str(before),
-                "img_path": str(after),
-                "seg_map_path": str(mask),
+                "name": pair.name,
+                "before_path": pair.images[0],
+                "img_path": pair.images[1],
+                "seg_map_path": pair.label,
+                "group": pair.group,
                 "ignore_255": self.ignore_255,
                 "reading": reading,
             }
-            for name, (before, after, mask) in pairs.items()
+            for pair in pairs
         ]
 
     def check_sample(self, sample: Mapping[str, Any]) -> set[int]:

@@ -1,18 +1,19 @@
 """Finding the files of each pair in the folder layouts of change detection data sets."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from mmengine.logging import print_log
-
-from mmfractal.data.splits import HoldOut, share_of
+from mmfractal.data.sample_list import SampleList, found_once
 from mmfractal.errors import UserError, listing, refuse_samples
-from mmfractal.io.folders import existing_folder, images_by_stem, matching_images, subfolders
-from mmfractal.io.lists import list_of, listed_stems
+from mmfractal.io.dates import is_earlier
+from mmfractal.io.folders import existing_folder, matching_images, subfolders
+from mmfractal.io.pairing import Kind, Pairing, Reading
+from mmfractal.io.samples import Sample, is_list, list_advice, read_samples
+from mmfractal.io.split_lists import with_listed_splits
+from mmfractal.io.tree import Tree
 from mmfractal.tasks.scenes.layouts import Names, SceneFiles, SceneLayout
 
-#: Earlier date, later date, mask.
+#: The benchmarks' names for the earlier date, the later date and the mask. Some have more masks.
 FOLDER_NAMES = (
     *(("A", "B", "label"), ("T1", "T2", "GT"), ("before", "after", "masks")),
     *(("time1", "time2", "label"), ("Image1", "Image2", "label"), ("A", "B", "OUT")),
@@ -25,11 +26,12 @@ CHANGE_NAMES: Names = (
     *(("before", "after", name) for name in ("labels", "change label")),
 )
 _CDD_INSIDE = "Real/subset"  # where that archive keeps its splits
+_LISTS = ("list/*", "*_set.txt")
 
-Files = tuple[Path, ...]
 
-
-def match_by_stem(folders: Sequence[Path], stems: Iterable[str] | None = None) -> dict[str, Files]:
+def match_by_stem(
+    folders: Sequence[Path], stems: Iterable[str] | None = None
+) -> dict[str, tuple[Path, ...]]:
     """One file from each folder, for ``stems`` or else for every stem in any of them."""
     wanted, contents = matching_images(folders, stems)
     for folder, files in zip(folders, contents, strict=True):
@@ -43,100 +45,59 @@ def match_by_stem(folders: Sequence[Path], stems: Iterable[str] | None = None) -
     return {stem: tuple(files[stem] for files in contents) for stem in whole}
 
 
-class PairLayout:
-    """``root/<split>/<folders>``, or ``root/<folders>`` with or without a list of each split.
+def every_pair(
+    data_root: str | Path, folders: Sequence[str] | None
+) -> tuple[list[Sample], Tree | None]:
+    """With the splits of their folders. ``folders`` are those of both dates and of the masks."""
+    if folders is not None and (isinstance(folders, str) or len(folders) != 3):
+        raise UserError(f"folders names the earlier date, later date and mask; got {folders}.")
+    if is_list(data_root):
+        return read_samples(data_root, dates=2), None
+    root = existing_folder(data_root)
+    tree = Tree(root / _CDD_INSIDE if (root / _CDD_INSIDE).is_dir() else root)
+    names = folders and tuple(map(str, folders))
+    return found_once(tree, ("pairs", names), lambda: _paired(tree, names)), tree
 
-    Args:
-        folders: the names of the three folders, if they are none of ``FOLDER_NAMES``.
-    """
 
-    def __init__(self, root: str | Path, folders: Sequence[str] | None = None) -> None:
-        if folders is not None and (isinstance(folders, str) or len(folders) != 3):
-            raise UserError(f"folders names the earlier date, later date and mask; got {folders}.")
-        self.root = existing_folder(root)
-        if (self.root / _CDD_INSIDE).is_dir():
-            self.root /= _CDD_INSIDE
-        self.choices = [tuple(folders)] if folders else list(FOLDER_NAMES)
+def find_pairs(data_root: str | Path, folders: Sequence[str] | None, is_old: bool) -> SampleList:
+    samples, tree = every_pair(data_root, folders)
+    if tree:
+        has_splits = any(sample.split for sample in samples)
+        samples = with_listed_splits(tree, samples, _LISTS, is_old, needs_masks=has_splits)
+    root = tree.root if tree else Path(data_root)
+    return SampleList(root, "pairs", samples, tree, splits_train=not tree, by_order=True)
 
-    def split(
-        self, name: str, list_file: str | None = None, rule: HoldOut = "groups"
-    ) -> dict[str, Files]:
-        if not list_file and name in ("train", "val") and self.is_unsplit():
-            return self._share_of_unsplit(name, rule)
-        listed = self.root / list_file if list_file else list_of(self.root, name)
-        folders = self._folders_in(self.root / name)
-        if folders is None and listed:
-            folders = self._folders_in(self.root)
-        if folders is None:
-            raise self._no_split(name)
-        stems = listed_stems(listed) if listed else None
-        if stems == []:
-            raise UserError(f"{listed} lists no pairs.")
-        return match_by_stem(folders, stems)
 
-    def is_unsplit(self) -> bool:
-        return (
-            not any(list_of(self.root, split) for split in ("train", "val", "test"))
-            and self._folders_in(self.root) is not None
-            and not any(self._folders_in(self.root / name) for name in subfolders(self.root))
+def _paired(tree: Tree, folders: Sequence[str] | None) -> list[Sample]:
+    pairing = Pairing(tree)
+    for names in [folders] if folders else FOLDER_NAMES:
+        *dates, masks = kinds = [Kind(Path(name.lower()).parts) for name in names]
+        if pairing.has(*kinds):
+            return pairing.samples(Reading(masks, dates))
+    readings = pairing.readings(dates=2)
+    fitting = [r for r in readings if not folders or r.masks.name == folders[2].lower()]
+    if not fitting:
+        raise UserError(
+            f"{tree.root} holds no masks that are named after two dates' images, as in A/1.png, "
+            f"B/1.png and label/1.png. Its folders are "
+            f"{listing(tree.children[tree.root], 10) or 'none'}. "
+            f"{list_advice('the file of a mask', dates=2)}"
         )
-
-    def _share_of_unsplit(self, name: str, rule: HoldOut) -> dict[str, Files]:
-        """Of the pairs that have a mask."""
-        folders = self._folders_in(self.root) or ()
-        _, (earlier, later, masks) = matching_images(folders)
-        labelled = sorted(masks)
-        stems = share_of(labelled, name, rule, lambda s: (str(earlier.get(s)), str(later.get(s))))
-        if not stems:
+    samples = []
+    for masks, dates in fitting:
+        named = [kind for name in folders or () for kind in dates if kind.name == name.lower()]
+        is_in_order = is_earlier(*(kind.name for kind in dates)) if len(dates) == 2 else None
+        ordered = named or {True: dates, False: dates[::-1], None: []}[is_in_order]
+        if len(ordered) != 2 or pairing.compete(fitting):
+            kinds = [*dates, *(reading.masks for reading in fitting)]
             raise UserError(
-                f"{folders[2]} has one mask, so no pair can be held out. Hold out blocks of it "
-                f"with --cfg-options scenes=True, or train with --no-validate."
+                f"Of {listing((kind.name for kind in kinds), 9)} in {tree.root}, it is open which "
+                f"are the earlier date, the later date and the masks. Name them in that order with "
+                f"--cfg-options train_dataloader.dataset.folders=EARLIER,LATER,MASKS, and likewise "
+                f"for val and test. {list_advice('the file of a mask', dates=2)}"
             )
-        bare = len(later.keys() - masks.keys())
-        print_log(
-            f"{self.root} has no splits, so {len(stems)} of its {len(labelled)} labelled pairs are "
-            f"for {name}: {listing(stems)}. Pairs without a mask, left out: {bare}.",
-            logger="current",
-        )
-        return match_by_stem(folders, stems)
-
-    def named(self, stems: Sequence[str], preferred_split: str) -> dict[str, Files]:
-        """The pairs of these names, in whichever split they are."""
-        places = [self.root, *(self.root / name for name in subfolders(self.root))]
-        held: Mapping[Path, tuple[Files, set[str]]] = {
-            place: (folders, set().union(*map(images_by_stem, folders)))
-            for place in places
-            if (folders := self._folders_in(place))
-        }
-        chosen: dict[Files, list[str]] = {}
-        for stem in stems:
-            homes = [place for place, (_, names) in held.items() if stem in names]
-            homes = [place for place in homes if place.name == preferred_split] or homes
-            if len(homes) != 1:
-                where = f"is in each of {listing(homes)}" if homes else f"is not under {self.root}"
-                raise UserError(f"The pair {stem}, from the data set's names, {where}.")
-            chosen.setdefault(held[homes[0]][0], []).append(stem)
-        found = {k: v for item in chosen.items() for k, v in match_by_stem(*item).items()}
-        return {stem: found[stem] for stem in stems}
-
-    def _folders_in(self, place: Path) -> Files | None:
-        present = {name.lower(): name for name in subfolders(place)} if place.is_dir() else {}
-        for names in self.choices:
-            folders = tuple(place / present.get(name.lower(), name) for name in names)
-            if all(map(os.path.isdir, folders)):
-                return folders
-        return None
-
-    def _no_split(self, name: str) -> UserError:
-        place = self.root / name if (self.root / name).is_dir() else self.root
-        expected = " or ".join(f"{name}/{{{','.join(names)}}}" for names in self.choices[:3])
-        hint = " To train without validation, add --no-validate." if name == "val" else ""
-        return UserError(
-            f"{self.root} has no {name} split: {place} holds "
-            f"{listing(subfolders(place), 10) or 'no folders'}. Expected {expected}, or those "
-            f"three folders at the top, alone or with list/{name}.txt. The data set's `folders` "
-            f"takes other names.{hint}"
-        )
+        samples += pairing.samples(Reading(masks, ordered), readings)
+    return samples
 
 
 class OscdLayout(SceneLayout):

@@ -26,7 +26,7 @@ class ImageIndex:
         """Several, if the cell does not tell them apart."""
         name = cell.replace("\\", "/").removeprefix("./")
         if "/" in name and _has_suffix(name) and _is_file(self._root / name):
-            return [self._root / name]
+            return [(self._root / name).resolve() if ".." in name else self._root / name]
         endings = _endings(name)
         found = self._by_ending.get(endings[0])
         # A path of another machine, such as /kaggle/input/pets/train/1.jpg.

@@ -4,14 +4,14 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import IMAGE_SUFFIXES, split_named
+from mmfractal.io.samples import Sample
 from mmfractal.io.tables import Row, read_table
+from mmfractal.io.tree import UNSPLIT, words_of
 
 from .image_index import ImageIndex
-from .split_names import words_of
 
 _FILE_WORDS = {"id", "image", "img", "file", "filename", "filepath", "filepaths", "path", "name"}
 _LABEL_WORDS = {"label", "labels", "class", "category", "target", "breed", "species", "diagnosis"}
@@ -45,25 +45,21 @@ def _without_one_hot(rows: list[Row]) -> list[Row]:
     return [Row(line, [first, "label"]), *body]
 
 
-class TableRow(NamedTuple):
-    place: str  # the file and the line, for messages
-    image: Path | None
-    label: str
-    split: str | None  # if the table has such a column
-    fault: str = ""
+class OtherTable(UserError):
+    """It is not about these images."""
 
 
-def read_entries(file: Path, index: ImageIndex, columns: Sequence[str] | None) -> list[TableRow]:
+def read_entries(file: Path, index: ImageIndex, columns: Sequence[str] | None) -> list[Sample]:
     """Each image once. Raises ``UserError`` unless it is a table of images and labels."""
     rows = read_table(file) if columns else _without_one_hot(read_table(file))
     width = len(rows[0].cells)
     if width < 2:
-        raise UserError(
+        raise OtherTable(
             f"{file} has one column, from line {rows[0].line} on. It needs a file and a label in "
             f"each row, with a comma, a semicolon or a tab between them."
         )
     if len(rows) == 1 and not any(map(index.find, rows[0].cells)):
-        raise UserError(f"{file} has headings, but no rows.")
+        raise OtherTable(f"{file} has headings, but no rows.")
     if columns:
         headings, rows = rows[0].cells, rows[1:]
         files, labels = _given_columns(file, headings, columns)
@@ -76,30 +72,28 @@ def read_entries(file: Path, index: ImageIndex, columns: Sequence[str] | None) -
     splits = next((n for n, name in enumerate(headings) if name.lower() in _SPLIT_HEADINGS), None)
     if splits is not None and not any(split_named(row.cells[splits]) for row in rows):
         splits = None  # it means something else, such as the source
-    entries, first = [], dict[Path, TableRow]()
+    samples, first = [], dict[tuple[str, ...], tuple[int, Sample]]()
     for row in rows:
-        entry = _entry(file, row, index, width, (files, labels, splits))
-        earlier = first.setdefault(entry.image, entry) if entry.image else entry
-        if earlier is entry:
-            entries.append(entry)
-        elif (earlier.label, earlier.split) != (entry.label, entry.split):
-            what = (
-                f"the label {earlier.label!r}" if earlier.label != entry.label else "another split"
-            )
-            fault = f"{entry.image} has {what} in {earlier.place}. An image can have only one."
-            entries.append(entry._replace(image=None, fault=fault))
-    if not entries:
+        sample = _sample(row, index, width, (files, labels, splits))
+        line, earlier = first.setdefault(sample.images, (row.line, sample))
+        fault = sample.fault
+        if not fault and earlier is not sample and earlier != sample:
+            what = "another split" if earlier.label == sample.label else repr(earlier.label)
+            fault = f"{sample.images[0]} has {what} in line {line}. An image can have only one."
+        if fault or earlier is sample:
+            samples.append(sample._replace(fault=fault and f"In {file}, line {row.line}, {fault}"))
+    if not samples:
         raise UserError(f"{file} has no rows below its headings.")
-    return entries
+    return samples
 
 
-def _entry(
-    file: Path, row: Row, index: ImageIndex, width: int, columns: tuple[int, int, int | None]
-) -> TableRow:
+def _sample(
+    row: Row, index: ImageIndex, width: int, columns: tuple[int, int, int | None]
+) -> Sample:
     files, labels, splits = columns
     name, label = row.cells[files], unicodedata.normalize("NFC", row.cells[labels])
     label = re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)  # pandas writes 1.0 if a column has a gap
-    split = None if splits is None else split_named(row.cells[splits])
+    split = UNSPLIT if splits is None else split_named(row.cells[splits]) or UNSPLIT
     found = index.find(name)
     if len(row.cells) > width:
         fault = f"it has {len(row.cells)} cells, not {width}. Put a cell with a comma in quotes."
@@ -117,8 +111,8 @@ def _entry(
     elif _NO_LABEL.fullmatch(label):
         fault = f"{name} has no label{f', but {label}' if label else ''}."
     else:
-        return TableRow(f"{file}, line {row.line}", found[0], label, split)
-    return TableRow(f"{file}, line {row.line}", None, label, split, fault)
+        return Sample((str(found[0]),), label, split, name=found[0].stem)
+    return Sample(("",), label, split, fault=fault)
 
 
 def _given_columns(file: Path, headings: list[str], columns: Sequence[str]) -> tuple[int, int]:
@@ -146,7 +140,7 @@ def _file_column(file: Path, rows: list[Row], index: ImageIndex) -> int:
     best = fits.index(max(fits))
     is_of_labels = _LABEL_WORDS & set(words_of(rows[0].cells[best])) and not fits[best][1]
     if not fits[best][0] or is_of_labels:
-        raise UserError(
+        raise OtherTable(
             f"No column of {file} names images that are there: line {rows[-1].line} has "
             f"{listing(map(repr, rows[-1].cells))}. Put the images in a folder beside it, or name "
             f"their folder with {option('image_folder=DIR')}."
@@ -177,7 +171,7 @@ def _label_column(file: Path, headings: list[str], files: int, has_headings: boo
             f"{file} has {len(headings)} columns. Give it headings, such as file,label."
         )
     if not found:
-        raise UserError(f"{file} has no column of labels. Add one, with the heading label.")
+        raise OtherTable(f"{file} has no column of labels. Add one, with the heading label.")
     example = f"columns=[{headings[files]},{headings[found[0]]}]"
     raise UserError(
         f"The labels of {file} could be in the columns {listing((headings[n] for n in found), 9)}. "

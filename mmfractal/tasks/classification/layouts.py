@@ -1,121 +1,118 @@
 """Telling whether a data root's folders or its tables give the classes."""
 
-import logging
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mmengine.logging import print_log
-
+from mmfractal.data.sample_list import SampleList
 from mmfractal.errors import UserError, listing
-from mmfractal.io.folders import IMAGE_SUFFIXES, existing_folder, is_stray, split_named, subfolders
+from mmfractal.io.folders import IMAGE_SUFFIXES, existing_folder, find_images, split_named
+from mmfractal.io.samples import Sample, list_advice
 from mmfractal.io.tables import TABLE_SUFFIXES, read_table
+from mmfractal.io.tree import UNSPLIT, Tree, split_within, words_of
 
-from .label_table import is_label_heading, option
-from .split_names import is_generic, split_within, words_of
-from .table_splits import Tables
+from .class_folders import ClassFolders, place_of
+from .image_index import ImageIndex
+from .label_table import OtherTable, is_label_heading, option, read_entries
 
 _SUBMISSION_WORDS = {"submission", "submissions", "submit", "solution"}
+_GENERIC_WORDS = {"label", "labels", "annotations", "data", "set", "image", "images", "img", "imgs"}
 
 
-def is_unsplit(root: Path) -> bool:
-    """Whether its folders are classes, which hold their images themselves. One may be `train`."""
-    names = subfolders(root)
-    if len(names) < 2 or "meta" in names or sum(map(_is_split_word, names)) > 1:
-        return False
-    return all(_holds_images(root / name) or not subfolders(root / name) for name in names)
+def _is_generic(name: str) -> bool:
+    """Whether it says no more than ``train_images``, ``labels`` or ``test1`` do."""
+    words = words_of(name)
+    return bool(words) and all(word in _GENERIC_WORDS or split_named(word) for word in words)
 
 
-def _is_split_word(name: str) -> bool:
-    """Classes may be called test1 and test2."""
-    return name.isalpha() and split_named(name) is not None
+class Tables:
+    """Reads tables of the images under a root. The options are those of ``ImageFolder``."""
+
+    def __init__(self, tree: Tree, columns: Sequence[str] | None, image_folder: str | None) -> None:
+        self.root, self._columns = tree.root, columns
+        self._split_of = {
+            folder: self._split(tree, folder) for folder in tree.by_folder(*IMAGE_SUFFIXES)
+        }
+        self._images = tree.files(*IMAGE_SUFFIXES)
+        if image_folder:
+            self._images = find_images(existing_folder(self.root / Path(image_folder).expanduser()))
+
+    @staticmethod
+    def _split(tree: Tree, folder: Path) -> str:
+        generic = (step.name for step in tree.steps(folder) if _is_generic(step.name))
+        return place_of(tree, folder)[0] or next(filter(None, map(split_within, generic)), UNSPLIT)
+
+    def read(self, file: Path, split: str = UNSPLIT) -> list[Sample]:
+        """A row's split is in its own column, or else ``split``, or else its folder's."""
+        index = ImageIndex(self.root, self._images_for(file))
+        samples = read_entries(file, index, self._columns)
+        splits = [self._split_of.get(Path(s.images[0]).parent, UNSPLIT) for s in samples]
+        sound = {own or "train" for own, s in zip(splits, samples, strict=True) if not s.fault}
+        if split or "train" not in sound or len(sound) == 1:
+            splits = [split] * len(samples)
+        rest = "train" if any(splits) or any(sample.split for sample in samples) else UNSPLIT
+        pairs = zip(samples, splits, strict=True)
+        return [sample._replace(split=sample.split or own or rest) for sample, own in pairs]
+
+    def _images_for(self, file: Path) -> list[Path]:
+        """Test images often have the same names as the others, so each split has its own."""
+        by_split = defaultdict(list)
+        for image in self._images:
+            by_split[self._split_of.get(image.parent, UNSPLIT)].append(image)
+        rest = [image for key in (UNSPLIT, "train", "val") for image in by_split[key]]
+        beside = UNSPLIT if file.parent == self.root else split_named(file.parent.name)
+        if named := split_within(file.stem) or beside:
+            return by_split[named] or rest or self._images
+        share_names = {image.stem for image in rest} & {image.stem for image in by_split["test"]}
+        return rest if share_names else self._images
+
+    def with_validation(self, training: Path) -> tuple[list[Path], list[Sample]]:
+        """Of several tables for validation, the one that is named like ``training``."""
+
+        def other_words(file: Path) -> list[str]:
+            return [word for word in re.split(r"[\W_]+", file.stem) if not split_named(word)]
+
+        found = [f for f in _table_files(training.parent) if split_within(f.stem) == "val"]
+        found = [file for file in found if other_words(file) == other_words(training)] or found
+        if len(found) > 1:
+            raise UserError(
+                f"{listing(found)} could each be for validation. Move all but one away."
+            )
+        samples = self.read(training, "train" if found else UNSPLIT)
+        return [training, *found], samples + [s for file in found for s in self.read(file, "val")]
+
+    def choose(self, candidates: list[Path]) -> Path:
+        """The one that is a table of these images. Usual names come first."""
+        usual = [file for file in candidates if _is_generic(file.stem)]
+        candidates, fitting = (
+            sorted(usual or candidates, key=lambda f: not split_within(f.stem)),
+            [],
+        )
+        for file in candidates if len(candidates) > 1 else ():
+            with suppress(UserError):  # it may list the classes, or anything else
+                fitting += [file] if self.read(file) else []
+        if len(fitting) > 1:
+            raise UserError(
+                f"{listing(fitting)} all label the images. Choose one with "
+                f"{option(f'layout={fitting[0].name}')}."
+            )
+        return (fitting or candidates)[0]
 
 
-def is_for_scoring(name: str) -> bool:
-    """Whether a folder cannot be a class. A train is a vehicle, and a coin may be valid."""
-    return _is_split_word(name) and name.lower() not in ("train", "valid")
+def _table_files(folder: Path) -> list[Path]:
+    files = (p for p in sorted(folder.glob("[!.]*")) if p.suffix.lower() in TABLE_SUFFIXES)
+    return [f for f in files if f.is_file() and not _SUBMISSION_WORDS & set(words_of(f.stem))]
 
 
-def has_labelled_test(root: Path, tables: Tables | None) -> bool:
-    if tables:
-        return tables.has_labels("test")
-    test, *others = (class_folders_in(split_folder(root, s)) for s in ("test", "train", "val"))
-    # Unlabelled images often lie in one folder of another name.
-    return len(test) > 1 or any(name in classes for name in test for classes in others)
-
-
-def _holds_images(folder: Path) -> bool:
-    return any(
-        p.suffix.lower() in IMAGE_SUFFIXES and not is_stray(p.name) for p in folder.iterdir()
-    )
-
-
-def split_folder(root: Path, split: str) -> Path:
-    """``root/split``, or the one folder with another name for that split, such as ``valid``."""
-    if (root / split).is_dir() or split not in ("train", "val", "test"):
-        return root / split
-    names = [name for name in subfolders(root) if split_named(name) == split]
-    return root / (names[0] if len(names) == 1 else split)
-
-
-def lone_training_folder(root: Path) -> Path | None:
-    """``root/train``, if it holds class folders and nothing is there to validate on."""
-    train = split_folder(root, "train")
-    has_more = split_folder(root, "val").is_dir() or (root / "meta").is_dir()
-    return train if not has_more and train.is_dir() and is_unsplit(train) else None
-
-
-def class_folders_in(folder: Path) -> list[str]:
-    return subfolders(folder) if folder.is_dir() else []
-
-
-def find_tables(
-    root: Path,
-    layout: str | None = None,
-    columns: Sequence[str] | None = None,
-    image_folder: str | None = None,
-) -> Tables | None:
-    """None if the folders label the images. The options are those of ``ImageFolder``."""
-    if layout == "folders":
-        return None
-    if layout and layout != "table":
-        return _open(root, [_named_table(root, layout)], columns, image_folder)
-    candidates = _training_tables(root)
-    of_roboflow = {s: split_folder(root, s) / "_classes.csv" for s in ("train", "val", "test")}
-    if of_roboflow["train"].is_file() and not candidates:
-        return Tables(root, {s: file for s, file in of_roboflow.items() if file.is_file()}, columns)
-    if layout or columns or image_folder:
-        if not candidates:
-            raise UserError(f"{root} holds no CSV or TSV file of training labels.")
-        return _open(root, candidates, columns, image_folder)
-    return _unless_folders_fit(root, candidates) if candidates else None
-
-
-def _unless_folders_fit(root: Path, candidates: list[Path]) -> Tables | None:
-    train, val = (class_folders_in(split_folder(root, split)) for split in ("train", "val"))
-    is_of_classes = is_unsplit(root) and not all(map(is_generic, subfolders(root)))
-    unsplit = subfolders(root) if is_of_classes else []
-    classes = train or unsplit or val
-    if len(classes) > 1:
-        candidates = [f for f in candidates if is_generic(f.stem) or _has_label_column(f)]
-    try:
-        tables = _open(root, candidates, None, None) if candidates else None
-    except UserError as error:
-        if not classes:
-            raise
-        message = f"The folders give the classes, since the table does not fit. {error}"
-        print_log(message, logger="current", level=logging.WARNING)
-        return None
-    if tables is None or len(classes) < 2:
-        return tables
-    if tables.follows_folders(classes) and (train or val or tables.holds_out):
-        return None if val or unsplit else tables  # which can hold a fifth out
-    raise UserError(
-        f"Both {tables.files['train']} and the folders {listing(classes, 3)} label the images, "
-        f"and they differ in their labels or splits. Choose with "
-        f"{option('layout=table or recipe.layout=folders')}."
-    )
+def _training_tables(tree: Tree) -> list[Path]:
+    """In the root, or in the folder that an archive wrapped them in."""
+    folder = tree.root
+    while not tree.names[folder] and len(inner := tree.children[folder]) == 1:
+        if folder / inner[0] not in tree.names or (folder := folder / inner[0]) in tree.splits:
+            return []
+    return [file for file in _table_files(folder) if split_within(file.stem) in ("train", UNSPLIT)]
 
 
 def _has_label_column(file: Path) -> bool:
@@ -125,55 +122,94 @@ def _has_label_column(file: Path) -> bool:
     return False
 
 
-def _named_table(root: Path, name: str) -> Path:
-    if not str(name).lower().endswith(TABLE_SUFFIXES):
-        raise UserError(f"layout is folders, table or the name of a CSV or TSV file, not {name!r}.")
-    return root / Path(name).expanduser()
+def by_class(
+    root: Path,
+    title: str,
+    samples: list[Sample],
+    tree: Tree | None = None,
+    splits_train: bool = True,
+) -> SampleList:
+    """In an order that the rows' does not change."""
+    samples.sort(key=lambda sample: sample.images)
+    return SampleList(root, title, samples, tree, splits_train, by_class=True, by_order=True)
 
 
-def _table_files(root: Path) -> list[Path]:
-    files = (p for p in sorted(root.iterdir()) if p.suffix.lower() in TABLE_SUFFIXES)
-    files = (p for p in files if p.is_file() and not is_stray(p.name))
-    return [file for file in files if not _SUBMISSION_WORDS & set(words_of(file.stem))]
-
-
-def _training_tables(root: Path) -> list[Path]:
-    return [file for file in _table_files(root) if split_within(file.stem) in ("train", None)]
-
-
-def _open(
-    root: Path, candidates: list[Path], columns: Sequence[str] | None, image_folder: str | None
-) -> Tables:
-    """With the one candidate that is a table of these images. Usual names come first."""
-    usual = [file for file in candidates if is_generic(file.stem)]
-    candidates = sorted(usual or candidates, key=lambda file: not split_within(file.stem))
-    if len(candidates) > 1:
-        fitting = []
-        for file in candidates:
-            with suppress(UserError):  # it may list the classes, or anything else
-                Tables(root, {"train": file}, columns, image_folder)
-                fitting.append(file)
-        if len(fitting) > 1:
-            raise UserError(
-                f"{listing(fitting)} all label the images. Choose one with "
-                f"{option(f'layout={fitting[0].name}')}."
+def find_samples(
+    tree: Tree,
+    layout: str | None,
+    columns: Sequence[str] | None,
+    image_folder: str | None,
+    known: Collection[str],
+    splits_train: bool,
+    is_old: bool = False,
+) -> SampleList:
+    """The options are those of ``ImageFolder``. ``known`` are the model's classes, if any."""
+    folders = ClassFolders(tree, known, are_classes=layout == "folders" or is_old)
+    is_chosen = bool(layout or columns or image_folder)
+    has_classes = len(folders.names) > 1 and not all(map(_is_generic, folders.names))
+    files, listed = [], list[Sample]()
+    try:
+        if layout != "folders":
+            files, listed = _read_tables(
+                tree, layout, columns, image_folder, is_chosen, has_classes
             )
-        candidates = fitting or candidates
-    files = {"train": candidates[0]}
-    if validation := _validation_table(candidates[0]):
-        files["val"] = validation
-    return Tables(root, files, columns, image_folder)
+    except UserError as error:
+        if is_chosen or not has_classes:
+            raise
+        if not isinstance(error, OtherTable):
+            raise UserError(f"{error} To go by the folders, add recipe.layout=folders.") from None
+    is_sound = any(not sample.fault for sample in listed)
+    if files and (is_chosen or not has_classes or not is_sound):
+        return by_class(tree.root, f"the table {listing(f.name for f in files)}", listed, tree)
+    if not (samples := folders.samples()):
+        raise UserError(
+            f"{tree.root} has no class folders with images. Put each class's into a folder of "
+            f"its own, such as {tree.root / 'cat'}. {list_advice('the name of a class')}"
+        )
+    if files and not _agree(listed, samples):
+        raise UserError(
+            f"Both {files[0]} and the folders {listing(sorted(folders.names), 3)} label the "
+            f"images, and they differ in their labels or splits. Choose with "
+            f"{option('layout=table or recipe.layout=folders')}."
+        )
+    return by_class(tree.root, "the class folders", samples, tree, splits_train or bool(files))
 
 
-def _validation_table(training: Path) -> Path | None:
-    """Of several, the one that is named like ``training``."""
+def _read_tables(
+    tree: Tree,
+    layout: str | None,
+    columns: Sequence[str] | None,
+    image_folder: str | None,
+    is_chosen: bool,
+    has_classes: bool,
+) -> tuple[list[Path], list[Sample]]:
+    candidates = _training_tables(tree)
+    of_roboflow = [at / "_classes.csv" for at in tree.splits if (at / "_classes.csv").is_file()]
+    if layout and layout != "table":
+        if not str(layout).lower().endswith(TABLE_SUFFIXES):
+            raise UserError(
+                f"layout is folders, table or a CSV or TSV file's name, not {layout!r}."
+            )
+        candidates = [tree.root / Path(layout).expanduser()]
+    elif has_classes and not is_chosen:
+        candidates = [f for f in candidates if _is_generic(f.stem) or _has_label_column(f)]
+    if not (candidates or of_roboflow):
+        if is_chosen:
+            raise UserError(f"{tree.root} holds no CSV or TSV file of training labels.")
+        return [], []
+    tables = Tables(tree, columns, image_folder and str(image_folder))
+    if candidates:
+        return tables.with_validation(tables.choose(candidates))
+    return of_roboflow, [s for f in of_roboflow for s in tables.read(f, tree.splits[f.parent])]
 
-    def other_words(file: Path) -> list[str]:
-        return [word for word in re.split(r"[\W_]+", file.stem) if not split_named(word)]
 
-    existing_folder(training.parent)
-    found = [file for file in _table_files(training.parent) if split_within(file.stem) == "val"]
-    found = [file for file in found if other_words(file) == other_words(training)] or found
-    if len(found) > 1:
-        raise UserError(f"{listing(found)} could each be for validation. Move all but one away.")
-    return found[0] if found else None
+def _agree(listed: list[Sample], in_folders: list[Sample]) -> bool:
+    """Whether a table only repeats what the folders say, in any words."""
+    folder_of = {sample.images: sample for sample in in_folders}
+    both = [(sample, folder_of.get(sample.images)) for sample in listed if not sample.fault]
+    if not all(own and (s.split or "train") == (own.split or "train") for s, own in both):
+        return False
+    pairs = {(sample.label, own.label) for sample, own in both if own}
+    labels, folders = ({pair[side] for pair in pairs} for side in (0, 1))
+    is_renamed = all(label == folder or label not in folders for label, folder in pairs)
+    return len(pairs) == len(labels) == len(folders) and is_renamed

@@ -2,9 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from pathlib import Path
 from typing import Any
 
 from mmdet import datasets
@@ -12,21 +13,23 @@ from mmengine.fileio import get_local_path
 from mmengine.logging import print_log
 
 from mmfractal.compat.coco_files import indexed
-from mmfractal.data.annotated import AnnotatedSplits
+from mmfractal.data.annotated import AnnotatedSamples
 from mmfractal.data.checks import check_sample
+from mmfractal.data.class_table import ClassTable, distinct
+from mmfractal.data.sample_list import forget_found, found_once, refuse_faults
 from mmfractal.data.splits import HoldOut
 from mmfractal.errors import UserError, listing, refuse_samples
-from mmfractal.io.annotations import Annotations, LabelledImage, Layout, coco, find_layout
+from mmfractal.io.annotations import Annotations, LabelledImage, coco, find_layout, listed_layout
 from mmfractal.io.annotations.objects import class_name
 from mmfractal.io.failures import read_errors
 from mmfractal.io.folders import existing_folder
 from mmfractal.io.images import is_turned
+from mmfractal.io.samples import is_list, read_samples
+from mmfractal.io.tree import Tree
 from mmfractal.registry import DATASETS
 
 _FAULTS_SHOWN = 3
 _TURNED = -1  # among a split's labels, which reach check_split from every process
-# A run's recipe, loaders and evaluator share one reading of an export, until its checks begin.
-_last_read: dict[tuple[str, int], AnnotatedSplits] = {}
 
 
 @DATASETS.register_module()
@@ -47,7 +50,7 @@ class CocoDataset(datasets.CocoDataset):
         """What training and scoring see: the config's classes, and a number for each id."""
         found = self.read()
         classes = list(map(class_name, self._metainfo["classes"]))
-        self._check_classes(found, classes)
+        self._check_classes(found := _spelt_as(found, classes), classes)
         wanted = set(classes)
         has_ids = len({image.id for image in found.images} - {None}) == len(found.images)
         images = [
@@ -65,9 +68,7 @@ class CocoDataset(datasets.CocoDataset):
     def checked_annotations(self) -> Annotations:
         """Refuses their faults, and logs what was left out."""
         found = self.annotations()
-        more = len(found.faults) - _FAULTS_SHOWN
-        rest = [f"`mmfractal check-data` names {more:,} more faults."] if more > 0 else []
-        refuse_samples(found.faults, "\n".join(found.faults[:_FAULTS_SHOWN] + rest))
+        refuse_faults(found.faults)
         for message in found.warnings():
             print_log(message, logger="current", level=logging.WARNING)
         return found
@@ -126,14 +127,15 @@ class CocoDataset(datasets.CocoDataset):
             }
             for each in image.objects
         ]
-        return self.parse_data_info(raw) | {"img_path": image.path, "instances": instances}
+        own = {"img_path": image.path, "label_file": image.source, "group": image.group}
+        return self.parse_data_info(raw) | own | {"instances": instances}
 
     def check_sample(self, sample: Mapping[str, Any]) -> set[int]:
         check_sample(sample, len(self.cat_ids))
         return {_TURNED} if _is_turned(sample) else set()
 
     def check_split(self, role: str, labels: set[int], model: Any) -> None:
-        _last_read.clear()
+        forget_found()
         if _TURNED in labels:
             infos = map(self.get_data_info, range(len(self)))
             turned = [info["img_path"] for info in infos if _is_turned(info)]
@@ -183,19 +185,17 @@ class ObjectDataset(CocoDataset):
             found = super().read()
             self._metainfo["classes"] = self._metainfo.get("classes") or found.classes
             return found
-        splits = _splits_of(find_layout(self.data_root, self.layout))
-        self.split = splits.serving(self.split)
+        splits = find_objects(self.data_root, self.layout)
+        splits.attach(self, splits.serving(self.split), self._hold_out_by)
         found = splits.read(self.split, self._hold_out_by)
-        found = replace(found, faults=[*found.faults], notes={**found.notes})
-        holds_out = splits.holds_out and self._hold_out_by != "nothing"
-        held = ", with a fifth held out" if holds_out else ""
-        self.source = f"{splits.layout.title} annotations in {self.data_root}{held}"
-        classes = self._metainfo.get("classes") or splits.training_classes() or found.classes
+        classes = self._metainfo.get("classes")
+        classes = classes or distinct(splits.annotations("train").classes or found.classes)
         self._metainfo["classes"] = classes
         if not classes or not found.images:
             raise UserError("\n".join(found.faults[:_FAULTS_SHOWN]) or self._emptiness(found))
         refuse = _refuse_renamed_classes if self.split == "train" else _refuse_unknown_classes
-        refuse(found, list(map(class_name, classes)), splits)
+        found = _spelt_as(found, classes := list(map(class_name, classes)))
+        refuse(found, classes, splits)
         return found
 
     def _emptiness(self, found: Annotations) -> str:
@@ -214,31 +214,46 @@ class ObjectDataset(CocoDataset):
             found.notes[f"Classes of the {self.split} split that are left out"] = left_out
 
 
-def _splits_of(layout: Layout) -> AnnotatedSplits:
-    key = layout.name, layout.tree.stamp()
-    if key not in _last_read or not _last_read[key].is_inside_root():
-        _last_read.clear()
-        _last_read[key] = AnnotatedSplits(layout)
-    return _last_read[key]
+def find_objects(data_root: str, layout: str | None = None) -> AnnotatedSamples:
+    if is_list(data_root):
+        return AnnotatedSamples(listed_layout(Path(data_root), read_samples(data_root)))
+    tree = Tree(data_root)
+    return found_once(
+        tree, ("objects", layout), lambda: AnnotatedSamples(find_layout(tree, layout))
+    )
+
+
+def _spelt_as(found: Annotations, classes: Sequence[str]) -> Annotations:
+    """With each class as ``classes`` spell it. The objects are shared with other readers."""
+    labels = ClassTable(classes)
+    names = {name: classes[labels[name]] if labels[name] >= 0 else name for name in found.classes}
+    if all(old == new for old, new in names.items()):
+        return found
+    images = [
+        replace(image, objects=[replace(each, name=names[each.name]) for each in image.objects])
+        for image in found.images
+    ]
+    ids = {names.get(name, name): number for name, number in found.class_ids.items()}
+    return replace(found, classes=[*dict.fromkeys(names.values())], images=images, class_ids=ids)
 
 
 def _refuse_renamed_classes(
-    found: Annotations, classes: list[str], splits: AnnotatedSplits
+    found: Annotations, classes: list[str], splits: AnnotatedSamples
 ) -> None:
     """The objects of a class that is renamed before ``--resume`` would be learnt as background."""
     left_out = [name for name in found.classes if name not in classes]
     if left_out and (absent := set(classes) - set(found.classes)) and absent != set(classes):
-        absent -= {name for split in splits.layout.splits for name in splits.stored(split).classes}
+        absent -= {name for split in splits.splits for name in splits.annotations(split).classes}
         if absent:
             found.faults.append(
-                f"{splits.layout.root} has no class {listing(sorted(absent))}, but has "
+                f"{splits.root} has no class {listing(sorted(absent))}, but has "
                 f"{listing(left_out)}, which the model lacks. If a class was renamed, restore its "
                 f"name, or start a new run. Otherwise correct recipe.classes."
             )
 
 
 def _refuse_unknown_classes(
-    found: Annotations, classes: list[str], splits: AnnotatedSplits
+    found: Annotations, classes: list[str], splits: AnnotatedSamples
 ) -> None:
     """A class that the training data has too was left out on purpose."""
     places = {each.name: image.path for image in found.images for each in image.objects}
@@ -246,5 +261,5 @@ def _refuse_unknown_classes(
         found.faults += [
             f"{places[name]} has an object of the unknown class {name!r}. The model's are "
             f"{listing(classes)}. Correct the name, or train with the class in recipe.classes."
-            for name in sorted(unknown - set(splits.training_classes()))
+            for name in sorted(unknown - set(splits.annotations("train").classes))
         ]

@@ -10,6 +10,7 @@ import numpy as np
 from mmfractal.data.loading import quietly
 from mmfractal.errors import build_errors
 from mmfractal.io.annotations import Annotations, fitting_layouts
+from mmfractal.io.tree import Tree
 from mmfractal.registry import DATASETS
 from mmfractal.tasks.dense_scorer import DenseScorer, Info
 
@@ -47,8 +48,9 @@ class BoxScorer(DenseScorer):
         if own.get("ann_file") and (root / own["ann_file"]).is_file():
             folder = own.get("data_prefix", {}).get("img", "")
             return {"ann_file": own["ann_file"], "data_prefix": {"img": folder}}
-        is_there = own.get("layout") and own["layout"] in fitting_layouts(root, own["layout"])
-        return {"layout": own["layout"]} if is_there else {}
+        name = own.get("layout")
+        is_there = name and root.is_dir() and name in fitting_layouts(Tree(root), name)
+        return {"layout": name} if is_there else {}
 
     def result(self, images: list[np.ndarray], truth: Any, info: Info) -> dict[str, Any]:
         found = self.predictor.run_on(mmcv.rgb2bgr(images[0]))

@@ -1,16 +1,21 @@
 """Finding each scene's images, labels and area of interest."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mmfractal.errors import UserError, listing, refuse_samples
 from mmfractal.io.band_files import is_band_folder, is_raster_file
 from mmfractal.io.dates import is_earlier
-from mmfractal.io.folders import existing_folder, is_stray, split_named, subfolders
+from mmfractal.io.folders import existing_data, is_stray, split_named, subfolders
+from mmfractal.io.pairing import Pairing, Reading
 from mmfractal.io.polygons import is_vector_file
+from mmfractal.io.samples import Sample, is_list, list_advice, read_samples
 from mmfractal.io.scenes import find_scenes
+from mmfractal.io.tree import Tree
+from mmfractal.utils.results import Results
 
 #: Each choice names the dates' folders or files, and then the labels'.
 Names = Sequence[Sequence[str]]
@@ -36,13 +41,49 @@ class SceneLayout:
     """
 
     def __init__(self, root: str | Path, names: Names, aoi: str | None = None) -> None:
-        self.root, self._names = existing_folder(root), names
-        self._aoi = self.root / Path(aoi).expanduser() if aoi else None
+        self.root, self._names = existing_data(root), names
+        #: The scenes of each split, where a list or the rule for pairing gives them.
+        self._listed: dict[str, list[SceneFiles]] = {}
+        self._faults: dict[str, list[str]] = {}
+        self._aoi = self.folder / Path(aoi).expanduser() if aoi else None
         if self._aoi and not self._aoi.exists():
             raise UserError(f"The area of interest {self._aoi} is missing.")
         self._unordered: list[Path] = []
         #: The parts of each split that has a folder. Data without splits has only ``train``.
-        self.splits = self._find_splits()
+        self.splits = {} if is_list(root) else self._find_splits()
+        self.splits = self.splits or self._of_samples()
+
+    @property
+    def folder(self) -> Path:
+        return self.root.parent if is_list(self.root) else self.root
+
+    def _of_samples(self) -> dict[str, tuple[Path, ...]]:
+        dates = len(self._names[0]) - 1
+        samples = read_samples(self.root, dates) if is_list(self.root) else self._paired(dates)
+        first = Path(samples[0].label) if samples else None
+        if first and not (is_raster_file(first) or is_vector_file(first) or samples[0].fault):
+            return {}  # a detection format's outlines
+        uses, places = Counter(sample.label for sample in samples), dict[str, tuple[Path, ...]]()
+        for sample in samples:
+            split, labels = sample.split or "train", Path(sample.label)
+            files = SceneFiles(sample.name, tuple(map(Path, sample.images)), labels)
+            places.setdefault(split, tuple(path.parent for path in (*files.images, labels)))
+            self._faults.setdefault(split, []).extend(filter(None, [sample.fault]))
+            own = [] if sample.fault else [replace(files, shares_labels=uses[sample.label] > 1)]
+            self._listed.setdefault(split, []).extend(own)
+        return places
+
+    def _paired(self, dates: int) -> list[Sample]:
+        """If only one reading fits. The tasks' tiles have the messages for the other cases."""
+        pairing = Pairing(Tree(self.root))
+        readings = [each for each in pairing.readings(dates) if len(each.images) == dates]
+        if len(readings) != 1:
+            return []
+        [(masks, images)] = readings
+        is_in_order = dates == 1 or is_earlier(*(kind.name for kind in images))
+        if is_in_order is None:
+            return []
+        return pairing.samples(Reading(masks, images if is_in_order else images[::-1]))
 
     def _find_splits(self) -> dict[str, tuple[Path, ...]]:
         inner = {split_named(name) or name: self.root / name for name in subfolders(self.root)}
@@ -91,6 +132,10 @@ class SceneLayout:
         if split not in self.splits:
             raise self._no_split(split)
         *dates, labelling = self.splits[split]
+        if split in self._listed:
+            refuse_samples(self._faults[split])
+            areas = self._areas(labelling, [files.name for files in self._listed[split]])
+            return [replace(files, aoi=areas.get(files.name)) for files in self._listed[split]], []
         if dates[0] in self._unordered:
             raise UserError(
                 f"The names of {listing(dates)} do not tell which is the earlier. Put before and "
@@ -127,7 +172,8 @@ class SceneLayout:
 
     def area_for(self, labelling: Path) -> Path | None:
         """The file or folder of polygons that is nearest above those labels, or the given one."""
-        places = [p for p in (labelling, *labelling.parents) if p.is_relative_to(self.root)]
+        places = [p for p in (labelling, *labelling.parents) if p.is_relative_to(self.folder)]
+        places = places or [labelling, labelling.parent]  # a list may lie anywhere
         beside = (p for place in places for p in sorted(place.glob("[Aa][Oo][Ii]*")))
         named = (p for p in beside if p.stem.lower() == _AOI)
         found = (p for p in named if is_vector_file(p) or (p.is_dir() and _vector_files(p)))
@@ -148,12 +194,12 @@ class SceneLayout:
         return areas
 
     def _no_split(self, split: str) -> UserError:
-        held = sorted(path.name for path in self.root.iterdir() if not is_stray(path.name))
+        held = sorted(path.name for path in self.folder.iterdir() if not is_stray(path.name))
         expected = ", ".join(self._names[min(2, len(self._names) - 1)])
         return UserError(
             f"{self.root} has no {split} scenes: it holds {listing(held, 10) or 'nothing'}. "
             f"Expected {expected}, at the top or under {split}/, or scenes beside one file of "
-            f"polygons."
+            f"polygons. {list_advice('a mask or a file of polygons', len(self._names[0]) - 1)}"
         )
 
 
@@ -195,8 +241,8 @@ def _scenes_in(place: Path, labels: dict[str, Path]) -> dict[str, Path]:
 
     # A user who works in the data's folder leaves runs and predictions there.
     ours = {place / "work_dirs", *(file.parent for file in place.glob("*/predictions.json"))}
-    scenes = find_scenes(place, is_one_scene)
-    return _by_name(place, (scene for scene in scenes if ours.isdisjoint(scene.parents)))
+    scenes, results = find_scenes(place, is_one_scene), Results(place)
+    return _by_name(place, (s for s in scenes if ours.isdisjoint(s.parents) and s not in results))
 
 
 def _name(place: Path, path: Path) -> str:

@@ -1,7 +1,7 @@
 """The classes of masks that come without a legend."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -24,6 +24,7 @@ from mmfractal.io.class_maps import (
     unpacked,
 )
 
+_DIFFERENT_COUNTS = 3  # fewer are as likely to be a rare class
 _DARKEST_INK = 32  # a darker grey is a class number, not a colour that someone chose
 
 
@@ -38,6 +39,9 @@ class _Census:
     palettes: set[bytes] = field(default_factory=set)
     has_colour_files: bool = False
     has_255_beside_another: bool = False
+    no_data: set[float | None] = field(default_factory=set)
+    #: Each file's highest number, or None for one that skips a number.
+    counts: set[int | None] = field(default_factory=set)
     faults: list[UserError] = field(default_factory=list)
 
     def add(self, path: Path, mask: StoredMask) -> None:
@@ -48,6 +52,9 @@ class _Census:
             return
         numbers = np.unique(mask.numbers).tolist()
         self.has_255_beside_another |= IGNORED in numbers and bool({*numbers} - {0, IGNORED})
+        self.no_data.add(mask.no_data)
+        objects = sorted({*numbers} - {0, IGNORED})
+        self.counts.add(len(objects) if objects == list(range(1, len(objects) + 1)) else None)
         if mask.palette is None:
             self.greys = dict.fromkeys(numbers, path) | self.greys
             return
@@ -67,7 +74,10 @@ class _Census:
 
 
 def find_classes(
-    masks: Sequence[Path], ignored: Sequence[MaskValue] | None, border: Colour | None = None
+    masks: Sequence[Path],
+    ignored: Sequence[MaskValue] | None,
+    border: Colour | None = None,
+    read: Callable[[Path], StoredMask] | None = None,
 ) -> dict[str, Any]:
     """The ascending ``mask_values``, their ``palette`` if any, and the ``ignore_values``.
 
@@ -76,11 +86,14 @@ def find_classes(
     Args:
         ignored: the values that are no class. None leaves 255 to be told from the others.
         border: a colour that the format ignores.
+        read: gives the values of a mask that is too large to be read whole.
     """
     census = _Census()
     for path in tqdm(masks, "Finding the classes", unit="mask", delay=3):
         try:
-            refuse_blurred(path, mask := read_stored_mask(path))
+            mask = (read or read_stored_mask)(path)
+            if not read:
+                refuse_blurred(path, mask)
         except UserError as error:
             census.faults.append(error)
             if not isinstance(error, LossyMask) or (binary := thresholded(path)) is None:
@@ -126,6 +139,15 @@ def _colours(census: _Census) -> list[Colour]:
 
 def _numbers(census: _Census, ignored: Sequence[MaskValue] | None) -> list[int]:
     present = sorted({*census.greys, *census.painted})
+    if None not in census.counts and len(census.counts - {0}) >= _DIFFERENT_COUNTS:
+        raise UserError(
+            f"Each mask counts from 1 without a gap, up to {max(census.counts)}, as instance "  # type: ignore[type-var]
+            f"numbers do. If they number objects of one class, add --cfg-options "
+            f"recipe.mask_values=0,others. If they are classes, list them all there."
+        )
+    declared = [number for number in present if number in census.no_data]
+    if ignored is None and declared and len(present) - len(declared) > 1:
+        ignored = declared
     numbers = [number for number in present if number not in (ignored or ())]
     if IGNORED not in numbers or ignored == [] or len(numbers) > IGNORED + 1:
         return numbers

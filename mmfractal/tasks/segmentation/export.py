@@ -8,17 +8,17 @@ from typing import Any
 from mmengine.dist import is_main_process
 from mmengine.logging import print_log
 
+from mmfractal.data.class_table import ClassTable, distinct
 from mmfractal.data.label_values import (
     checked_values,
     labels_by_name,
     labels_in_order,
-    labels_of,
     legend_values,
     value_maps,
 )
 from mmfractal.data.splits import HoldOut
 from mmfractal.errors import UserError, collecting_faults, listing, refuse_samples
-from mmfractal.io.class_maps import IGNORED, MaskValue
+from mmfractal.io.class_maps import IGNORED, WHITE, MaskValue
 from mmfractal.io.images import is_turned
 from mmfractal.io.legends import IGNORED_NAMES
 from mmfractal.registry import DATASETS
@@ -53,6 +53,7 @@ class SegmentationExport(SegmentationFolder):
     ) -> None:
         self._hold_out_by = hold_out_by
         self.split, self._layout, self._follows_legend = split, layout, legend
+        options["mask_values"], self._has_others = without_others(options.get("mask_values"))
         if options.pop("reduce_zero_label", False):
             count = len((options.get("metainfo") or {}).get("classes") or ())
             options["mask_values"] = options.get("mask_values") or range(1, count + 1)
@@ -60,32 +61,16 @@ class SegmentationExport(SegmentationFolder):
         super().__init__(data_root=data_root, **options)
 
     def load_data_list(self) -> list[dict[str, Any]]:
-        export, asked_for = open_export(self.data_root, self._layout, self._hold_out_by), self.split
-        self.split = export.serving(asked_for)
-        if asked_for != "val":
-            print_log(self._summary(export), logger="current")
-        if self.split == "val" and export.holds_out and not export.count("val"):
-            raise UserError(
-                f"{self.data_root} has too few images to hold any out. Add more, or train with "
-                f"--no-validate."
-            )
+        export = open_export(self.data_root, self._layout, self._hold_out_by)
+        export.attach(self, export.serving(self.split), self._hold_out_by)
+        if self.ignore_values and hasattr(self, "rest"):
+            self.rest: str = f" Ignored in masks: {listing(self.ignore_values)}.{self.rest}"
         if isinstance(export, Outlines):
             return self._outlined_samples(export)
-        pairs = export.files(self.split)
-        return self._samples(pairs, self._value_maps(export, [mask for _, mask in pairs]))
-
-    def _summary(self, export: MaskFiles | Outlines) -> str:
-        splits, classes = [self.split], self._metainfo["classes"]
-        is_whole = export.holds_out and export.rule == "nothing"
-        if self.split == "train" and not is_whole:
-            splits = list(dict.fromkeys(["train", "val", export.serving("test")]))
-        held = {"val": " (held out)"} if export.holds_out and not is_whole else {}
-        counts = ", ".join(f"{export.count(s):,} {s}{held.get(s, '')}" for s in splits)
-        ignored = f" Ignored: {listing(self.ignore_values)}." if self.ignore_values else ""
-        return (
-            f"Data: {export.title} in {self.data_root}. Images: {counts}. {len(classes)} classes: "
-            f"{listing(classes, 12)}.{ignored}"
-        )
+        samples = export.select(self.split, self._hold_out_by)
+        pairs = [(Path(sample.images[0]), Path(sample.label)) for sample in samples]
+        infos = self._samples(pairs, self._value_maps(export, [mask for _, mask in pairs]))
+        return [info | {"group": sample.group} for info, sample in zip(infos, samples, strict=True)]
 
     def _value_maps(self, export: MaskFiles, masks: Sequence[Path]) -> dict[str, Any]:
         classes = self._metainfo["classes"]
@@ -100,7 +85,8 @@ class SegmentationExport(SegmentationFolder):
                 self._class_values(masks) or range(len(classes)), classes
             )
             advice = "add the value to recipe.mask_values or recipe.ignore_values"
-        return value_maps(labels, notes, ignored, len(classes)) | {"advice": advice}
+        rest = {"other_values": len(classes) - 1} if self._has_others else {}
+        return value_maps(labels, notes, ignored, len(classes)) | rest | {"advice": advice}
 
     def check_split(self, split: str, labels: set[int], model: Any) -> None:
         """Given all masks' labels."""
@@ -122,12 +108,14 @@ class SegmentationExport(SegmentationFolder):
             )
 
     def _outlined_samples(self, export: Outlines) -> list[dict[str, Any]]:
-        found, classes = export.read(self.split, export.rule), self._metainfo["classes"]
-        labels = labels_of(classes)
-        labels |= {n: IGNORED for n in found.classes if n.lower() in IGNORED_NAMES}
+        found, classes = export.read(self.split, self._hold_out_by), self._metainfo["classes"]
+        labels = ClassTable(classes)
+        labels.update(
+            {n: IGNORED for n in (*IGNORED_NAMES, *found.classes) if n.lower() in IGNORED_NAMES}
+        )
         samples, faults = [], list(found.faults)
         for image in found.images:
-            if unknown := {each.name for each in image.objects} - labels.keys():
+            if unknown := {each.name for each in image.objects if labels[each.name] < 0}:
                 faults.append(
                     f"{image.path} has outlines of {listing(sorted(unknown))}, but the model's "
                     f"classes are {listing(classes, 20)}."
@@ -136,9 +124,13 @@ class SegmentationExport(SegmentationFolder):
             samples.append(
                 {
                     "img_path": image.path,
+                    "label_file": image.source,
+                    "group": image.group,
                     "height": image.height,
                     "width": image.width,
-                    "outlines": [(labels[each.name], each) for each in image.objects],
+                    "outlines": [
+                        (labels[each.name], each) for each in (*image.objects, *image.ignored)
+                    ],
                     "background": background_label(classes),
                     "label_map": None,
                     "reduce_zero_label": False,
@@ -151,16 +143,25 @@ class SegmentationExport(SegmentationFolder):
         return samples
 
 
+def without_others(values: Any) -> tuple[Any, bool]:
+    """``others``, as the last of ``mask_values``, is every value that is not listed."""
+    if not isinstance(values, list | tuple) or len(values) < 2 or values[-1] != "others":
+        return values, False
+    known = checked_values(values[:-1])
+    spare = max(known) + 1 if isinstance(known[0], int) else WHITE  # type: ignore[operator]
+    return [*known, spare], True
+
+
 def measure_export(data_root: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The recipe's values that the data decides. Those that are ``given`` stand."""
     with collecting_faults():  # the data sets raise them, or check-data lists them
         export = open_export(data_root, given["layout"])
-        found: dict[str, Any] = {"samples": export.count("train")}
+        found: dict[str, Any] = {"samples": len(export.share(export.splits[0], "groups"))}
         if isinstance(export, Outlines):
             classes = given["classes"] or export.classes()
             found |= {"classes": classes, "mask_values": list(range(len(classes)))}
         elif given["mask_values"] is not None:
-            values = checked_values(given["mask_values"], "recipe.mask_values")
+            values = checked_values(without_others(given["mask_values"])[0], "recipe.mask_values")
             found |= {"classes": default_names(values), "legend": False}
         else:
             found |= _measure_masks(export, given)
@@ -175,13 +176,9 @@ def _measure_masks(export: MaskFiles, given: Mapping[str, Any]) -> dict[str, Any
     if given["ignore_values"] is not None or given["reduce_zero_label"]:
         ignored = checked_values(given["ignore_values"], "recipe.ignore_values")
         ignored += [0] * bool(given["reduce_zero_label"])
-    if not (masks := export.every_mask()):
-        folders = export.layout.splits["train"]
-        raise UserError(
-            f"No mask in {folders.masks} has the name of an image in {folders.images}. Name each "
-            f"mask as its image, as in a.png or a_mask.png for a.jpg."
-        )
-    if given["legend"] and export.legend("train"):
+    if not (masks := export.masks()):
+        raise UserError(export.stored(export.splits[0])[0].fault)
+    if given["legend"] and export.legend(export.splits[0]):
         return _legend_classes(export, given["classes"], ignored or [])
     found = find_classes(masks, ignored, export.border)
     values, classes = found["mask_values"], given["classes"]
@@ -205,13 +202,14 @@ def _legend_classes(
     """Those of every split's legend. ``own`` names choose among them, or else rename them."""
     values: dict[str, MaskValue] = {}
     colours: dict[str, Any] = {}
-    for split in sorted(export.stored_splits, key="train".__ne__):
+    for split in export.splits:
         legend = export.legend(split)
         assert legend, "a split without one takes another's"
-        masks = [mask for _, mask in export.files(split)]
+        masks = export.masks(split)
         for value, entry in zip(legend_values(legend, masks), legend.entries, strict=True):
             if not (entry.is_ignored or value in ignored or entry.name in values):
                 values[entry.name], colours[entry.name] = value, entry.colour
+    values = {name: values[name] for name in distinct(values)}
     is_renamed = bool(own) and not {*(own or ())} <= values.keys()
     if own and is_renamed and len(own) != len(values):
         raise UserError(
