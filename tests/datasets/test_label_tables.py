@@ -131,7 +131,8 @@ def test_every_faulty_row_is_named_with_its_line(tmp_path):
     with pytest.raises(UserError, match=r"(?s)train.csv, line 4, there is no image '77'.*3 more"):
         read(tmp_path)
     with collecting_faults() as faults:
-        assert [path.name for path in read(tmp_path)] == ["4.png", "6.png"]
+        sound = read(tmp_path, hold_out_by="nothing")
+    assert sorted(path.name for path in sound) == ["4.png", "6.png", "7.png"]
     causes = {4: "no image", 5: "no label", 6: "#N/A", 7: "3 cells", 9: "line 8", 10: "no image"}
     for fault, (line, cause) in zip(faults, causes.items(), strict=True):
         assert f"train.csv, line {line}," in fault and cause in fault

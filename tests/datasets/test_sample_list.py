@@ -77,9 +77,7 @@ def test_a_list_takes_each_format_of_objects(source, tmp_path, writer):  # noqa:
         tmp_path / "own.csv", ((s.images[0], s.label) for s in samples), "Image,Label"
     )
     found = find_objects(file).annotations("train")
-    assert_same(
-        found, source["train"], any(sample.content.objects[0].mask for sample in samples[:1])
-    )
+    assert_same(found, source["train"], writer in objects.WITH_MASKS)
 
 
 @pytest.mark.xfail

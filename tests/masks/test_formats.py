@@ -272,5 +272,5 @@ def test_a_folder_that_cannot_serve_is_explained(tmp_path):
     shutil.rmtree(exports.cvat(SCENES, tmp_path / "cvat") / "JPEGImages")
     with pytest.raises(UserError, match="Save images"):
         Read(tmp_path / "cvat")
-    with pytest.raises(UserError, match="too few images"):
+    with pytest.raises(UserError, match="too few different images"):
         Read(exports.folders(scenes(1, 0), tmp_path / "one")).labels("val")

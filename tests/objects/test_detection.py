@@ -197,12 +197,12 @@ def test_check_data_names_every_fault_in_one_pass(source, root, capsys):
     synthetic.save(synthetic.noise(20, 30), root / "train/té 3.jpg")
     (root / "valid/vé 1.xml").write_text("<annotation>\n<object>\n</annotation>")
     file = root / "valid/vé 0.xml"
-    file.write_text(file.read_text("utf-8").replace(">crate<", ">Crate<"), "utf-8")
+    file.write_text(file.read_text("utf-8").replace(">crate<", ">Crates<"), "utf-8")
     (exif := Image.Exif())[0x0112] = 3
     synthetic.save(synthetic.noise(49, 64), root / "train/té 1.jpg", exif=exif)
     assert main(["check-data", "detect", f"--data-root={root}", "--workers=0", *OPTIONS]) == 1
     printed = capsys.readouterr()
-    causes = ["té 0.xml has no image", "té 3.jpg is 30x20", "vé 1.xml", "unknown class 'Crate'"]
+    causes = ["té 0.xml has no image", "té 3.jpg is 30x20", "vé 1.xml", "unknown class 'Crates'"]
     assert printed.err.count("error: ") == 4 and all(cause in printed.err for cause in causes)
     assert "té 0.xml has no image" in refusal(capsys, "train", "detect", "--data-root", root)
 
@@ -265,7 +265,7 @@ def test_predictions_are_read_back(detector, tmp_path, format):
 def test_a_format_replaces_no_file_of_the_users(detector, classifier, capsys):
     exports.write(Path("out/data.yaml"), "mine")
     arguments = (detector.data / "val2017/3.jpg", "--out", "out", "--format", "yolo")
-    assert "could overwrite" in refusal(capsys, "predict", detector.checkpoint, *arguments)
+    assert "data.yaml" in refusal(capsys, "predict", detector.checkpoint, *arguments)
     assert Path("out/data.yaml").read_text() == "mine"
     assert "for detectors only" in refusal(capsys, "predict", classifier.checkpoint, *arguments)
     with pytest.raises(UserError, match="a folder for the coco files"):

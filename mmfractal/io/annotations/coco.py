@@ -45,14 +45,11 @@ def _is_coco(file: Path) -> bool:
 
 def read_files(files: Sequence[Path], root: Path, as_coco: Callable[[Path], Any]) -> Annotations:
     """``as_coco`` gives a file's content as COCO would have it."""
-    whole, source_of = Annotations(), dict[str, Path]()
+    whole = Annotations()
     for file in files:
         with whole.reading(file):
-            part = from_content(as_coco(file), _image_folders(file, root), file)
-            whole.extend(part)
-            for image in part.images:
-                if (first := source_of.setdefault(image.path, file)) != file:
-                    raise UserError(f"{first} and {file} both annotate {image.path}. Keep one.")
+            whole.extend(from_content(as_coco(file), _image_folders(file, root), file))
+    whole.refuse_twice_annotated()
     return whole
 
 

@@ -47,6 +47,7 @@ def read_each(tree: Tree, files: list[Path], read_file: ReadFile) -> Annotations
         if file.exists() or not images.has(file.name):  # a list may name an unlabelled image
             with found.reading(file):
                 read_file(found, file, partial(images.image_of, file))
+    found.refuse_twice_annotated()
     return found.with_used_classes()
 
 

@@ -103,6 +103,15 @@ class Annotations:
         for what, places in other.notes.items():
             self.notes.setdefault(what, []).extend(places)
 
+    def refuse_twice_annotated(self) -> None:
+        """Each file's objects would be background to the other."""
+        first: dict[str, str] = {}
+        for image in self.images:
+            if (source := first.setdefault(image.path, image.source)) != image.source:
+                self.faults.append(
+                    f"{source} and {image.source} both annotate {image.path}. Keep one."
+                )
+
     def add_image(
         self, path: str, source: object = "", height: Any = None, width: Any = None
     ) -> LabelledImage:

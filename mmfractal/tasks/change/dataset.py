@@ -16,10 +16,11 @@ from mmfractal.data.splits import HoldOut
 from mmfractal.errors import UserError
 from mmfractal.io.binary_masks import read_mask
 from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.filler import undeclared_filler
 from mmfractal.io.lists import list_of, listed_stems
 from mmfractal.io.rasters import Band, Raster
 from mmfractal.io.samples import Sample
-from mmfractal.io.scenes import Reading, Units, no_data, sample_pixels, undeclared_filler
+from mmfractal.io.scenes import Reading, Units, no_data, sample_pixels
 from mmfractal.io.split_lists import Names
 from mmfractal.registry import DATASETS
 from mmfractal.tasks.scenes.bands import Scale
