@@ -16,7 +16,7 @@ from typing import Any
 from mmengine.logging import print_log
 
 from mmfractal.utils.files import files_in
-from mmfractal.utils.outputs import OutputFolder, next_earlier_run
+from mmfractal.utils.outputs import LOCK, OutputFolder, next_earlier_run
 from mmfractal.utils.reporting import without_current_folder
 
 RESULTS, TABLE = "predictions.json", "predictions.csv"
@@ -52,6 +52,7 @@ class Outputs(OutputFolder):
         writers = {RESULTS: _write_json, **(more or {})}
         records: list[Record] = []
         needed = writers.keys() - {TABLE}  # nobody asked for that, so the user's stops no run
+        is_new = not self.folder.exists()
         with self.held(*needed, clears=False), _Termination() as termination:
             try:
                 yield records
@@ -60,6 +61,8 @@ class Outputs(OutputFolder):
                 for name, write in writers.items() if records else ():
                     with self.writing(self._free_name(name)) as scratch:
                         write(records, scratch)
+                if is_new and not any(path.name != LOCK for path in files_in(self.folder)):
+                    shutil.rmtree(self.folder, ignore_errors=True)  # a refused run leaves nothing
             self._drop_what_is_redone()
 
     def _free_name(self, wanted: str) -> str:

@@ -150,7 +150,6 @@ def output_file(path: str | Path, job: str) -> Iterator[Path]:
 @contextmanager
 def only_writer(folder: Path) -> Iterator[None]:
     """The system releases the lock of a killed job. filelock closes it in forked workers."""
-    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / LOCK, blocking=False).acquire()
@@ -160,11 +159,7 @@ def only_writer(folder: Path) -> Iterator[None]:
             f"another folder."
         ) from None
     with lock:
-        try:
-            yield
-        finally:
-            if is_new and not any(path.name != LOCK for path in folder.glob("*")):
-                shutil.rmtree(folder, ignore_errors=True)  # a refused run leaves nothing
+        yield
 
 
 def earlier_runs(folder: Path) -> list[Path]:

@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 import torch
 
+from mmfractal import apis
 from mmfractal.apis import evaluate, export, load_config
+from mmfractal.apis.training import build_tester
 
+from .. import synthetic
 from ..commands import derive_config, open_checkpoint, run
 from ..robustness.studies import results
 from ..scene_training.sites import blobs, box, noise, save_polygons
@@ -105,3 +108,24 @@ def test_no_tracker_is_sent_code(classifier, home, monkeypatch):
     sent = {Path(call.args[0]).suffix for call in mlflow.log_artifact.call_args_list}
     assert ".log" in sent
     assert ".py" not in sent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("recipe", "write", "sizes"),
+    [
+        ("classify", synthetic.write_class_folders, {"size": 32}),
+        ("detect", synthetic.write_coco, {"size": 64, "width": 8, "box_head_width": 8}),
+        ("segment", synthetic.write_ade20k, {"size": 64, "width": 8}),
+    ],
+)
+def test_a_recipe_tests_its_published_file_as_its_run(home, recipe, write, sizes):
+    data, arch = write(home / "data"), {"embed_dims": 8, "depths": (1, 1, 1, 1)}
+    options = {"recipe": sizes | {"arch": arch, "steps": 1}, "work_dir": "run"}
+    apis.train(load_config(recipe, data_root=data, options=options), validate=False)
+    export("run", "slim.pth")
+    assert PRIVATE not in text_of("slim.pth")
+    config = load_config(recipe, data_root=data, options={"work_dir": "logs"})
+    tested = [build_tester(config, path).cfg.to_dict() for path in ("run", "slim.pth")]
+    for key in ("model", "test_dataloader"):
+        assert tested[0][key] == tested[1][key]

@@ -152,5 +152,5 @@ def test_other_models_are_refused(tmp_path, change, cause):
 def test_the_input_is_never_overwritten_and_a_missing_ema_is_named(tmp_path):
     with pytest.raises(UserError, match="no 'model_ema' entry"):
         converted(tmp_path, {"model": vmamba_weights()}, ema=True)
-    with pytest.raises(UserError, match="the input itself"):
+    with pytest.raises(UserError, match="would replace"):
         convert_vmamba(tmp_path / "in.pth", tmp_path / "in.pth")

@@ -20,6 +20,7 @@ from mmfractal.cli import main
 from ..change.geotiff import save_geotiff
 from ..change.synthetic import make_pair
 from ..commands import open_checkpoint, refusal, run
+from ..ranks import run_on_two_ranks
 from ..synthetic import noise, save, write_class_folders
 
 MINE = "my corrections"
@@ -255,3 +256,11 @@ def test_two_inputs_of_one_name_get_no_wrong_annotations(detector):
     images = [save(noise(40, 48), Path(folder, "a.jpg")) for folder in "xy"]
     _, second = predict(load_model(detector.checkpoint), images, "out", format="yolo")
     assert "Another input has the name" in second["error"]
+
+
+@pytest.mark.slow
+def test_two_ranks_draw_into_one_folder(small_config, change_checkpoint, pairs):
+    command = ("test", small_config, change_checkpoint, "--data-root", pairs, "--work-dir", "logs")
+    run_on_two_ranks(*command, "--show-dir", "out", "--out", "scores.json")
+    assert files() == files(pairs / "test/A")
+    assert json.loads(Path("scores.json").read_text())
