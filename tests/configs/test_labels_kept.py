@@ -98,7 +98,8 @@ def test_left_stays_left_unless_mirroring_is_asked_for(kind, options):
             else:
                 synthetic.save(image, Path(f"data/images/{name}.png"))
                 synthetic.save(mask, Path(f"data/masks/{name}.png"))
-        masks = [s["data_samples"].gt_sem_seg.data[0] for s in drawn("segment", "train", **options)]
+        samples = drawn("segment", "train", allow_repeats=True, **options)  # all lie in one place
+        masks = [sample["data_samples"].gt_sem_seg.data[0] for sample in samples]
         is_left = [(mask[:, 0] == 1).all() and (mask[:, -1] == 0).all() for mask in masks]
     assert all(is_left) == (not options)
 
