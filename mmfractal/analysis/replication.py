@@ -14,6 +14,7 @@ from tqdm import tqdm
 
 from mmfractal.apis import load_config, train
 from mmfractal.errors import UserError, listing
+from mmfractal.utils.outputs import output_file
 from mmfractal.utils.reporting import read_json_object, save_analysis, save_json
 
 from .replication_report import NO_STATE, WARM_START, plot
@@ -125,7 +126,8 @@ def _train_and_test(run: Run) -> None:
     scores["gamma"] = [p.item() for name, p in model.named_parameters() if name.endswith(".gamma")]
     if run.row == "vmamba":
         scores[WARM_START] = _warm_start(run)
-    save_json({"protocol": repr(run.protocol), "scores": scores}, run.folder / "scores.json")
+    with output_file(run.folder / "scores.json", "replicate") as scratch:
+        save_json({"protocol": repr(run.protocol), "scores": scores}, scratch)
 
 
 def _completing(runs: Sequence[Run], jobs: int) -> Iterator[None]:

@@ -16,7 +16,7 @@ from mmfractal.data.image_range import common_image_range
 from mmfractal.data.loading import load_own_share
 from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, listing
-from mmfractal.io.folders import existing_folder, subfolders
+from mmfractal.io.folders import existing_data, existing_folder, subfolders
 from mmfractal.tasks.dense_scorer import DenseScorer, Info
 from mmfractal.utils.seeds import seed_for
 
@@ -72,7 +72,7 @@ class DenseStudy:
     def samples(self, root: str | Path, is_shifted: bool = False) -> list[Info]:
         # One without digests knows only its held-out fifth.
         reader = min(self.tasks, key=lambda task: bool(task.model.trained_on))
-        samples = reader.samples(existing_folder(root), is_shifted)
+        samples = reader.samples(existing_data(root), is_shifted)
         trained = frozenset().union(*(task.model.trained_on for task in self.tasks))
         fair = unseen(list(map(image_files, samples)), trained)
         samples = evenly([samples[index] for index in fair], self.limit)
