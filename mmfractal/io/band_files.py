@@ -169,7 +169,7 @@ class _Stack(Raster):
         )
         self.dtype = np.result_type(*(part.dtype for part in parts))
         self.is_product = any(part.is_product for part in parts)
-        self.hides_offset = any(part.hides_offset for part in parts)
+        self.hides_offset = not self.is_product and any(part.hides_offset for part in parts)
         if any(part.scaling for part in parts):
             self.scaling = tuple((part.scaling or [(1.0, 0.0)])[0] for part in parts)
 

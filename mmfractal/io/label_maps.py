@@ -35,12 +35,14 @@ from .resampling import on_grid
 #: Beyond the labels' reach; and within it, but without a value. Lower codes are colours.
 OUTSIDE, UNCOVERED = -1, -2
 #: A larger mask of two classes is read by window, and so cannot be searched for soft edges.
-_LARGEST_WHOLE_MASK = 2**24
+LARGEST_WHOLE_MASK = 2**24
 
 
 class LabelMap(ABC):
     #: uint8 (entries, 3), if the codes are indexes into it.
     colours: np.ndarray | None = None
+    #: The number that is read as ``UNCOVERED``, if the file declares one.
+    no_data: int | None = None
 
     @abstractmethod
     def read(self, rows: slice, columns: slice) -> np.ndarray: ...
@@ -63,8 +65,9 @@ class PolygonMap(LabelMap):
 
 
 class _RasterMap(LabelMap):
-    def __init__(self, codes: Raster, colours: np.ndarray | None) -> None:
+    def __init__(self, codes: Raster, colours: np.ndarray | None, no_data: Any) -> None:
         self._codes, self.colours = codes, colours
+        self.no_data = int(no_data) if no_data is not None and 0 <= no_data < 2**16 else None
 
     def read(self, rows: slice, columns: slice) -> np.ndarray:
         codes = self._codes.read(rows, columns)[..., 0]
@@ -81,11 +84,17 @@ def colour_name(colour: Any) -> str:
 
 @contextmanager
 def open_label_raster(
-    path: Path, scene: Raster, stored: Raster, is_binary: bool, ignore_255: bool = False
+    path: Path,
+    scene: Raster,
+    stored: Raster,
+    is_binary: bool,
+    ignore_255: bool = False,
+    is_soft: bool = False,
 ) -> Iterator[LabelMap]:
     """On the grid of ``scene``. One that ``is_binary`` follows ``read_mask``'s rules.
 
-    A mask without a place lies on the scene as it is ``stored``, before any resampling.
+    One that ``is_soft`` is cut into 0 and 255. A mask without a place lies on the scene as it is
+    ``stored``, before any resampling.
     """
     with ExitStack() as stack:
         driver, file = GDAL_DRIVERS.get(path.suffix.lower()), None
@@ -93,19 +102,19 @@ def open_label_raster(
         if not is_whole or has_place_beside(path):
             file = stack.enter_context(gdal_dataset(path, driver))
         if driver and file:
-            is_small = is_binary and file.height * file.width <= _LARGEST_WHOLE_MASK
+            is_small = is_binary and file.height * file.width <= LARGEST_WHOLE_MASK
             is_whole = is_small or is_turned_picture(file, path)
         codes: Raster
-        if is_whole:
-            values, colours = _whole_codes(path, is_binary, ignore_255)
-            codes = ArrayRaster(values, str(path))
+        if is_whole or is_soft:
+            values, colours = _whole_codes(path, is_binary or is_soft, ignore_255)
+            codes = ArrayRaster((values == 1) * np.uint8(255) if is_soft else values, str(path))
             codes.georeference = georeference_of(file) if file else {}
         else:
             codes = _StoredCodes(file, path, is_binary)
             colours = None if is_binary else colour_table(file)
         if not codes.georeference and (codes.height, codes.width) == (stored.height, stored.width):
             codes.georeference = stored.georeference
-        yield _RasterMap(_laid_on(scene, codes), colours)
+        yield _RasterMap(_laid_on(scene, codes), colours, file and file.nodata)
 
 
 def _whole_codes(

@@ -14,7 +14,6 @@ from mmfractal.errors import UserError
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
 from .band_files import is_raster_file, open_band_folder
-from .filler import undeclared_filler as undeclared_filler
 from .folders import IMAGE_SUFFIXES, find_images, subfolders
 from .grids import Grid
 from .rasters import (

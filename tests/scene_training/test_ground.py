@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import shapely
+import torch
 from rasterio.warp import transform_geom
 from shapely.geometry import shape
 
 from mmfractal.apis import load_config
 from mmfractal.apis.recipes import follow_checkpoint
+from mmfractal.checkpoints import write_checkpoint
 from mmfractal.errors import UserError
 from mmfractal.registry import DATASETS, TASKS
 from mmfractal.tasks.scenes.held_out import without_places
@@ -115,6 +117,19 @@ def test_only_new_ground_is_scored_after_training_on_all(tmp_path):
     assert beyond.equals(box(0, SIDE, SIDE + 32, SIDE + 160))
     far = write_scene(tmp_path / "far", "d", crs="EPSG:32750")
     assert (labels_of(scored(run, far)) == STRIPES).all()
+
+
+def test_a_model_remembers_the_ground_of_the_run_that_it_started_from(tmp_path):
+    first = training(
+        site := write_scene(tmp_path / "site", "a"), hold_out_by="nothing", scenes=True
+    )
+    write_checkpoint(
+        {"config": first.to_dict(), "state_dict": {"a": torch.zeros(1)}},
+        path := tmp_path / "first.pth",
+    )
+    second = training(write_scene(tmp_path / "other", "b", **place(999)), load_from=str(path))
+    with pytest.raises(UserError, match="was trained on"):
+        scored(second, site)
 
 
 def test_a_renamed_picture_without_a_place_keeps_its_blocks(tmp_path):

@@ -189,7 +189,7 @@ def test_layers_of_a_geopackage(root):
 @pytest.mark.parametrize("by_window", [False, True])
 def test_a_mask_on_another_grid(root, monkeypatch, by_window):
     if by_window:
-        monkeypatch.setattr(label_maps, "_LARGEST_WHOLE_MASK", 0)
+        monkeypatch.setattr(label_maps, "LARGEST_WHOLE_MASK", 0)
     bounds = box(0, 120, 0, 200).bounds
     place, width, height = calculate_default_transform(UTM["crs"], LON_LAT, 800, 480, *bounds)
     moved = np.zeros((height, width), np.uint8)
@@ -209,7 +209,7 @@ def test_a_mask_on_another_grid(root, monkeypatch, by_window):
 
 
 def test_a_large_mask_of_several_classes_is_refused(root, monkeypatch):
-    monkeypatch.setattr(label_maps, "_LARGEST_WHOLE_MASK", 0)
+    monkeypatch.setattr(label_maps, "LARGEST_WHOLE_MASK", 0)
     save_geotiff(MASK + 1, root / "masks/site.tif")
     with pytest.raises(UserError, match=r"masks/site\.tif holds 1, 2\. Save it with 0"):
         build(root)

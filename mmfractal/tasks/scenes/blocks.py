@@ -134,7 +134,7 @@ def choose_blocks(place: Sequence[ScenePart], share: float) -> tuple[list[list[W
 
 
 def _classes_in(counts: np.ndarray, blocks: Sequence[Cells]) -> int:
-    return np.count_nonzero(sum(counts[block].sum((0, 1)) for block in blocks))
+    return int(np.count_nonzero(sum(counts[block].sum((0, 1)) for block in blocks)))
 
 
 def _on_one_grid(scenes: Sequence[SceneStatistics]) -> list[np.ndarray]:
@@ -157,7 +157,7 @@ def _choose(counts: np.ndarray, share: float, margin: int) -> list[Cells]:
 
     The rarest class chooses first, in an order that is random but the same on every run.
     """
-    blocks = _candidates(counts.any(2))
+    blocks = _candidates(counts.sum(2) > 0)
     inside = np.array([counts[block].sum((0, 1), np.int64) for block in blocks])
     left, totals = counts.copy(), counts.sum((0, 1), np.int64)
     held, lost = np.zeros_like(totals), np.zeros_like(totals)

@@ -123,10 +123,10 @@ class SceneDataset(ImageryDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         scenes, self.is_shared = self._scenes()
-        self.labelling = self.labelling_for(scenes)
         self.choose_units(files.images for files in scenes)
         if self._recorded is None and not self.reading.usual_resolution:
             self.reading = replace(self.reading, usual_resolution=self._usual_resolution(scenes))
+        self.labelling = self.labelling_for(scenes)
         all_stats = self._sound(measure_scenes(scenes, self.reading, self.labelling))
         parts = [p for p in map(ScenePart.whole, all_stats, self.labels_of(all_stats)) if p.counts]
         self.parts = [part for part in self._share(parts) if part.counts] if parts else []

@@ -1,5 +1,6 @@
 """One labelled place: its dates, its labels and its area of interest, on one grid."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,10 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mmfractal.data.mask_labels import refuse_blurred, thresholded
 from mmfractal.errors import UserError
-from mmfractal.io.class_maps import IGNORED
+from mmfractal.io.class_maps import IGNORED, LossyMask, read_stored_mask
 from mmfractal.io.filler import Filler
-from mmfractal.io.label_maps import OUTSIDE, UNCOVERED, LabelMap, PolygonMap, open_label_raster
+from mmfractal.io.images import image_size
+from mmfractal.io.label_maps import (
+    LARGEST_WHOLE_MASK,
+    OUTSIDE,
+    UNCOVERED,
+    LabelMap,
+    PolygonMap,
+    open_label_raster,
+)
 from mmfractal.io.open_files import kept_open
 from mmfractal.io.polygons import Polygons, is_vector_file, read_polygons
 from mmfractal.io.rasters import Raster
@@ -72,6 +82,21 @@ def stamps(path: Path) -> tuple[Any, ...]:
 @lru_cache(4)  # many scenes may share a file
 def _polygons(path: Path, layer: str | None, _stamps: object) -> Polygons:
     return read_polygons(path, layer)
+
+
+@lru_cache(2**16)
+def _is_soft(path: Path, _stamps: object) -> bool:
+    """Whether a mask is white on black with blurred edges. Any other blur is refused."""
+    try:
+        if math.prod(image_size(path)) <= LARGEST_WHOLE_MASK:
+            refuse_blurred(path, read_stored_mask(path))
+    except LossyMask:
+        if thresholded(path) is None:
+            raise
+        return True
+    except UserError:  # GDAL reads more formats, and names what it cannot
+        pass
+    return False
 
 
 class MissedScene(UserError):
@@ -140,9 +165,15 @@ class LabelledScene:
             if is_vector_file(files.labels):
                 labels = self._place(files.labels, rules, dates.last)
             else:
+                is_soft = not rules.is_binary and _is_soft(files.labels, stamps(files.labels))
                 labels = stack.enter_context(
                     open_label_raster(
-                        files.labels, dates.last, dates.stored[0], rules.is_binary, rules.ignore_255
+                        files.labels,
+                        dates.last,
+                        dates.stored[0],
+                        rules.is_binary,
+                        rules.ignore_255,
+                        is_soft,
                     )
                 )
             yield OpenScene(dates, labels, area, rules.background)

@@ -43,6 +43,8 @@ class SceneStatistics:
     band_names: Sequence[str]
     is_folder: bool
     notes: Sequence[str]
+    #: The number that its raster of labels declares to mean no data.
+    no_data: int | None
     #: For each value of the labels, uint16 (rows, columns): its pixels with data in each cell.
     counts: dict[str, np.ndarray] = field(default_factory=dict)
     colours: dict[str, list[int]] = field(default_factory=dict)
@@ -121,6 +123,7 @@ def _count(scene: LabelledScene, opened: OpenScene, most_pixels: int) -> SceneSt
         band_names=raster.band_names,
         is_folder=raster.is_folder,
         notes=opened.dates.notes,
+        no_data=opened.labels.no_data,
     )
     sample = _Sample(most_pixels)
     corners = list(product(range(0, raster.height, _ROWS), range(0, raster.width, _COLUMNS)))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mmfractal.checkpoints import read_checkpoint
 from mmfractal.data.loading import quietly
 from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, collecting_faults, listing
@@ -17,6 +18,7 @@ from mmfractal.tasks.task import bare_dataset
 from mmfractal.utils.config_tree import SPLITS, split_datasets
 from mmfractal.utils.limits import MAX_DENSE_PIXELS, MAX_LABELLED_VALUES
 
+from .blocks import ScenePart
 from .ground import overlaps
 from .held_out import HeldOut, Record, joined, scored_record, trained_record
 from .imagery import OPTIONS, fill_options, forget_options, imagery_datasets
@@ -171,7 +173,7 @@ def remember_scenes(config: Any) -> None:
         shared = {key: found[key] for key in OPTIONS if key in found} | found["scenes"]
         for data in everyone:
             fill_options(data, shared | {"usual_resolution": datasets[0].reading.usual_resolution})
-        record = joined(record, _own_scored(config, record))
+        record = joined(record, _own_scored(config, record), _learnt_before(config))
     # A resumed run may have more scenes by now.
     if stored is None or HeldOut(record).lists_trained:
         parts = [] if config.get("allow_repeats") else [p for each in datasets for p in each.parts]
@@ -181,11 +183,21 @@ def remember_scenes(config: Any) -> None:
         data["held_out"] = record
 
 
+def _learnt_before(config: Any) -> Record:
+    """The training ground of the checkpoint that a new run starts from."""
+    earlier: Mapping[str, Any] = {}
+    if config.get("load_from") and not config.get("allow_repeats"):
+        with suppress(UserError):  # named when it is loaded
+            earlier = read_checkpoint(config.load_from).get("config", {}).get("imagery") or {}
+    record = earlier.get("scenes", {}).get("held_out", ())
+    return [entry for entry in record if "trained" in entry or entry.get("ground") == "trained"]
+
+
 def _own_scored(config: Any, record: Record) -> Record:
     """The ground of the user's own val and test scenes, which training must keep off."""
     if config.get("hold_out_by") == "nothing" or config.get("allow_repeats"):
         return []
-    parts = []
+    parts: list[ScenePart] = []
     for data in imagery_datasets(config, "val", "test", windowed=True):
         with collecting_faults(), suppress(UserError), quietly():  # named when it is scored
             dataset = bare_dataset(data, held_out=record)
