@@ -14,6 +14,7 @@ from mmfractal.registry import TASKS
 from mmfractal.utils.config_tree import SPLITS, starts_pretrained
 
 from . import preflight
+from .sample_record import record_run, refuse_unclaimed
 
 
 class PreflightHook(Hook):
@@ -39,6 +40,8 @@ class PreflightHook(Hook):
         datasets = {s: loops[s].dataloader.dataset for s in loops if s not in self._checked}
         if found := describe_sources(datasets):
             runner.logger.info(found)
+        if "train" in datasets:
+            refuse_unclaimed(config, datasets["train"])
         for split, dataset in datasets.items():
             preflight.check_class_count(model, dataset)
             if config.get("check_data", True):
@@ -71,6 +74,14 @@ class PreflightHook(Hook):
                 "fall far short when it starts from scratch. Give --backbone "
                 "fractalmamba-tiny, --backbone timm:convnext_atto.d2_in1k or --pretrained FILE."
             )
+
+
+class SampleListHook(Hook):
+    priority = "LOWEST"  # and registered after the hook that locks the work directory
+
+    def before_train(self, runner: Any) -> None:
+        loops = {"train": runner.train_loop, "val": runner.val_loop}
+        record_run(runner, {s: loop.dataloader.dataset for s, loop in loops.items() if loop})
 
 
 def _scans_in(model: nn.Module) -> set[nn.Module]:

@@ -45,7 +45,7 @@ from .curves_hook import CurvesHook
 from .fine_tuning import FreezingHook
 from .folder_lock import on_first_rank
 from .heads import load_fitting_heads, match_heads
-from .preflight_hook import PreflightHook
+from .preflight_hook import PreflightHook, SampleListHook
 from .review_hook import ReviewHook
 from .schedule import fit_warm_up
 from .scoring import score_mixed_sizes_singly
@@ -172,7 +172,8 @@ class Runner(runner.Runner):
 
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
         own = {"preflight": PreflightHook(), "freezing": FreezingHook()}
-        own |= {"work_dir": self._folder, "validation": ValidationHook()}
+        own |= {"work_dir": self._folder, "samples": SampleListHook()}
+        own |= {"validation": ValidationHook()}
         own |= {"curves": self._curves, "review": ReviewHook()}
         merged = own | (hooks or {})
         if merged["review"] is None:

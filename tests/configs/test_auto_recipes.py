@@ -84,9 +84,11 @@ def test_change_takes_its_bands_and_their_statistics_from_the_data(tmp_path, dow
         dates += [np.dstack([date, date[..., :2] // 2]).astype(np.uint16) * 12 for date in pair]
         for folder, values in zip(("A", "B", "label"), (*dates[-2:], mask), strict=True):
             save_geotiff(values, tmp_path / f"pairs/{folder}/{seed}.tif")
-    train(small("change", "pairs", RESNET))
+    learnt = train(small("change", "pairs", RESNET)).train_dataloader.dataset
+    seeds = {int(Path(learnt.get_data_info(i)["img_path"]).stem) for i in range(len(learnt))}
+    assert len(seeds) == 2
     model = load_model("work_dirs/change")
-    trained_on = np.stack(dates[:4]).reshape(-1, 5)  # the last pair is held out
+    trained_on = np.stack([dates[2 * seed : 2 * seed + 2] for seed in seeds]).reshape(-1, 5)
     assert model.data_preprocessor.band_mean == pytest.approx(trained_on.mean(0), rel=1e-3)
     assert model.data_preprocessor.band_std == pytest.approx(trained_on.std(0), rel=1e-3)
     assert predict_change(model, *dates[-2:]).shape == (64, 64)

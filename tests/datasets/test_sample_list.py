@@ -80,7 +80,6 @@ def test_a_list_takes_each_format_of_objects(source, tmp_path, writer):  # noqa:
     assert_same(found, source["train"], writer in objects.WITH_MASKS)
 
 
-@pytest.mark.xfail
 def test_a_list_trains_with_its_groups_and_is_tested_and_swept(tmp_path):
     write_photos(tmp_path)
     rows = [(f"{c}\\{n:02}.png", c, "", f"p{n // 2}") for c in ("cat", "dog") for n in range(10)]

@@ -44,7 +44,7 @@ def test_a_second_run_moves_the_first_aside_after_reading_it(classifier, finishe
     aside = finished / "earlier_runs/1"
     assert f"now in {aside}" in capsys.readouterr().out
     assert mine.items() <= contents(finished).items()
-    rewritten = ("last_checkpoint", ".mmfractal.lock")
+    rewritten = ("last_checkpoint", ".mmfractal.lock", ".mmfractal-outputs", "samples.csv")
     assert {k: v for k, v in contents(aside).items() if k.name not in rewritten} == {
         k: v for k, v in first.items() if k.name not in rewritten
     }

@@ -15,7 +15,6 @@ from mmfractal.checkpoints.vmamba_tensors import NORMALISATION
 from mmfractal.data.checks import check_no_class_ignored, label_names
 from mmfractal.errors import UserError
 from mmfractal.io.class_maps import IGNORED
-from mmfractal.io.mask_layouts import PREDICTED_MASKS
 from mmfractal.registry import TASKS
 from mmfractal.tasks import recipes
 from mmfractal.tasks.classifier import Classifier
@@ -30,7 +29,7 @@ from mmfractal.tasks.task import Task, kinds_of, picture_hook
 from mmfractal.utils.config_tree import SPLITS, split_datasets, type_name
 
 from .land_cover import CLASS_MAPS
-from .predictor import ClassMapPredictor
+from .predictor import PREDICTED_MASKS, ClassMapPredictor
 from .review import PixelReview
 from .scene_dataset import LAND_COVER_NAMES
 from .scorer import ClassMapScorer
