@@ -85,7 +85,6 @@ def table_of(root, dtype, masks, nodata=None, legend=None, **options):
 @pytest.mark.parametrize("case", CASES)
 def test_the_images_depth_changes_no_class(tmp_path, case):
     masks, classes, options = CASES[case]
-    pytest.xfail("the recipe drops the option") if case == "0 to ignore" else None
     if isinstance(classes, str):
         for dtype in ("u1", "u2"):
             with pytest.raises(UserError, match=classes):

@@ -160,8 +160,7 @@ def _rewrite_recipe(config: Any, exports: list[dict[str, Any]]) -> None:
         "meta_keys": ("img_path", "img_shape", "ori_shape", "name", "window"),
     }
     for data in exports:
-        for key in ("layout", "legend", "reduce_zero_label"):
-            data.pop(key, None)
+        data.pop("layout", None)
         data.update(type="mmfractal.LandCoverScenes", window="auto:tile")
         data["pipeline"] = [{"type": windows.LOAD_WINDOW}, pack]
     turns = [{"type": "RandomFlip", "prob": "auto:flip"}, {"type": "mmfractal.RandomQuarterTurn"}]
