@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from inspect import signature
@@ -18,6 +19,7 @@ from .copies import first_copies
 #: release 0.2.0 took them, or nothing, so that each split has all samples.
 HoldOut = Literal["groups", "files", "nothing"]
 _HELD_OUT_EVERY = 5
+_GOLDEN_STEP = 0x9E3779B97F4A7C15  # of 2**64
 Item = TypeVar("Item")
 
 
@@ -61,7 +63,7 @@ def share_of(
             chosen = held_out(names := list(map(str, range(len(own)))), "val")
         else:
             names = [_original(sample.name) for sample in own]
-            chosen = sorted(set(names), key=_lot)[: len(held_out([*set(names)], "val"))]
+            chosen = sorted(set(names), key=_hash)[: len(held_out([*set(names)], "val"))]
         for sample, name in zip(own, names, strict=True):
             keys[id(sample)] = sample.group or (label, name)
         picked = set(chosen)
@@ -85,8 +87,14 @@ def _original(name: str) -> str:
     return name.partition(".rf.")[0]
 
 
+def _hash(name: str) -> int:
+    return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest(), "big")
+
+
 def _lot(name: str) -> float:
-    return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest(), "big") / 2**256
+    """From 0 to 1. Steps of the golden ratio spread a series of numbered names evenly."""
+    *start, number, end = re.split("([0-9]+)", f"0 {name}")
+    return (_hash("".join([*start, end])) + int(number) * _GOLDEN_STEP) % 2**64 / 2**64
 
 
 def _drawn(names: set[str]) -> list[str]:

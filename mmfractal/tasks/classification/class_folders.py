@@ -53,6 +53,7 @@ class ClassFolders:
             or all(self._places[other][0] == tree.splits[folder] for other in self._images)
             if len(self._images) > 1 and not self._has_splits()
         ]
+        self._may_be_nested = not (are_classes or self._has_splits())
         if self.doubtful and are_classes:
             self._known |= {folder.name for folder in self.doubtful}
             self.doubtful = []
@@ -104,6 +105,13 @@ class ClassFolders:
                 f"{listing(sorted(self.doubtful))} could be a class, or a split without labels. If "
                 f"it is a class, add {option('layout=folders')}. Otherwise move it away."
             )
+        for own in {own for _, own in self._classes.values() if self._may_be_nested}:
+            inner = [name for name in tree.children[own] if own / name not in tree.splits]
+            if len(inner) > 1 and own not in self._images and own.name not in self._known:
+                raise UserError(
+                    f"{own} could be a class, or hold the classes {listing(inner, 3)}. Give it as "
+                    f"--data-root, or if it is a class, add {option('layout=folders')}."
+                )
         for link, first in tree.repeats.items():
             one, other = self._class_of(link), self._class_of(first)
             if one and other and one[1].name != other[1].name:

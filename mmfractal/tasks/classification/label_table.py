@@ -80,8 +80,11 @@ def read_entries(file: Path, index: ImageIndex, columns: Sequence[str] | None) -
         if not fault and earlier is not sample and earlier != sample:
             what = "another split" if earlier.label == sample.label else repr(earlier.label)
             fault = f"{sample.images[0]} has {what} in line {line}. An image can have only one."
-        if fault or earlier is sample:
-            samples.append(sample._replace(fault=fault and f"In {file}, line {row.line}, {fault}"))
+        if fault:
+            fault = f"In {file}, line {row.line}, {fault}"
+            samples.append(sample._replace(images=("",), fault=fault))
+        elif earlier is sample:
+            samples.append(sample)
     if not samples:
         raise UserError(f"{file} has no rows below its headings.")
     return samples
