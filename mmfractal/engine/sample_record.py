@@ -62,7 +62,7 @@ def record_samples(datasets: Mapping[str, Any], outputs: OutputFolder) -> bool:
 def _samples(dataset: Any, split: str) -> Iterator[tuple[Sample, bool]]:
     """And whether its label is a class."""
     meta = getattr(dataset, "metainfo", {})
-    classes = meta.get("folders") or meta.get("classes")
+    classes = meta.get("folders") or meta.get("classes") or ()
     for info in sample_infos(dataset):
         images = (
             tuple(map(str, info["scene"].files.images)) if "scene" in info else image_files(info)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, filterfalse
+from itertools import filterfalse
 from pathlib import Path
 
 from mmfractal.errors import UserError, listing
@@ -96,26 +96,10 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES) and not is_stray(name)
 
 
-def _sorted_paths(folders: Iterable[tuple[Path, list[str]]]) -> list[Path]:
-    return sorted((folder / name for folder, names in folders for name in names), key=str)
-
-
 def find_images(folder: str | Path) -> list[Path]:
     """The images in ``folder`` and below it, sorted, whatever the case of their suffix."""
-    return _sorted_paths(_image_folders(existing_folder(folder)))
-
-
-def images_by_class(folder: Path, names: Iterable[str]) -> dict[str, list[Path]]:
-    """The images of each of those subfolders. No two may share a folder."""
-    classes = {name: list(_image_folders(folder / name)) for name in names}
-    first_path: dict[Path, Path] = {}
-    for path, _ in chain.from_iterable(classes.values()):
-        if (first := first_path.setdefault(path.resolve(), path)) != path:
-            raise UserError(
-                f"Through a link, {first} and {path} are one folder, whose images would be in two "
-                f"classes. Remove the link."
-            )
-    return {name: _sorted_paths(folders) for name, folders in classes.items()}
+    folders = _image_folders(existing_folder(folder))
+    return sorted((inner / name for inner, names in folders for name in names), key=str)
 
 
 def images_by_stem(folder: str | Path) -> dict[str, Path]:

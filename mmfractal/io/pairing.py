@@ -127,7 +127,7 @@ class Pairing:
     def readings(self, dates: int = 1) -> list[Reading]:
         """One for each kind of masks that fits at least so many kinds of images."""
         found, taken, fruitless = list[Reading](), set[File](), 0
-        folders = defaultdict(list)
+        folders: dict[tuple[tuple[str, ...], str], list[File]] = defaultdict(list)
         for file in self.files:
             folders[file.folders, file.split] += [] if file.is_repeat else [file]
 
@@ -208,7 +208,7 @@ class Pairing:
 
     def _sides(self, kinds: Sequence[Kind], others: Sequence[Kind]) -> list[dict[Key, list[File]]]:
         """Each kind's files by key. A file that fits several has the kind that says most of it."""
-        sides = []
+        sides: list[dict[Key, list[File]]] = []
         for kind in kinds:
             closer = [self._keys(k) for k in (*kinds, *others) if _detail(k) > _detail(kind)]
             sides.append(side := defaultdict(list))
@@ -242,7 +242,7 @@ class Pairing:
         keys = sorted(set().union(*sides))
         rows = [(key, *row) for key in keys for row in _rows([s.get(key, []) for s in sides])]
         folders = [
-            {split: Path(row[n].path).parent for _, split, row in rows if row[n]}
+            {split: Path(file.path).parent for _, split, row in rows if (file := row[n])}
             for n in range(len(kinds))
         ]
         labelled = {(f.folders, f.split) for *_, row in rows if row[-1] for f in row if f}

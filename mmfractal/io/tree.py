@@ -127,8 +127,8 @@ class Tree:
         """Counts the files that are none of those. Empty if there are none."""
         taken = defaultdict(set)
         for path in used:
-            folder, _, name = path.rpartition(os.sep)
-            taken[folder or "."].add(name)
+            above, _, name = path.rpartition(os.sep)
+            taken[above or "."].add(name)
         images, others = Counter[Path](), Counter[str]()
         for folder, names in self.names.items():
             for name in set(names) - taken[str(folder)]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mmfractal.errors import UserError, listing
-from mmfractal.io.folders import existing_folder, find_images, images_by_class, subfolders
+from mmfractal.io.folders import existing_folder, find_images, subfolders
 from mmfractal.io.lists import read_lines
 from mmfractal.utils.imagenet import CLASS_COUNT, wordnet_ids
 
@@ -54,7 +54,7 @@ def _subset_classes(kind: str) -> tuple[str, ...]:
 def _by_folder(root: Path, class_of: dict[str, str]) -> list[tuple[str, str]]:
     folders = subfolders(root)
     unknown = [name for name in folders if name not in class_of]
-    images = {} if unknown else images_by_class(root, folders)
+    images = {} if unknown else {name: find_images(root / name) for name in folders}
     samples = [(str(path), class_of[name]) for name in images for path in images[name]]
     if not samples:
         found = f"it has {listing(unknown)}" if unknown else "it has no images in any"

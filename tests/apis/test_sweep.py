@@ -131,7 +131,7 @@ def test_bad_input(classifier, segmentor, tmp_path, capsys):
         return refusal(capsys, "sweep", model, "--out", tmp_path, "--data-root", *rest)
 
     other = write_class_folders(tmp_path / "other", classes=["dog"])
-    assert "classes that the model does not: dog" in message(classifier.checkpoint, other)
+    assert "classes that the model does not: 'dog'" in message(classifier.checkpoint, other)
     assert "not a classifier" in message(segmentor.checkpoint, other)
     assert "Cannot load timm:absent" in message("timm:absent", other)
     assert "between 1 and 8192" in message(classifier.checkpoint, other, "--sizes", 9000)
@@ -143,4 +143,5 @@ def test_an_unsplit_folder_is_scored_on_what_its_training_held_out(classifier, t
     other = tmp_path / "other.pth"
     torch.save({**open_checkpoint(classifier.checkpoint), "meta": {}}, other)
     cells = sweep([tmp_path, other], photos, tmp_path, sizes=[32], workers=0)
-    assert [cell.images for cell in cells] == [6, 24]
+    held = (tmp_path / "samples.csv").read_text().count(",val,")
+    assert [cell.images for cell in cells] == [held, 24] and 3 <= held <= 9

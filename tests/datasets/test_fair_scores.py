@@ -13,7 +13,7 @@ from mmfractal.apis import load_config, train
 from mmfractal.apis.classifiers import open_classifier
 from mmfractal.apis.training import build_tester
 from mmfractal.data.checks import sample_infos
-from mmfractal.data.copies import file_digest
+from mmfractal.data.copies import digests_of, file_digest
 from mmfractal.errors import UserError
 
 from ..change.synthetic import make_pair
@@ -149,3 +149,17 @@ def test_large_jpegs_of_one_size_differ_by_their_pieces(tmp_path):
     (tmp_path / "b.jpg").write_bytes(content[:-9] + b"another\xff\xd9")
     a, copy, b = (file_digest(str(tmp_path / name)) for name in ("a.jpg", "copy.png", "b.jpg"))
     assert len(content) > 2**15 and a == copy != b
+
+
+def test_digests_stay_those_that_checkpoints_hold(tmp_path):
+    """A change here would let stored models be scored on their training images."""
+    (tmp_path / "a.png").write_bytes(b"small")
+    (tmp_path / "b.jpg").write_bytes(b"\xff\xd8\xff" + bytes(range(256)) * 200)
+    (tmp_path / "train").mkdir()
+    (tmp_path / "train/c_jpg.rf.1.jpg").write_bytes(b"")
+    names = [["a.png"], ["a.png", "b.jpg"], ["train/c_jpg.rf.1.jpg"]]
+    assert [digests_of(tuple(str(tmp_path / n) for n in own)) for own in names] == [
+        [-1411252984494293158],
+        [-415774319596822047],
+        [-6676667458023351346, -1020617826607816144],
+    ]

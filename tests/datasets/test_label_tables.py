@@ -17,7 +17,7 @@ from ..synthetic import noise, save, write_class_folders
 
 LABELS = {f"{number}": ("été", "cat, wild")[number % 2] for number in range(10)}
 ROWS = [f'{name},"{label}"' for name, label in LABELS.items()]
-HELD_OUT = {"8", "9"}
+HELD_OUT = {"0", "5", "8"}
 
 
 def write(root, lines=("id,breed", *ROWS), name="train.csv", folder="train"):
@@ -216,16 +216,16 @@ def test_the_commands_take_a_table_without_a_config(tmp_path, capsys):
     options += ("model.backbone.init_cfg=None",)
     run("train", "classify", "--data-root", data, "--work-dir", work, *options, "recipe.steps=2")
     (line,) = [line for line in capsys.readouterr().out.splitlines() if "Found" in line]
-    assert "train.csv" in line and "8 samples for train and 2 samples for val" in line
+    assert "train.csv" in line and "7 samples for train and 3 samples for val" in line
     meta = open_checkpoint(work / "iter_2.pth")["meta"]
     assert tuple(meta["dataset_meta"]["classes"]) == ("cat, wild", "été")
     run("test", "classify", work, "--data-root", data, "--work-dir", tmp_path / "test")
-    assert "2 samples for test" in capsys.readouterr().out
+    assert "3 samples for test" in capsys.readouterr().out
     # Sweeps and robustness studies: all that it was not trained on.
     scorer = open_classifier(work, "cpu")
-    assert scorer.samples(data) == [(str(data / "train/9.png"), 0), (str(data / "train/8.png"), 1)]
+    assert scorer.samples(data) == [(str(data / f"train/{n}.png"), 1 - n % 2) for n in (5, 0, 8)]
     other = write(tmp_path / "other")
-    assert len(scorer.samples(other)) == 2
+    assert len(scorer.samples(other)) == 3
     for number in range(10):
         save(noise(4, 4, 20 + number), other / f"train/{number}.png")
     assert len(scorer.samples(other)) == 10

@@ -149,7 +149,9 @@ def test_a_folder_that_could_be_a_class_or_a_split_is_asked_about(tmp_path):
 
 
 def test_folders_of_folders_are_asked_about(tmp_path):
-    write(tmp_path, "{s}/{n}.png", masks=0, names=dict.fromkeys(("set/0", "set/1", "figures"), "12"))
+    write(
+        tmp_path, "{s}/{n}.png", masks=0, names=dict.fromkeys(("set/0", "set/1", "figures"), "12")
+    )
     with pytest.raises(UserError, match="could be a class, or hold the classes 0, 1"):
         ImageFolder(str(tmp_path))
 

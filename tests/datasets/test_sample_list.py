@@ -122,7 +122,6 @@ def test_an_unknown_layout_ends_with_the_lists_columns(tmp_path, recipe):
         train(config(recipe, tmp_path / "data", tmp_path / "run"))
 
 
-@pytest.mark.xfail
 def test_a_labelled_folder_in_no_split_stops_the_run(tmp_path):
     for number, split in enumerate(("train", "val", "more")):
         write_photos(tmp_path / "photos" / split, 2, first=2 * number)

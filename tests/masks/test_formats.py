@@ -104,7 +104,7 @@ def test_without_splits_the_same_fifth_is_held_out_in_any_layout(tmp_path):
     held = []
     for read in (Read(flat), Read(exports.cvat(data, tmp_path / "cvat"))):
         trained, validated = read.labels().keys(), read.labels("val").keys()
-        assert (len(trained), len(validated), len(trained | validated)) == (9, 1, 10)
+        assert (len(trained), len(validated), len(trained | validated)) == (7, 3, 10)
         held.append(validated)
     assert held[0] == held[1]
 

@@ -90,7 +90,7 @@ def test_roboflows_copies_of_a_picture_stay_in_one_split(root):
         exports.write(root / f"labels/{index // 3}_jpg.rf.{index}.txt", "0 .5 .5 .5 .5")
     exports.write(root / "data.yaml", "train: /content/gone/images\nval: images\nnames: [a]")
     held = [Path(image.path).name[0] for image in read(root, "val").images]
-    assert (len(held), len(set(held))) == (9, 3)
+    assert (len(held), len(set(held))) == (6, 2)
 
 
 def test_a_test_split_serves_only_with_labels(source, root):

@@ -1,12 +1,12 @@
 """Finding the files of each pair in the folder layouts of change detection data sets."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from mmfractal.data.sample_list import SampleList, found_once
-from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.errors import UserError, listing
 from mmfractal.io.dates import is_earlier
-from mmfractal.io.folders import existing_folder, matching_images, subfolders
+from mmfractal.io.folders import existing_folder, subfolders
 from mmfractal.io.pairing import Kind, Pairing, Reading
 from mmfractal.io.samples import Sample, is_list, list_advice, read_samples
 from mmfractal.io.split_lists import with_listed_splits
@@ -27,22 +27,6 @@ CHANGE_NAMES: Names = (
 )
 _CDD_INSIDE = "Real/subset"  # where that archive keeps its splits
 _LISTS = ("list/*", "*_set.txt")
-
-
-def match_by_stem(
-    folders: Sequence[Path], stems: Iterable[str] | None = None
-) -> dict[str, tuple[Path, ...]]:
-    """One file from each folder, for ``stems`` or else for every stem in any of them."""
-    wanted, contents = matching_images(folders, stems)
-    for folder, files in zip(folders, contents, strict=True):
-        missing = [stem for stem in wanted if stem not in files]
-        partners = [next((c[stem] for c in contents if stem in c), stem) for stem in missing]
-        refuse_samples(
-            [f"{folder} has no file for {partner}." for partner in partners],
-            f"{folder} has no file for {listing(partners)}. Pairs match by name.",
-        )
-    whole = [stem for stem in wanted if all(stem in files for files in contents)]
-    return {stem: tuple(files[stem] for files in contents) for stem in whole}
 
 
 def every_pair(
@@ -71,9 +55,9 @@ def find_pairs(data_root: str | Path, folders: Sequence[str] | None, is_old: boo
 def _paired(tree: Tree, folders: Sequence[str] | None) -> list[Sample]:
     pairing = Pairing(tree)
     for names in [folders] if folders else FOLDER_NAMES:
-        *dates, masks = kinds = [Kind(Path(name.lower()).parts) for name in names]
+        kinds = [Kind(Path(name.lower()).parts) for name in names]
         if pairing.has(*kinds):
-            return pairing.samples(Reading(masks, dates))
+            return pairing.samples(Reading(kinds[-1], kinds[:-1]))
     readings = pairing.readings(dates=2)
     fitting = [r for r in readings if not folders or r.masks.name == folders[2].lower()]
     if not fitting:

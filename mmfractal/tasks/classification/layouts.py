@@ -147,7 +147,7 @@ def find_samples(
     folders = ClassFolders(tree, known, are_classes=layout == "folders" or is_old)
     is_chosen = bool(layout or columns or image_folder)
     has_classes = len(folders.names) > 1 and not all(map(_is_generic, folders.names))
-    files, listed = [], list[Sample]()
+    files, listed = list[Path](), list[Sample]()
     try:
         if layout != "folders":
             files, listed = _read_tables(
