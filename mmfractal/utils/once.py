@@ -3,7 +3,7 @@
 import mmap
 import warnings
 
-_TOPICS = ("looping link", "broken link", "dark image", "clipped image", "split among classes")
+_TOPICS = ("looping link", "broken link", "dark image", "clipped image")
 # Forked processes share this memory. Python's own record of warnings is lost with each worker.
 _given = mmap.mmap(-1, len(_TOPICS))
 

@@ -36,6 +36,7 @@ class CocoMetric(evaluation.CocoMetric):
         super().__init__(**options)
         self._ranks: np.ndarray | None = None
         self._most_objects = 0
+        self._without_mask: list[dict[str, Any]] = []
         if dataset:
             self.score_against(DATASETS.build({**dataset, "lazy_init": True}).annotations())
 
@@ -47,9 +48,11 @@ class CocoMetric(evaluation.CocoMetric):
             print_log(message, logger="current", level=logging.WARNING)
         self._most_objects = max((len(image.objects) for image in truth.images), default=0)
         content = coco.content_of(truth)
+        self._without_mask = []
         if "segm" in self.metrics:
             for entry, found in zip(content["annotations"], truth.objects(), strict=True):
                 entry[coco.MASK_KEY] = found.outline
+                self._without_mask += [] if found.mask or found.is_crowd else [entry]
         self._coco_api = indexed(content)
         # pycocotools sorts the ids, and MMDetection reads its scores in the order of cat_ids.
         ids = [category["id"] for category in content["categories"]]
@@ -62,9 +65,24 @@ class CocoMetric(evaluation.CocoMetric):
         most_found = max((len(found["labels"]) for _, found in results), default=0)
         is_crowded = self._most_objects > USUAL_LIMIT and most_found > USUAL_LIMIT
         with counting(most_found) if is_crowded else nullcontext():
-            scores = super().compute_metrics(results)
+            scores = self._scores(results)
         if scores or self.format_only:
             return scores
         # Without a prediction MMDetection gives no scores, and the log repeats the last ones.
         kinds = [kind for kind in self.metrics if kind in ("bbox", "segm")]
         return {f"{kind}_{item}": 0.0 for kind in kinds for item in self.metric_items or _ITEMS}
+
+    def _scores(self, results: list[Any]) -> dict[str, float]:
+        """Among masks, an object that has only a box is a crowd: neither a hit nor a miss."""
+        if not self._without_mask:
+            return super().compute_metrics(results)
+        kinds, scores = self.metrics, dict[str, float]()
+        try:
+            for kind in kinds:
+                self.metrics = [kind]
+                for entry in self._without_mask:
+                    entry["iscrowd"] = int(kind == "segm")
+                scores |= super().compute_metrics(results)
+        finally:
+            self.metrics = kinds
+        return scores
