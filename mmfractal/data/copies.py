@@ -69,9 +69,16 @@ def _origin(files: Files) -> list[int]:
     return [_as_number(os.fsencode(f"{folder}/{name}"))] if is_copy else []
 
 
+def _size(path: str) -> int | None:
+    try:
+        return os.path.getsize(path)  # noqa: PTH202
+    except OSError:
+        return None
+
+
 def first_copies(samples: Sequence[Files]) -> list[int]:
     """For each sample, the index of the first that shows its picture."""
-    sizes = [tuple(Path(f).stat().st_size for f in own if Path(f).is_file()) for own in samples]
+    sizes = [tuple(map(_size, own)) for own in samples]
     counts, first, leaders = Counter(sizes), dict[int, int](), list[int]()
     for index, (files, size) in enumerate(zip(samples, sizes, strict=True)):
         digests = digests_of(files) if counts[size] > 1 else _origin(files)

@@ -68,17 +68,20 @@ def _loading_steps(config: Any) -> list[dict[str, Any]]:
 
 def _training_images(config: Any) -> Iterator[str]:
     """Some of them, in an order that is random but the same on every run."""
-    datasets = []
+    paths = []
     with DefaultScope.overwrite_default_scope(config.get("default_scope")), quietly():
         for data in split_datasets(config, "train"):
             with collecting_faults(), suppress(Exception):  # named when the run builds it
-                datasets.append(DATASETS.build({**data, "pipeline": []}))
-    datasets = [dataset for dataset in datasets if hasattr(dataset, "get_data_info")]
-    starts = np.cumsum([0, *map(len, datasets)])
-    for number in np.random.RandomState(0).permutation(starts[-1])[:_HEADERS_READ]:
-        owner = np.searchsorted(starts, number, "right") - 1
-        if path := datasets[owner].get_data_info(int(number - starts[owner])).get("img_path"):
-            yield path
+                paths += _image_paths(DATASETS.build({**data, "pipeline": [], "lazy_init": True}))
+    for number in np.random.RandomState(0).permutation(len(paths))[:_HEADERS_READ]:
+        yield paths[number]
+
+
+def _image_paths(dataset: Any) -> list[str]:
+    """A data set may have a quicker way than to load all of its labels."""
+    if hasattr(dataset, "image_paths"):
+        return dataset.image_paths()
+    return [info["img_path"] for info in dataset.load_data_list()]
 
 
 def _thinned(image: np.ndarray) -> np.ndarray:

@@ -59,6 +59,7 @@ class SampleList:
     ) -> None:
         self.root, self.title, self.tree = root, title, tree
         self._splits_train, self._draw = splits_train, draw
+        self._shares: dict[tuple[str, HoldOut], list[Sample]] = {}
         self._by_split: dict[str, list[Sample]] = defaultdict(list)
         for sample in samples:
             self._by_split[sample.split].append(sample)
@@ -105,6 +106,11 @@ class SampleList:
 
     def share(self, split: str, rule: HoldOut) -> list[Sample]:
         """Of a split that ``serving`` gave, with the faulty ones."""
+        if (split, rule) not in self._shares:
+            self._shares[split, rule] = self._share(split, rule)
+        return self._shares[split, rule]
+
+    def _share(self, split: str, rule: HoldOut) -> list[Sample]:
         samples = self.stored(self.home(split))
         if self.holds_out and split != "test":
             faulty = [sample for sample in samples if sample.fault]  # which stop either side

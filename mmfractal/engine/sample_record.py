@@ -32,7 +32,6 @@ def refuse_unclaimed(config: Any, training: Any) -> None:
 
 def record_run(runner: Any, datasets: Mapping[str, Any]) -> None:
     """Of a training run, given its loops' data sets."""
-    refuse_unclaimed(runner.cfg, datasets["train"])
     if runner.rank or not runner.cfg.get("check_data", True):
         return
     datasets = dict(datasets)

@@ -160,10 +160,12 @@ class Pairing:
                 is_chance = len(pairs) < 2 and not self._keys(kinds[0])[probe][2].strip("_-. ")
                 is_new = any(mask == probe for mask, _ in pairs) and not is_chance
                 fitting[kinds] = pairs if is_new else []
-        ranked = sorted(filter(fitting.__getitem__, fitting), key=lambda k: -len(fitting[k]))
+        fits = {kinds: _fit(kinds, pairs) for kinds, pairs in fitting.items() if pairs}
+        ranked = sorted(fits, key=fits.__getitem__, reverse=True)
         for masks in dict.fromkeys(kinds[0] for kinds in ranked):
             own = [kinds for kinds in ranked if kinds[0] == masks]
-            own = [k for k in own if 2 * len(fitting[k]) > len(fitting[own[0]])]
+            count, in_one_split, _ = fits[own[0]]
+            own = [k for k in own if 2 * fits[k][0] > count and fits[k][1] >= in_one_split]
             ranks = {k[1]: rank for k in own if (rank := self._rank(*k, fitting[k])) is not None}
             if len(ranks) >= dates and not any(masks == reading.masks for reading in found):
                 last = sorted(ranks.values())[-dates]
@@ -261,6 +263,12 @@ class Pairing:
             name = "/".join(filter(None, [*key[0][above:], *key[1], key[2]]))
             samples.append(Sample(tuple(images), mask, split, name=name, fault=fault))
         return sorted(samples, key=lambda sample: sample.name)
+
+
+def _fit(kinds: tuple[Kind, Kind], pairs: list[tuple[File, File]]) -> tuple[int, bool, int]:
+    """Best are the kinds that pair the most masks, within their splits, and that say the least."""
+    in_one_split = all(mask.split == image.split for mask, image in pairs)
+    return len(dict(pairs)), in_one_split, -sum(len(kind.folders) for kind in kinds)
 
 
 def _rows(sides: list[list[File]]) -> Iterator[tuple[str, list[File | None]]]:

@@ -46,6 +46,9 @@ class CocoDataset(datasets.CocoDataset):
         ):
             return coco.read(file, [self.data_prefix.get("img", "")])
 
+    def image_paths(self) -> list[str]:
+        return [image.path for image in self.read().images]
+
     def annotations(self) -> Annotations:
         """What training and scoring see: the config's classes, and a number for each id."""
         found = self.read()
@@ -104,10 +107,12 @@ class CocoDataset(datasets.CocoDataset):
 
     def _check_masks(self, found: Annotations) -> None:
         bare = [image.path for image in found.images for each in image.objects if not each.mask]
-        if bare and any(each.mask for each in found.objects()):
+        if not bare or self.test_mode:
+            return
+        if any(each.mask for each in found.objects()):
             message = f"Objects without a mask take their box as one: {len(bare):,}. The first"
             print_log(f"{message} is in {bare[0]}.", logger="current", level=logging.WARNING)
-        elif bare and not self.test_mode:
+        else:
             fault = (
                 f"No object of {self.ann_file or self.data_root} has a segmentation, which this "
                 f"model needs. `mmfractal train detect` trains on boxes alone."
