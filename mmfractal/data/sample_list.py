@@ -143,4 +143,6 @@ class SampleList:
         samples = [sample for stated in sorted(self.stated) for sample in self._samples(stated)]
         dataset.rest = self.tree.describe_rest(f for s in samples for f in (*s.images, s.label))
         bare = self._samples(UNSPLIT) if {"train", UNSPLIT} <= self.stated else ()
-        dataset.unclaimed = sorted({str(Path(s.images[-1] or s.label).parent) for s in bare})
+        claimed = {sample.images for sample in samples if sample.split} if bare else ()
+        files = (s.images[-1] or s.label for s in bare if s.images not in claimed)
+        dataset.unclaimed = sorted({str(Path(file).parent) for file in files})

@@ -9,7 +9,7 @@ import re
 import statistics
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cache, cached_property
@@ -60,7 +60,7 @@ class Kind:
     @cached_property
     def name(self) -> str:
         text = " ".join([*self.folders, self.head, self.tail, self.suffix])
-        return "_".join(re.findall(r"[^\W_]+", text.lower()))
+        return "_".join(re.findall(r"[^\W_]+", text.lower())) or "plain"
 
     @cached_property
     def _stem(self) -> re.Pattern[str]:
@@ -103,7 +103,9 @@ def _kinds(mask: File, image: File) -> tuple[Kind, Kind] | None:
         (path[depth : len(path) - below], depth, "".join(own[:at]), "".join(own[at + size :]))
         for path, own, at in zip(paths, words, starts, strict=True)
     )
-    if any(end and not re.search(r"[^\W\d_]", end) for end in (*one[2:], *other[2:])):
+    # But an image may add one to its mask's whole name, as a channel or a year.
+    ends = other[2:3] if one[2:] == ("", "") else (*one[2:], *other[2:])
+    if any(end and not re.search(r"[^\W\d_]", end) for end in ends):
         return None
     if one != other:
         return Kind(*one), Kind(*other)
@@ -114,8 +116,8 @@ def _kinds(mask: File, image: File) -> tuple[Kind, Kind] | None:
 class Pairing:
     """Of the images under a root."""
 
-    def __init__(self, tree: Tree) -> None:
-        self.files = list(_files(tree))
+    def __init__(self, tree: Tree, without: Container[str] = ()) -> None:
+        self.files = [file for file in _files(tree) if file.path not in without]
         self._keys = cache(lambda kind: {f: key for f in self.files if (key := kind.key(f))})
         self._variety = cache(_variety)
 
@@ -162,6 +164,7 @@ class Pairing:
                 fitting[kinds] = pairs if is_new else []
         fits = {kinds: _fit(kinds, pairs) for kinds, pairs in fitting.items() if pairs}
         ranked = sorted(fits, key=fits.__getitem__, reverse=True)
+        best = None
         for masks in dict.fromkeys(kinds[0] for kinds in ranked):
             own = [kinds for kinds in ranked if kinds[0] == masks]
             count, in_one_split, _ = fits[own[0]]
@@ -170,8 +173,11 @@ class Pairing:
             if len(ranks) >= dates and not any(masks == reading.masks for reading in found):
                 last = sorted(ranks.values())[-dates]
                 order = sorted(ranks, key=ranks.__getitem__, reverse=True)
-                return Reading(masks, [kind for kind in order if ranks[kind] >= last])
-        return None
+                reading = Reading(masks, [kind for kind in order if ranks[kind] >= last])
+                if last:
+                    return reading
+                best = best or reading  # whose images may be other masks, as in Cityscapes
+        return best
 
     def _may_be_mask(self, file: File) -> bool:
         words = " ".join([*file.folders, file.stem]).lower()
@@ -231,7 +237,10 @@ class Pairing:
 
     def compete(self, readings: Sequence[Reading]) -> bool:
         """Whether they give some image two kinds of masks."""
-        images = [{f for _, f in self._pairs(each.masks, each.images[0])} for each in readings]
+        images = [
+            {file for kind in kinds for _, file in self._pairs(masks, kind)}
+            for masks, kinds in readings
+        ]
         return sum(map(len, images)) > len(set().union(*images))
 
     def samples(self, reading: Reading, others: Sequence[Reading] = ()) -> list[Sample]:
@@ -300,18 +309,28 @@ def _files(tree: Tree) -> Iterator[File]:
         for folder, names in listed.items()
         if folder.is_relative_to(first)
     }
+
+    @cache
+    def are_splits(folder: Path) -> bool:
+        """No folder is a class here, so one word of a name is enough, if a neighbour has one."""
+        return sum(bool(split_within(name)) for name in tree.children.get(folder, ())) > 1
+
     for folder, names in (listed | repeated).items():
         split, parts = UNSPLIT, []
         for step in tree.steps(folder):
-            # No folder is a class here, so one word of its name is enough, unless it wraps all.
-            is_alone = len(tree.children.get(step.parent, ())) < 2
-            own = tree.splits.get(step) or (UNSPLIT if is_alone else split_within(step.name))
+            own = tree.splits.get(step) or (
+                split_within(step.name) if are_splits(step.parent) else ""
+            )
             split, part = own or split, SPLIT_WORD.sub("*", step.name) if own else step.name
             is_bare = split_named(step.name) and not re.search("[^\\W\\d_]", part)
             parts += [] if is_bare else [part]
         for name in names:
             ends = stem_of(name), name.rpartition(".")[2].lower()
             yield File(str(folder / name), tuple(parts), *ends, split, folder in repeated)
+
+
+def looks_like_mask(path: str) -> bool:
+    return _variety(path) <= _MASK_VALUES
 
 
 def _variety(path: str) -> float:

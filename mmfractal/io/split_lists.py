@@ -44,22 +44,45 @@ class Names:
         return samples
 
 
+def as_released(root: Path, samples: list[Sample], depth: int) -> list[Sample]:
+    """What release 0.2.0 saw, since its models' held-out fifth was drawn from just that.
+
+    Without a split in the first ``depth`` folders, it read the root's own folders of images and
+    masks whole, and no others.
+    """
+    paths = [[Path(f).relative_to(root) for f in (s.images[-1], s.label) if f] for s in samples]
+    above = {name for own in paths for path in own for name in path.parent.parts[:depth]}
+    tops = {tuple(path.parts[0] for path in own) for own in paths if len(own) == 2}
+    tops = {top for top in tops if top[0] != top[1]}
+    if len(tops) != 1 or any(map(split_named, above)):
+        return samples
+    kept = [
+        sample._replace(split=UNSPLIT, name=own[0].with_suffix("").as_posix().partition("/")[2])
+        for sample, own in zip(samples, paths, strict=True)
+        if own and own[0].parts[0] in min(tops)
+    ]
+    return sorted(kept, key=lambda sample: sample.name)
+
+
 def with_listed_splits(
     tree: Tree, samples: list[Sample], usual: Sequence[str], only_usual: bool, needs_masks: bool
 ) -> list[Sample]:
     """A split with a list has just what that names. Without one, training has the unlisted rest.
 
     Args:
-        usual: patterns of files that are lists for sure. Others count if most of their names fit.
+        usual: patterns of files that are lists for sure. Without those, others count if most of
+            their names fit.
         needs_masks: whether an unlisted image without a mask is a fault.
     """
     names, lists = Names(samples), dict[str, tuple[float, Path, list[str]]]()
-    for file in tree.files(".txt"):
-        is_usual = any(Path(str(file).lower()).match(pattern) for pattern in usual)
-        # CVAT names a list after its subset, which is default unless the user chose a name.
-        split = "train" if is_usual and file.stem == "default" else split_named(file.stem)
-        if not split or (only_usual and not is_usual):
-            continue
+    # CVAT names a list after its subset, which is default unless the user chose a name.
+    files = [
+        file for file in tree.files(".txt") if split_named(file.stem) or file.stem == "default"
+    ]
+    sure = [file for file in files if any(map(Path(str(file).lower()).match, usual))]
+    is_usual = bool(sure) or only_usual
+    for file in sure if is_usual else (file for file in files if file.stem != "default"):
+        split = split_named(file.stem) or "train"
         with suppress(*() if is_usual else (UserError,)):
             stems = listed_stems(file)
             known = sum(any(s.label for s in names.find(stem, split)) for stem in stems)

@@ -12,6 +12,7 @@ from mmfractal.utils.reporting import from_csv_text
 from .failures import read_errors
 
 TABLE_SUFFIXES = (".csv", ".tsv")
+SPLIT_HEADINGS = ("split", "set", "subset", "dataset", "data set")
 _SEPARATORS = "\t;,"  # a comma is the likeliest to be part of a cell
 _LINES_SAMPLED = 50
 

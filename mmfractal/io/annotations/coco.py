@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from mmfractal.errors import UserError
 from mmfractal.io.failures import read_errors
 from mmfractal.io.folders import split_named, subfolders
-from mmfractal.io.tree import Tree, split_within, stem_of
+from mmfractal.io.tree import UNSPLIT, Tree, split_within, stem_of
 
 from .label_files import Readers, as_on_disk, holds, image_stems
 from .objects import Annotations, LabelledImage, Malformed, class_name
@@ -34,7 +35,7 @@ def find(tree: Tree) -> Readers:
             splits[tree.split_of(folder) or split_within(name)].append(folder / name)
     # COCO's own folder often holds other years and subsets too.
     chosen = {s: [f for f in fs if f.name in _OWN_NAMES] or fs for s, fs in splits.items()}
-    return {split: partial(read_files, files, tree.root, load) for split, files in chosen.items()}
+    return {split: partial(read_files, files, tree, load) for split, files in chosen.items()}
 
 
 def _is_coco(file: Path) -> bool:
@@ -43,14 +44,27 @@ def _is_coco(file: Path) -> bool:
     return holds(file, rb'"images"\s*:\s*\[') and holds(file, rb'"(annotations|categories)"\s*:')
 
 
-def read_files(files: Sequence[Path], root: Path, as_coco: Callable[[Path], Any]) -> Annotations:
+def read_files(files: Sequence[Path], tree: Tree, as_coco: Callable[[Path], Any]) -> Annotations:
     """``as_coco`` gives a file's content as COCO would have it."""
     whole = Annotations()
     for file in files:
         with whole.reading(file):
-            whole.extend(from_content(as_coco(file), _image_folders(file, root), file))
+            content = as_coco(file)
+            folders = [*_image_folders(file, tree.root), *_only_home(content, tree, file)]
+            whole.extend(from_content(content, folders, file))
     whole.refuse_twice_annotated()
     return whole
+
+
+def _only_home(content: dict[str, Any], tree: Tree, file: Path) -> list[Path]:
+    """The folder that has the first image's name, if no other of its split does."""
+    with suppress(KeyError, IndexError, TypeError):  # reading the content says what is wrong
+        name = path_parts(content["images"][0]["file_name"])[-1]
+        splits = tree.split_of(file.parent) or split_within(file.name), UNSPLIT
+        homes = [at for at, names in tree.names.items() if name in names]
+        if len(homes := [at for at in homes if tree.split_of(at) in splits]) == 1:
+            return homes
+    return []
 
 
 def _image_folders(file: Path, root: Path) -> list[Path]:

@@ -26,7 +26,7 @@ def find(tree: Tree) -> Readers:
             for split in {_split_of(tree, file, image) for image in _parsed(file).iter("image")}:
                 splits[split].append(file)
     return {
-        split: partial(coco.read_files, files, tree.root, partial(as_coco, tree=tree, split=split))
+        split: partial(coco.read_files, files, tree, partial(as_coco, tree=tree, split=split))
         for split, files in splits.items()
     }
 

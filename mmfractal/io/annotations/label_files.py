@@ -10,6 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import IMAGE_SUFFIXES
+from mmfractal.io.pairing import looks_like_mask
 from mmfractal.io.tree import UNSPLIT, Tree, stem_of
 
 from .objects import Annotations
@@ -42,7 +43,7 @@ def label_files(tree: Tree, suffix: str, mark: bytes) -> list[Path]:
 
 
 def read_each(tree: Tree, files: list[Path], read_file: ReadFile) -> Annotations:
-    found, images = Annotations(), _Namesakes(tree)
+    found, images = Annotations(), Namesakes(tree)
     for file in files:
         if file.exists() or not images.has(file.name):  # a list may name an unlabelled image
             with found.reading(file):
@@ -51,15 +52,22 @@ def read_each(tree: Tree, files: list[Path], read_file: ReadFile) -> Annotations
     return found.with_used_classes()
 
 
-class _Namesakes:
+class Namesakes:
     def __init__(self, tree: Tree) -> None:
         self._split_of, self._by_stem = cache(tree.split_of), defaultdict(list)
         self._words = cache(lambda at: {tree.splits.get(s) or s.name for s in tree.steps(at)})
+        self._are_masks: dict[tuple[Path, str], bool] = {}
         for file in tree.files(*IMAGE_SUFFIXES):
             self._by_stem[stem_of(file.name)].append(file)
 
     def has(self, name: str) -> bool:
         return stem_of(name) in self._by_stem
+
+    def _is_mask(self, file: Path) -> bool:
+        """The first of a folder and suffix speaks for all."""
+        if (kind := (file.parent, file.suffix)) not in self._are_masks:
+            self._are_masks[kind] = looks_like_mask(str(file))
+        return self._are_masks[kind]
 
     def image_of(self, label: Path, stated: str) -> str:
         """The nearest image of the same name, or else of the name ``stated`` inside the file.
@@ -76,9 +84,10 @@ class _Namesakes:
         if not (found := own or named):
             raise UserError(no_image(label))
 
-        def fit(file: Path) -> tuple[int, int, bool]:
+        def fit(file: Path) -> tuple[bool, int, bool, bool]:
             ours, theirs = self._words(label.parent), self._words(file.parent)
-            return len(ours & theirs), file.parent == label.parent, file.name == name
+            is_photo = file.name == name or not self._is_mask(file)
+            return is_photo, len(ours & theirs), file.parent == label.parent, file.name == name
 
         if len(found) > 1:
             best = max(map(fit, found))

@@ -4,8 +4,10 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -18,12 +20,13 @@ from mmfractal.io.folders import IMAGE_SUFFIXES, find_images, is_stray, split_na
 from mmfractal.io.lists import listed_classes, read_lines
 from mmfractal.io.tree import UNSPLIT, Tree, stem_of
 
-from .label_files import Readers, as_on_disk, holds, image_stems, no_image
+from .label_files import Namesakes, Readers, as_on_disk, holds, image_stems, no_image
 from .objects import Annotations, LabelledImage, Malformed, class_name, rasterise
 from .outlines import single_polygon
 
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
-_MANY_BACKGROUNDS = 10
+_MANY_BACKGROUNDS, _PROBES = 10, 20
+_BOX = rb"\A\W*\d+( +-?[\d.]+){4}"
 _YAML = (".yaml", ".yml")
 _NOT_LABELS = re.compile(r"classes|labels|readme.*|licen[cs]e|default", re.IGNORECASE)
 _LINE = "A line is `class x y width height` or `class x1 y1 x2 y2 x3 y3 ...`"
@@ -35,6 +38,8 @@ class _Legend:
     file: Path
     names: dict[int, str]
     settings: dict[str, Any] = field(default_factory=dict)
+    #: The folder of labels of each folder of images.
+    labels: dict[Path, Path] = field(default_factory=dict)
 
 
 def find(tree: Tree) -> Readers:
@@ -47,18 +52,38 @@ def find(tree: Tree) -> Readers:
     try:
         legend = _read_legend(legends, tree.root)
         splits = _stated_splits(legend, tree.root)
+        legend.labels = _labelled_folders(tree)
     except UserError as error:
         return {UNSPLIT: partial(Annotations, faults=[str(error)])}
-    if splits:
-        return {split: partial(_read_stated, legend, paths) for split, paths in splits.items()}
-    # Without a word on where the images are, they are those that have a folder of labels.
-    images = [
-        folder / name
-        for folder, names in tree.by_folder(*IMAGE_SUFFIXES).items()
-        if not all(map(_is_no_label, _label_files(_label_folder(folder))))
-        for name in names
-    ]
-    return {split: partial(_read, legend, paths) for split, paths in tree.by_split(images).items()}
+    found: Readers = {s: partial(_read_stated, legend, paths, s) for s, paths in splits.items()}
+    stated = [path for paths in splits.values() for path in paths]
+    if all(path.is_dir() for path in stated):  # a list leaves images out on purpose
+        tops, rest = [path.resolve() for path in stated], defaultdict(list)
+        tops += [tree.root.resolve() / "runs"]  # where Ultralytics puts its predictions
+        for folder in legend.labels:
+            if not any(map(folder.resolve().is_relative_to, tops)):
+                split = UNSPLIT if (own := tree.split_of(folder)) in splits else own
+                rest[split] += (folder / name for name in _names_in(folder, *IMAGE_SUFFIXES))
+        found |= {split: partial(_read, legend, images) for split, images in rest.items()}
+    return found
+
+
+def _labelled_folders(tree: Tree) -> dict[Path, Path]:
+    """The labels of each folder of images: where they usually are, or else its namesakes'."""
+    usual = {folder: _label_folder(folder) for folder in tree.by_folder(*IMAGE_SUFFIXES)}
+    found = {at: own for at, own in usual.items() if not all(map(_is_no_label, _label_files(own)))}
+    others = {at: names for at, names in tree.by_folder(".txt").items() if at not in found.values()}
+    images, claims = Namesakes(tree) if others and found != usual else None, defaultdict(list)
+    for folder, names in others.items() if images else ():
+        files = (folder / name for name in names if images.has(name))
+        if probe := next((file for file in islice(files, _PROBES) if holds(file, _BOX)), None):
+            with suppress(UserError):
+                claims[Path(images.image_of(probe, "")).parent].append(folder)
+    for folder in usual.keys() - found.keys():
+        if len(own := claims[Path(os.path.normpath(folder))]) > 1:
+            raise UserError(f"{listing(own)} could each label {folder}. Call one `labels`.")
+        found |= {folder: own[0]} if own else {}
+    return dict(sorted(found.items()))
 
 
 def _label_names(tree: Tree) -> Iterator[str]:
@@ -150,7 +175,7 @@ def _existing(entry: str, bases: Sequence[Path], top: Path) -> Path:
     return Path(os.path.normpath(top / written.as_posix()))
 
 
-def _read_stated(legend: _Legend, paths: Sequence[Path]) -> Annotations:
+def _read_stated(legend: _Legend, paths: Sequence[Path], split: str) -> Annotations:
     images, folders = [], []
     for path in paths:
         if path.is_dir():
@@ -161,7 +186,13 @@ def _read_stated(legend: _Legend, paths: Sequence[Path]) -> Annotations:
             listed = [line.replace("\\", "/").rpartition("/") for line in lines]
             real = {at: _existing(at, bases, path.parent) for at in {at for at, _, _ in listed}}
             images += [Path(as_on_disk(str(real[at] / name))) for at, _, name in listed]
-    return _read(legend, list(dict.fromkeys(images)), folders)
+    found = _read(legend, list(dict.fromkeys(images)), folders)
+    if split != "test" and found.images and not any(image.source for image in found.images):
+        found.faults.append(
+            f"No image of {listing(paths)} has a label file. Label them, or remove {split} from "
+            f"{legend.file}."
+        )
+    return found
 
 
 def _with_subfolders(folder: Path) -> list[Path]:
@@ -199,8 +230,11 @@ def _read(legend: _Legend, images: Sequence[Path], folders: Sequence[Path] = ())
     by_folder: dict[Path, list[Path]] = defaultdict(list, {folder: [] for folder in folders})
     for path in images:
         by_folder[path.parent].append(path)
+    taken = {legend.labels.get(folder) for folder, paths in by_folder.items() if paths}
     for folder, paths in by_folder.items():
-        labels = _label_files(label_folder := _label_folder(folder))
+        labels = _label_files(label_folder := legend.labels.get(folder) or _label_folder(folder))
+        if not paths and label_folder in taken:
+            continue
         # A missing image is named below.
         names = {*_names_in(folder, *IMAGE_SUFFIXES), *(path.name for path in paths)}
         for stem in sorted(labels.keys() - names - set(map(stem_of, names))):

@@ -9,7 +9,7 @@ from mmfractal.io.dates import is_earlier
 from mmfractal.io.folders import existing_folder, subfolders
 from mmfractal.io.pairing import Kind, Pairing, Reading
 from mmfractal.io.samples import Sample, is_list, list_advice, read_samples
-from mmfractal.io.split_lists import with_listed_splits
+from mmfractal.io.split_lists import as_released, with_listed_splits
 from mmfractal.io.tree import Tree
 from mmfractal.tasks.scenes.layouts import Names, SceneFiles, SceneLayout
 
@@ -46,6 +46,7 @@ def every_pair(
 def find_pairs(data_root: str | Path, folders: Sequence[str] | None, is_old: bool) -> SampleList:
     samples, tree = every_pair(data_root, folders)
     if tree:
+        samples = as_released(tree.root, samples, depth=1) if is_old else samples
         has_splits = any(sample.split for sample in samples)
         samples = with_listed_splits(tree, samples, _LISTS, is_old, needs_masks=has_splits)
     root = tree.root if tree else Path(data_root)
@@ -53,21 +54,24 @@ def find_pairs(data_root: str | Path, folders: Sequence[str] | None, is_old: boo
 
 
 def _paired(tree: Tree, folders: Sequence[str] | None) -> list[Sample]:
-    pairing = Pairing(tree)
+    pairing, samples = Pairing(tree), list[Sample]()
     for names in [folders] if folders else FOLDER_NAMES:
         kinds = [Kind(Path(name.lower()).parts) for name in names]
         if pairing.has(*kinds):
-            return pairing.samples(Reading(kinds[-1], kinds[:-1]))
+            samples += pairing.samples(Reading(kinds[-1], kinds[:-1]))
+            if folders:
+                return samples
+            # Another split or region may have other names.
+            pairing = Pairing(tree, {file for s in samples for file in (*s.images, s.label)})
     readings = pairing.readings(dates=2)
     fitting = [r for r in readings if not folders or r.masks.name == folders[2].lower()]
-    if not fitting:
+    if not (fitting or samples):
         raise UserError(
             f"{tree.root} holds no masks that are named after two dates' images, as in A/1.png, "
             f"B/1.png and label/1.png. Its folders are "
             f"{listing(tree.children[tree.root], 10) or 'none'}. "
             f"{list_advice('the file of a mask', dates=2)}"
         )
-    samples = []
     for masks, dates in fitting:
         named = [kind for name in folders or () for kind in dates if kind.name == name.lower()]
         is_in_order = is_earlier(*(kind.name for kind in dates)) if len(dates) == 2 else None

@@ -1,5 +1,6 @@
 """Images whose folders give their classes and their splits."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from os.path import commonprefix
 from pathlib import Path
@@ -53,7 +54,7 @@ class ClassFolders:
             or all(self._places[other][0] == tree.splits[folder] for other in self._images)
             if len(self._images) > 1 and not self._has_splits()
         ]
-        self._may_be_nested = not (are_classes or self._has_splits())
+        self._are_classes = are_classes
         if self.doubtful and are_classes:
             self._known |= {folder.name for folder in self.doubtful}
             self.doubtful = []
@@ -71,10 +72,28 @@ class ClassFolders:
         # With one class, that is shared too.
         self._wrappers = shared[: len(shared) - all(len(own) == len(shared) for own in names)]
         self._classes = {at: own for at in self._images if (own := self._class_of(at))}
-        tests = {own.name for split, own in self._classes.values() if split == "test"}
-        others = {own.name for split, own in self._classes.values() if split != "test"}
-        if len(tests) == 1 and others and tests.isdisjoint(others):  # unlabelled, as in test/all
-            self._classes = {at: own for at, own in self._classes.items() if own[0] != "test"}
+        self._classes = {at: self._classes[at] for at in self._labelled()}
+
+    def _labelled(self) -> list[Path]:
+        """Beside training classes, a lone folder that is none has no labels, as ``test/all``."""
+        learnt = {own for split, own in self._classes.values() if split == "train"}
+        learnt = learnt or {own for split, own in self._classes.values() if not split}
+        names, parents = {own.name for own in learnt} | self._known, {own.parent for own in learnt}
+        groups = defaultdict(list)
+        for at, (split, own) in self._classes.items():
+            groups[split or own].append(at)
+        unlabelled = set()
+        for group, folders in groups.items():
+            owns = {self._classes[at][1] for at in folders}
+            if group == "test" or (group == "val" and min(owns).name.lower() == "images"):
+                is_lone = len({own.name for own in owns}) == 1
+            else:
+                is_lone = (
+                    isinstance(group, Path) and len(folders) == 1 and group.parent not in parents
+                )
+            steps = (step.name for at in folders for step in self._places[at][1])
+            unlabelled |= {*folders} if learnt and is_lone and names.isdisjoint(steps) else set()
+        return [at for at in self._classes if at not in unlabelled]
 
     def _class_of(self, folder: Path) -> tuple[str, Path] | None:
         split, rest = place_of(self._tree, folder, self._known)
@@ -105,9 +124,13 @@ class ClassFolders:
                 f"{listing(sorted(self.doubtful))} could be a class, or a split without labels. If "
                 f"it is a class, add {option('layout=folders')}. Otherwise move it away."
             )
-        for own in {own for _, own in self._classes.values() if self._may_be_nested}:
-            inner = [name for name in tree.children[own] if own / name not in tree.splits]
-            if len(inner) > 1 and own not in self._images and own.name not in self._known:
+        for own in sorted({own for _, own in self._classes.values() if not self._are_classes}):
+            if place_of(tree, own)[0] or own.name in self._known:
+                continue
+            splits = [own / name for name in tree.children[own] if own / name in tree.splits]
+            top = splits[0] if splits else own
+            inner = tree.children.get(top, [])
+            if len(inner) > 1 and top not in self._images and (splits or not self._has_splits()):
                 raise UserError(
                     f"{own} could be a class, or hold the classes {listing(inner, 3)}. Give it as "
                     f"--data-root, or if it is a class, add {option('layout=folders')}."

@@ -8,14 +8,13 @@ from pathlib import Path
 from mmfractal.errors import UserError, listing
 from mmfractal.io.folders import IMAGE_SUFFIXES, split_named
 from mmfractal.io.samples import Sample
-from mmfractal.io.tables import Row, read_table
+from mmfractal.io.tables import SPLIT_HEADINGS, Row, read_table
 from mmfractal.io.tree import UNSPLIT, words_of
 
 from .image_index import ImageIndex
 
 _FILE_WORDS = {"id", "image", "img", "file", "filename", "filepath", "filepaths", "path", "name"}
 _LABEL_WORDS = {"label", "labels", "class", "category", "target", "breed", "species", "diagnosis"}
-_SPLIT_HEADINGS = {"split", "set", "subset", "dataset", "data set"}
 _ROWS_SAMPLED = 200
 # What spreadsheets and pandas write in place of a value.
 _NO_LABEL = re.compile(r"|nan|NaN|NULL|N/A|#N/A|#[A-Z/0]+[!?]")
@@ -34,7 +33,7 @@ def is_label_heading(heading: str) -> bool:
 def _without_one_hot(rows: list[Row]) -> list[Row]:
     """A file's column, and then one of 0 and 1 for each class -> the columns file and label."""
     (line, (first, *classes)), *body = rows
-    marks = [row.cells[1:] for row in body]
+    marks = [[cell.removesuffix(".0") for cell in row.cells[1:]] for row in body]
     is_one_hot = sum(own.count("1") == 1 for own in marks) > len(marks) / 2
     is_one_hot &= all({*own} <= {"0", "1"} and len(own) == len(classes) > 1 for own in marks)
     if not is_one_hot or any(map(is_label_heading, classes)):
@@ -69,7 +68,7 @@ def read_entries(file: Path, index: ImageIndex, columns: Sequence[str] | None) -
         headings = rows[0].cells if has_headings else [""] * width
         rows = rows[has_headings:]
         labels = _label_column(file, headings, files, has_headings)
-    splits = next((n for n, name in enumerate(headings) if name.lower() in _SPLIT_HEADINGS), None)
+    splits = next((n for n, name in enumerate(headings) if name.lower() in SPLIT_HEADINGS), None)
     if splits is not None and not any(split_named(row.cells[splits]) for row in rows):
         splits = None  # it means something else, such as the source
     samples, first = [], dict[tuple[str, ...], tuple[int, Sample]]()
@@ -164,7 +163,7 @@ def _label_column(file: Path, headings: list[str], files: int, has_headings: boo
     others = [
         column
         for column, name in enumerate(headings)
-        if column != files and name.lower() not in _SPLIT_HEADINGS and (name or not has_headings)
+        if column != files and name.lower() not in SPLIT_HEADINGS and (name or not has_headings)
     ]
     named = [column for column in others if is_label_heading(headings[column])]
     if len(found := named or others) == 1:

@@ -19,12 +19,19 @@ from .label_table import OtherTable, is_label_heading, option, read_entries
 
 _SUBMISSION_WORDS = {"submission", "submissions", "submit", "solution"}
 _GENERIC_WORDS = {"label", "labels", "annotations", "data", "set", "image", "images", "img", "imgs"}
+_SHARD_WORDS = {"part", "batch", "shard", "fold", "chunk"}
 
 
 def _is_generic(name: str) -> bool:
     """Whether it says no more than ``train_images``, ``labels`` or ``test1`` do."""
     words = words_of(name)
     return bool(words) and all(word in _GENERIC_WORDS or split_named(word) for word in words)
+
+
+def _are_shards(names: Collection[str]) -> bool:
+    """As ``skin_part_1`` and ``skin_part_2`` are."""
+    kinds = {frozenset(words_of(name)) for name in names}
+    return len(kinds) == 1 and not min(kinds).isdisjoint(_GENERIC_WORDS | _SHARD_WORDS)
 
 
 class Tables:
@@ -83,6 +90,16 @@ class Tables:
         samples = self.read(training, "train" if found else UNSPLIT)
         return [training, *found], samples + [s for file in found for s in self.read(file, "val")]
 
+    def tests(self, tables: list[Path], others: list[Sample]) -> list[Sample]:
+        """Those of a test table beside them, unless its labels only fill their column."""
+        found = [f for f in _table_files(tables[0].parent) if split_within(f.stem) == "test"]
+        with suppress(UserError):
+            samples = self.read(found[0], "test") if len(found) == 1 else []
+            labels = {sample.label for sample in samples if not sample.fault}
+            if len(labels & {sample.label for sample in others}) > 1 and found[0] not in tables:
+                return samples
+        return []
+
     def choose(self, candidates: list[Path]) -> Path:
         """The one that is a table of these images. Usual names come first."""
         usual = [file for file in candidates if _is_generic(file.stem)]
@@ -112,7 +129,8 @@ def _training_tables(tree: Tree) -> list[Path]:
     while not tree.names[folder] and len(inner := tree.children[folder]) == 1:
         if folder / inner[0] not in tree.names or (folder := folder / inner[0]) in tree.splits:
             return []
-    return [file for file in _table_files(folder) if split_within(file.stem) in ("train", UNSPLIT)]
+    files = (file for file in _table_files(folder) if file.name in tree.names[folder])
+    return [file for file in files if split_within(file.stem) in ("train", UNSPLIT)]
 
 
 def _has_label_column(file: Path) -> bool:
@@ -147,11 +165,12 @@ def find_samples(
     folders = ClassFolders(tree, known, are_classes=layout == "folders" or is_old)
     is_chosen = bool(layout or columns or image_folder)
     has_classes = len(folders.names) > 1 and not all(map(_is_generic, folders.names))
+    may_be_shards = has_classes and not is_old and _are_shards(folders.names)
     files, listed = list[Path](), list[Sample]()
     try:
         if layout != "folders":
             files, listed = _read_tables(
-                tree, layout, columns, image_folder, is_chosen, has_classes
+                tree, layout, columns, image_folder, is_chosen, has_classes and not may_be_shards
             )
     except UserError as error:
         if is_chosen or not has_classes:
@@ -160,6 +179,8 @@ def find_samples(
             raise UserError(f"{error} To go by the folders, add recipe.layout=folders.") from None
     is_sound = any(not sample.fault for sample in listed)
     if files and (is_chosen or not has_classes or not is_sound):
+        if not is_old:
+            listed += Tables(tree, columns, image_folder and str(image_folder)).tests(files, listed)
         return by_class(tree.root, f"the table {listing(f.name for f in files)}", listed, tree)
     if not (samples := folders.samples()):
         raise UserError(

@@ -17,7 +17,7 @@ from mmfractal.io.folders import IMAGE_SUFFIXES
 from mmfractal.io.legends import IGNORED_NAMES, Legend, LegendEntry, find_legend
 from mmfractal.io.pairing import Pairing, Reading
 from mmfractal.io.samples import Sample, is_list, list_advice, read_samples
-from mmfractal.io.split_lists import with_listed_splits
+from mmfractal.io.split_lists import as_released, with_listed_splits
 from mmfractal.io.tree import Tree
 
 _VOC_BORDER = (224, 224, 192)
@@ -135,7 +135,7 @@ def _find(tree: Tree, words: list[str], is_old: bool) -> MaskFiles | Outlines:
         return _mask_files(tree, pairing, chosen + apart, readings, words[1:], is_old)
     if len(outlines) == 1 and not readings and not wanted:
         return next(iter(outlines.values()))
-    if names := [*(reading.masks.name for reading in chosen or readings), *outlines]:
+    if names := [*dict.fromkeys(reading.masks.name for reading in chosen or readings), *outlines]:
         lacks = f"nothing for recipe.layout={wanted}, but " if wanted and not chosen else ""
         raise UserError(
             f"{tree.root} holds {lacks}these kinds of labels: {listing(names, 9)}. Choose with "
@@ -184,7 +184,8 @@ def _mask_files(
         samples += pairing.samples(Reading(masks, images), readings)
     paired = {file for s in samples if not s.fault for file in (*s.images, s.label)}
     samples = [s for s in samples if not s.fault or paired.isdisjoint((*s.images, s.label))]
+    samples = as_released(tree.root, samples, depth=2) if is_old else samples
     is_voc = bool(_named(chosen, "voc"))  # most of whose images have no mask
     samples = with_listed_splits(tree, samples, _LISTS, is_old, needs_masks=not is_voc)
-    names = listing(reading.masks.name or "masks" for reading in chosen)
+    names = listing(reading.masks.name for reading in chosen)
     return MaskFiles(tree.root, f"images with {names}", samples, tree)
