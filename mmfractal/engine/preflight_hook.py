@@ -8,6 +8,7 @@ from torch import nn
 
 from mmfractal.data.checks import describe_sources
 from mmfractal.errors import UserError
+from mmfractal.nn import FractalMamba
 from mmfractal.nn.scan import MixerScan, SequenceScan
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.registry import TASKS
@@ -68,9 +69,12 @@ class PreflightHook(Hook):
             runner.logger.warning(
                 f"{runner.work_dir} has nothing to resume, so this run starts anew."
             )
-        if config.get("expects_pretrained") and not (loaded or starts_pretrained(config)):
+        backbone = getattr(runner.bare_model, "backbone", None)
+        is_partly_frozen = isinstance(backbone, FractalMamba) and backbone.frozen_stages >= 0
+        expects_weights = config.get("expects_pretrained") or is_partly_frozen
+        if expects_weights and not (loaded or starts_pretrained(config)):
             runner.logger.warning(
-                "NO PRETRAINED WEIGHTS. This recipe is made for a pretrained backbone, and will "
+                "NO PRETRAINED WEIGHTS. This config is made for a pretrained backbone, and will "
                 "fall far short when it starts from scratch. Give --backbone "
                 "fractalmamba-tiny, --backbone timm:convnext_atto.d2_in1k or --pretrained FILE."
             )

@@ -4,15 +4,17 @@ Configs keep the usual type names, so they can inherit the toolboxes' own bases.
 """
 
 import copy
+import inspect
 from typing import Any
 
+import torch
 from mmengine.device import get_device
 from mmengine.registry import DefaultScope
 
 from mmfractal.compat.device import is_on_cuda
 from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
-from mmfractal.utils.config_tree import dictionaries
+from mmfractal.utils.config_tree import dictionaries, type_name
 
 from .checkpoint_hook import CheckpointHook
 from .loops import EpochLoop, IterationLoop
@@ -55,9 +57,17 @@ def replace_optim_wrapper(wrapper: dict[str, Any]) -> dict[str, Any]:
         wrapper["type"] = AutocastOptimWrapper
     elif wrapper.get("type") == "OptimWrapper":  # so that the type alone switches to float32
         wrapper = {k: v for k, v in wrapper.items() if k not in ("dtype", "loss_scale")}
+    if "decay_mult" in str(wrapper.get("paramwise_cfg")):  # for which MMEngine wants a number
+        wrapper["optimizer"] = _with_default_decay(wrapper["optimizer"])
     if wrapper.get("clip_grad") and get_device() == "mps":  # where PyTorch refuses foreach
         wrapper["clip_grad"] = {k: v for k, v in wrapper["clip_grad"].items() if k != "foreach"}
     return wrapper
+
+
+def _with_default_decay(optimiser: dict[str, Any]) -> dict[str, Any]:
+    kind = getattr(torch.optim, type_name(optimiser), None)
+    decay = kind and inspect.signature(kind).parameters.get("weight_decay")
+    return {"weight_decay": decay.default, **optimiser} if decay else optimiser
 
 
 def replace_hook(hook: Any) -> Any:

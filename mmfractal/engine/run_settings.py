@@ -41,17 +41,14 @@ def settle(config: Any, checkpoint: Mapping[str, Any]) -> int:
 
 
 def _refuse_frozen_noise(config: Any) -> None:
-    backbone = config.model.get("backbone") or {}
     # The toolboxes also name weights as `pretrained`.
-    if starts_pretrained(config) or config.model.get("pretrained") or backbone.get("pretrained"):
-        return
-    # A network can learn behind one random stage, and the toolboxes' bases freeze theirs unasked.
-    has_stages = type_name(backbone) == "FractalMamba" and backbone.get("frozen_stages", -1) > 0
-    if config.get("freeze_backbone") or has_stages:
-        option = "frozen_stages" if has_stages else "--freeze"
+    is_named = any(
+        part.get("pretrained") for part in (config.model, config.model.get("backbone") or {})
+    )
+    if config.get("freeze_backbone") and not (starts_pretrained(config) or is_named):
         raise UserError(
-            f"{option} would keep the backbone at random weights. Give it weights with --backbone "
-            f"fractalmamba-tiny or --pretrained CHECKPOINT, or leave {option} out."
+            "--freeze would keep the backbone at random weights. Give it weights with --backbone "
+            "fractalmamba-tiny or --pretrained CHECKPOINT, or leave --freeze out."
         )
 
 

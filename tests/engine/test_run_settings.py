@@ -79,10 +79,21 @@ def test_a_rate_that_the_user_set_or_that_is_low_stays(classifier, text, options
     assert rates_of(runner) == [{rate}, {rate}]
 
 
-@pytest.mark.parametrize("flags", ["--freeze", "--cfg-options model.backbone.frozen_stages=2"])
-def test_random_weights_are_not_frozen(classifier, capsys, flags):
-    assert "--pretrained" in refusal(capsys, "train", classifier.config, *flags.split())
+def test_random_weights_are_not_frozen(classifier, capsys):
+    assert "--pretrained" in refusal(capsys, "train", classifier.config, "--freeze")
     assert not list(Path().glob("work_dirs/*/*"))
+
+
+def test_frozen_stages_are_part_of_the_network_also_without_weights(classifier, capsys):
+    flags = ("--max-steps", 1, "--no-validate", "--cfg-options", "model.backbone.frozen_stages=3")
+    run("train", classifier.config, *flags)
+    assert "NO PRETRAINED WEIGHTS" in capsys.readouterr().out
+
+
+def test_an_optimiser_without_decay_can_replace_the_recipes(classifier):
+    options = TINY | {"optim_wrapper.optimizer": {"_delete_": True, "type": "SGD", "lr": 0.1}}
+    runner = train(load_config("classify", data_root=classifier.data, options=options))
+    assert set(settings_of(runner, "weight_decay").values()) == {0}
 
 
 def test_a_short_runs_average_is_near_its_last_weights(classifier):
