@@ -1,5 +1,7 @@
 """Writing down which samples a config's data sets hold, as ``samples.csv``."""
 
+import csv
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +16,9 @@ from mmfractal.errors import collecting_faults, listing, refuse_samples
 from mmfractal.io.samples import SAMPLES_FILE, Sample, write_samples
 from mmfractal.io.tree import UNSPLIT
 from mmfractal.utils.config_tree import SPLITS, split_datasets
+from mmfractal.utils.files import replacing
 from mmfractal.utils.outputs import OutputFolder
+from mmfractal.utils.reporting import from_csv_text
 
 
 def refuse_unclaimed(config: Any, training: Any) -> None:
@@ -32,7 +36,7 @@ def refuse_unclaimed(config: Any, training: Any) -> None:
 
 def record_run(runner: Any, datasets: Mapping[str, Any]) -> None:
     """Of a training run, given its loops' data sets."""
-    if runner.rank or not runner.cfg.get("check_data", True):
+    if runner.rank or not runner.cfg.get("check_data", True) or _reads_own_list(runner):
         return
     datasets = dict(datasets)
     for test in split_datasets(runner.cfg, "test")[:1]:
@@ -40,6 +44,34 @@ def record_run(runner: Any, datasets: Mapping[str, Any]) -> None:
             with collecting_faults(), suppress(Exception), quietly():  # `test` will name them
                 datasets["test"] = DATASETS.build({**test, "pipeline": []})
     record_samples(datasets, OutputFolder(runner.work_dir, "train"))
+
+
+def earlier_list(runner: Any) -> list[Path]:
+    """The list that an earlier run left in the work directory, unless it is this run's data."""
+    outputs = OutputFolder(Path(runner.work_dir).resolve(), "train")
+    is_surplus = SAMPLES_FILE in outputs.own_files() and not _reads_own_list(runner)
+    return [outputs.folder / SAMPLES_FILE] * is_surplus
+
+
+def _reads_own_list(runner: Any) -> bool:
+    roots = (data.get("data_root") or "" for data in split_datasets(runner.cfg, *SPLITS))
+    own = Path(runner.work_dir, SAMPLES_FILE).resolve()
+    return any(Path(root).expanduser().resolve() == own for root in roots)
+
+
+def follow_move(old: Path, new: Path) -> None:
+    """Make the paths of a list that we wrote start from its new folder."""
+    back = Path(os.path.relpath(old.parent, new.parent))
+    form: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape", "newline": ""}
+    with new.open(**form) as file:
+        headings, *rows = csv.reader(file)
+    label = headings.index("label")
+    for row in rows:
+        for place, path in enumerate(map(from_csv_text, row[: label + 1])):
+            if place < label or path.startswith("../") or os.path.isfile(old.parent / path):  # noqa: PTH113
+                row[place] = (back / path).as_posix()
+    with replacing(new) as scratch, scratch.open("w", **form) as file:
+        csv.writer(file).writerows([headings, *rows])
 
 
 def record_samples(datasets: Mapping[str, Any], outputs: OutputFolder) -> bool:

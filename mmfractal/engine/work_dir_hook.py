@@ -16,6 +16,7 @@ from mmfractal.checkpoints.format import (
     training_meta,
 )
 from mmfractal.errors import UserError
+from mmfractal.io.samples import SAMPLES_FILE
 from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.files import refuse_to_replace, replacing
 from mmfractal.utils.outputs import only_writer
@@ -24,6 +25,7 @@ from mmfractal.utils.results import log_folders
 from . import config_text, run_files
 from .checkpoint_hook import CheckpointHook
 from .folder_lock import held_by_first_rank, on_first_rank
+from .sample_record import earlier_list, follow_move
 
 _STARTING_WEIGHTS = ("load_from", "backbone_weights", "head_weights", "checkpoint")
 
@@ -125,7 +127,7 @@ def _surplus(runner: Any, work_dir: Path, checkpoints: dict[Path, dict[str, Any]
     names = {copy.name for log in logs for copy in run_files.config_copies(log)}
     configs = {_wanted_config(runner), *(work_dir / name for name in names)}
     surplus += [path for path in sorted(configs) if run_files.is_own_config(path, logs)]
-    return surplus + [log for log in logs if run_files.is_of_training(log)]
+    return surplus + earlier_list(runner) + [log for log in logs if run_files.is_of_training(log)]
 
 
 def _move_aside(runner: Any, work_dir: Path, surplus: list[Path]) -> None:
@@ -139,6 +141,8 @@ def _move_aside(runner: Any, work_dir: Path, surplus: list[Path]) -> None:
     ]
     resumed = existing_checkpoint(runner._load_from).resolve() if runner.iter else None
     moved = run_files.move_aside(work_dir, surplus)
+    if listed := moved.get(work_dir / SAMPLES_FILE):
+        follow_move(work_dir / SAMPLES_FILE, listed)
     for part, key, source in sources:
         part[key] = str(moved.get(source, source))
     if resumed and work_dir / POINTER in moved:

@@ -1,12 +1,18 @@
 """Nothing in a work directory is lost."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from mmengine.config import Config
 
+from mmfractal.apis import load_config, train
+from mmfractal.io.samples import read_samples
+
 from ..commands import assert_same_training_state, derive_config, open_checkpoint, refusal, run
+from ..configs.test_labels_kept import TINY
+from ..synthetic import write_ade20k, write_class_folders
 
 ONE_STEP = ("--max-steps", 1, "--no-validate")
 
@@ -66,6 +72,31 @@ def test_resuming_from_further_back_keeps_the_later_checkpoint(classifier, finis
     run("train", finished / "tiny.py", "--work-dir", finished, "--resume", finished / "epoch_1.pth")
     assert (finished / "earlier_runs/1/epoch_2.pth").read_bytes() == later
     assert_same_training_state(classifier.checkpoint, finished / "epoch_2.pth")
+
+
+@pytest.mark.parametrize("kind", ["classes", "masks"])
+def test_a_runs_list_of_samples_moves_aside_with_it(tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    recipe, write = {
+        "classes": ("classify", lambda root: write_class_folders(root, train=2, val=1)),
+        "masks": ("segment", lambda root: write_ade20k(root, 2)),
+    }[kind]
+
+    def start(data, **options):
+        given = TINY | {"work_dir": "run", "recipe.steps": 1}
+        given |= {"recipe.width": 8, "recipe.auxiliary_width": 8} if kind == "masks" else {}
+        train(load_config(recipe, data_root=data, options=given), **options)
+
+    def listed(file):
+        return read_samples(tmp_path / file, labels_are_files=kind == "masks")
+
+    start(write(Path("run/-first")))
+    first = listed("run/samples.csv")
+    start("run/samples.csv", validate=False)  # which must not lose the rows that it leaves unused
+    assert listed("run/samples.csv") == first
+    start(write(Path("second")), validate=False)
+    assert listed("run/earlier_runs/2/samples.csv") == first
+    assert all("/second/" in sample.images[0] for sample in listed("run/samples.csv"))
 
 
 def test_another_projects_checkpoint_is_not_replaced(classifier, tmp_path, capsys):
