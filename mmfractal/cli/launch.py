@@ -50,7 +50,10 @@ def is_left_to_first_rank(args: argparse.Namespace) -> bool:
 def process_group(args: argparse.Namespace, on_gpu: bool, **dist_cfg: Any) -> Iterator[str]:
     """Yields the launcher. Unless that is ``none``, this process is then in its job's group."""
     from mmfractal.engine.distributed import join_group
+    from mmfractal.utils.driver import refuse_unusable_gpu
 
+    if not args.device:
+        refuse_unusable_gpu()
     launcher = chosen_launcher(args)
     if launcher != "none":
         join_group(launcher, on_gpu, **dist_cfg)

@@ -10,8 +10,9 @@ from mmfractal.errors import UserError
 def usable_device(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError) as error:
-        cause = str(error).splitlines()[0]
+    except (AssertionError, ImportError, RuntimeError) as error:
+        is_absent = isinstance(error, ImportError | NotImplementedError)
+        cause = "this PyTorch is built without it." if is_absent else str(error).splitlines()[0]
         raise UserError(f"Cannot use the device {device}: {cause}") from error
 
 

@@ -85,6 +85,21 @@ def test_a_gpu_that_cannot_be_used_stops_the_run(classifier, monkeypatch, capsys
     assert "--device cpu" in message
 
 
+@pytest.mark.parametrize("command", ["sweep --sizes 32", "robustness --only clean"])
+def test_it_also_stops_a_study(classifier, monkeypatch, capsys, command):
+    monkeypatch.setattr("mmfractal.utils.driver.unusable_gpu", lambda: "it is too old; update it")
+    name, *flags = command.split()
+    flags += ("--data-root", classifier.data, "--limit", 2, "--workers", 0, "--out", "out")
+    assert "too old" in refusal(capsys, name, classifier.checkpoint, *flags)
+    run(name, classifier.checkpoint, *flags, "--device", "cpu")
+
+
+@pytest.mark.parametrize("device", ["hpu", "xla"])
+def test_an_absent_device_gets_a_short_message(classifier, capsys, device):
+    message = refusal(capsys, "train", classifier.config, "--device", device)
+    assert device in message and len(message) < 200
+
+
 def test_a_step_that_does_not_fit_in_memory_gets_one_message(classifier, monkeypatch, capsys):
     monkeypatch.setattr(torch.Tensor, "backward", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     assert "Lower the batch_size" in refusal(capsys, "train", classifier.config, *ONE_STEP)
