@@ -19,6 +19,7 @@ _OWN_KEYS = """
     custom_imports_from expects_pretrained fit_object_limits freeze_backbone freeze_norm_statistics
     head_weights hold_out_by image_range imagery inherited_lr layerwise recipe recipe_choices scenes
 """
+_LENGTHS = ("epochs", "max_epochs", "iters", "max_iters", "steps")
 _SIMILAR = 0.75
 #: The entries that a run reads. Any other is a variable, of which the file has made copies.
 READ_KEYS = frozenset(f"{_MMENGINE_KEYS} {_OWN_KEYS}".split()) | {
@@ -56,6 +57,10 @@ def _places(entries: Mapping[str, Any], key: str) -> list[str]:
     read = {own: entries.get(own) for own in sorted(READ_KEYS)}
     paths = sorted((path for path, _ in _parts(read) if path), key=len, reverse=True)
     meant = {path[-1]: ".".join(path) for path in paths} | {own: own for own in entries}
+    choices = entries.get("recipe_choices") or {}
+    meant |= {own: f"recipe.{own}" for own in choices} | {"seed": "randomness.seed"}
+    length = meant.get("max_epochs") or meant.get("max_iters") or "train_cfg"
+    meant |= dict.fromkeys(_LENGTHS, "recipe.steps" if choices else length)
     if similar := get_close_matches(name, meant, 1, _SIMILAR):
         raise UserError(
             f"--cfg-options {key} would change nothing: nothing reads {name}. Did you mean "

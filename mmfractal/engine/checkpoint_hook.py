@@ -24,6 +24,8 @@ class CheckpointHook(hooks.CheckpointHook):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        if self.args:  # where MMEngine puts what it does not know
+            raise UserError(f"CheckpointHook has no option {listing(self.args)}.")
         self._recent: list[str] = []
         self._best: dict[str, tuple[float, str]] = {}  # metric -> score and file name
         self._beaten: list[str] = []

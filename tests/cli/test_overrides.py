@@ -38,6 +38,11 @@ def test_the_optimizer_variable_reaches_its_wrapper():
         ("imagenette", "epochs=1", "Did you mean train_cfg.max_epochs?"),
         ("imagenette", "lr=1", "Did you mean optim_wrapper.optimizer.lr?"),
         ("imagenette", "test_pipeline.9.scale=1", "Cannot apply"),
+        ("classify", "max_epochs=3", "Did you mean recipe.steps?"),
+        ("classify", "epochs=3", "Did you mean recipe.steps?"),
+        ("classify", "flip=0.5", "Did you mean recipe.flip?"),
+        ("classify", "seed=1", "Did you mean randomness.seed?"),
+        ("imagenette", "max_iters=3", "Did you mean train_cfg.max_epochs?"),
         ("classify", "recipe.size=12000", "at most 11585"),
         ("segment", "recipe.size=12000", "at most 11585"),
         ("classify", "recipe.flip=2", "recipe.flip is the share"),
@@ -56,6 +61,11 @@ def test_a_value_may_be_a_dictionary(name, text):
     config = overridden(name, "randomness.seed=3", f"model.backbone.arch={text}", "resume=True")
     assert config.model.backbone.arch == {"embed_dims": 8, "depths": (1, 1)}
     assert (config.randomness.seed, config.resume) == (3, True)
+
+
+def test_a_misspelt_option_of_the_checkpoint_hook_is_refused(classifier, tmp_path, capsys):
+    flags = ("--work-dir", tmp_path, "--cfg-options", "default_hooks.checkpoint.max_keep=3")
+    assert "no option max_keep" in refusal(capsys, "train", classifier.config, *flags)
 
 
 def test_a_value_is_never_run(capsys):
