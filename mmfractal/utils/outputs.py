@@ -31,10 +31,14 @@ class OutputFolder:
     """What one kind of ``job`` writes there. A file that was edited since is the user's.
 
     Names are relative to the folder, with forward slashes.
+
+    Args:
+        takes_empty: for a name that the user gave, as from mktemp. Elsewhere an empty file has a
+            meaning, such as an image without objects.
     """
 
-    def __init__(self, folder: str | Path, job: str) -> None:
-        self.folder, self.job = Path(folder).expanduser(), job
+    def __init__(self, folder: str | Path, job: str, takes_empty: bool = False) -> None:
+        self.folder, self.job, self._takes_empty = Path(folder).expanduser(), job, takes_empty
         #: The names that this run has written.
         self.written: set[str] = set()
         self._entries = read_ledger(self.folder)
@@ -58,7 +62,9 @@ class OutputFolder:
         """Whether writing there loses nothing."""
         if not os.path.lexists(path := self.folder / name):
             return True
-        return path.is_file() and (not path.stat().st_size or self._is_own(name))
+        return self._is_own(name) or (
+            self._takes_empty and path.is_file() and not path.stat().st_size
+        )
 
     def check(self, *names: str) -> None:
         refuse_to_replace(*(self.folder / name for name in names if not self.is_free(name)))
@@ -141,7 +147,7 @@ class OutputFolder:
 def output_file(path: str | Path, job: str) -> Iterator[Path]:
     """``OutputFolder.writing``, for a file that the user names. Its folder stays open to others."""
     path = Path(path).expanduser().absolute()
-    outputs = OutputFolder(path.parent, job)
+    outputs = OutputFolder(path.parent, job, takes_empty=True)
     outputs.check(path.name)
     with outputs.writing(path.name) as scratch:
         yield scratch

@@ -252,6 +252,23 @@ def test_written_annotations_are_read_back(detector, format):
     assert counted == (boxes[:, 2:] - boxes[:, :2] >= 1).all(1).sum() > 0
 
 
+def test_an_empty_label_file_is_the_users_word(detector):
+    image = save(noise(40, 48), Path("images/a.jpg"))
+    Path("labels").mkdir()
+    Path("labels/a.txt").touch()
+    [record] = predict(
+        load_model(detector.checkpoint), image, ".", score_threshold=0, format="yolo"
+    )
+    assert "labels/a.txt" in record["error"]
+    assert not Path("labels/a.txt").read_text()
+
+
+def test_a_file_that_mktemp_made_may_be_named_as_the_output(words):
+    Path("a.pth").touch()
+    run(*words("export MODEL --out a.pth"))
+    assert open_checkpoint("a.pth")["state_dict"]
+
+
 def test_two_inputs_of_one_name_get_no_wrong_annotations(detector):
     images = [save(noise(40, 48), Path(folder, "a.jpg")) for folder in "xy"]
     _, second = predict(load_model(detector.checkpoint), images, "out", format="yolo")
