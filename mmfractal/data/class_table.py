@@ -10,6 +10,13 @@ def _plain(name: str) -> str:
     return name.casefold() if len(name) > 1 else name
 
 
+def plain_names(names: Iterable[object] | None) -> list[str]:
+    """For comparing two models' classes. Their case stays if it alone tells some apart."""
+    exact = [unicodedata.normalize("NFC", str(name).strip()) for name in names or ()]
+    folded = [name.casefold() for name in exact]
+    return folded if len(set(folded)) == len(set(exact)) else exact
+
+
 def distinct(names: Iterable[str]) -> list[str]:
     """The first of the spellings that differ only in case or Unicode form."""
     first: dict[str, str] = {}

@@ -2,7 +2,6 @@
 
 import copy
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ from mmengine.registry import MODELS
 from torch import Tensor
 
 from mmfractal.checkpoints import load_weights, read_checkpoint
+from mmfractal.data.class_table import plain_names
 from mmfractal.errors import listing
 from mmfractal.utils.config_tree import dictionaries
 
@@ -94,20 +94,13 @@ def _places(stored: Mapping[str, Any], present: Mapping[str, Any]) -> dict[int, 
     """For each present label, the stored one of that name. A folder's name also counts."""
     places: dict[int, int] = {}
     for old_key, key in (("classes",) * 2, ("classes", "folders"), ("folders",) * 2):
-        before, now = _plain(stored.get(old_key)), _plain(present.get(key))
+        before, now = plain_names(stored.get(old_key)), plain_names(present.get(key))
         if before and before == now:  # ImageNet has two cranes
             return {label: label for label in range(len(now))}
         counts = Counter(before)
         unique = {name: label for label, name in enumerate(before) if counts[name] == 1}
         places |= {label: unique[name] for label, name in enumerate(now) if name in unique}
     return places
-
-
-def _plain(names: Any) -> list[str]:
-    """As they are, if only their case tells some apart, as with letters."""
-    exact = [unicodedata.normalize("NFC", str(name).strip()) for name in names or ()]
-    folded = [name.casefold() for name in exact]
-    return folded if len(set(folded)) == len(set(exact)) else exact
 
 
 def _growth(config: Any, own: Weights, count: int) -> dict[str, list[int]]:

@@ -8,6 +8,7 @@ from mmengine.dist import all_gather_object
 from torch import nn
 
 from mmfractal.data.checks import dataset_parts
+from mmfractal.data.class_table import plain_names
 from mmfractal.data.loading import load_own_share
 from mmfractal.data.survey import Survey
 from mmfractal.errors import UserError, listing
@@ -56,7 +57,7 @@ def check_same_classes(stored: dict[str, Any], dataset: Any, source: str) -> Non
     if not before or not now:
         return
     pairs = [(before, now), (stored.get("classes"), now), (before, present.get("classes"))]
-    if any(_plain_names(old) == _plain_names(new) for old, new in pairs):
+    if any(plain_names(old) == plain_names(new) for old, new in pairs):
         return
     changes = [
         f"{label} was {old!r} and is {new!r}"
@@ -68,10 +69,6 @@ def check_same_classes(stored: dict[str, Any], dataset: Any, source: str) -> Non
         f"names and their order, or train a new run with --cfg-options load_from=... If each label "
         f"still means the same, give --cfg-options check_classes=False."
     )
-
-
-def _plain_names(names: Any) -> list[str]:
-    return [str(name).strip().casefold() for name in names or ()]
 
 
 def inspect_samples(
