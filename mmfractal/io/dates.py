@@ -6,6 +6,7 @@ from datetime import datetime
 from dateutil import parser
 
 _EARLIER, _LATER = {"before", "pre", "old"}, {"after", "post", "new"}
+_SATELLITE = re.compile(r"\bs[123][a-d]\b")  # S2A and S2B take turns
 _PART = r"(?:\d\d?|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*)"
 _YEAR = r"(?<!\d)(?:19|20)\d\d"
 _DATE = re.compile(
@@ -17,13 +18,15 @@ _DATE = re.compile(
 def is_earlier(first: str, second: str) -> bool | None:
     """None unless every reading of the two names gives the same order."""
     names = [re.sub(r"[\W_]+", " ", name.lower()) for name in (first, second)]
+    names = [_SATELLITE.sub("", name) for name in names]
     words = [re.findall(r"[a-z]+|\d+", name) for name in names]
     ranks = [bool(_LATER & set(own)) - bool(_EARLIER & set(own)) for own in words]
-    if ranks[0] != ranks[1]:
-        return ranks[0] < ranks[1]
     readings = list(zip(*map(_readings, names), strict=False))
-    if readings and any(one != other for one, other in readings):
-        orders = {one < other for one, other in readings}
+    orders = {one < other for one, other in readings if one != other}
+    # A word settles dates that read both ways. Against clear ones, it may be a place's name.
+    if ranks[0] != ranks[1]:
+        return None if orders == {ranks[0] > ranks[1]} else ranks[0] < ranks[1]
+    if orders:
         return orders.pop() if len(orders) == 1 else None
     # Counted, as in t1 and t2, or A and B.
     differing = [pair for pair in zip(*words, strict=False) if pair[0] != pair[1]]

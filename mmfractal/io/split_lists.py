@@ -75,20 +75,26 @@ def with_listed_splits(
         needs_masks: whether an unlisted image without a mask is a fault.
     """
     names, lists = Names(samples), dict[str, tuple[float, Path, list[str]]]()
-    # CVAT names a list after its subset, which is default unless the user chose a name.
-    files = [
-        file for file in tree.files(".txt") if split_named(file.stem) or file.stem == "default"
-    ]
+    files = tree.files(".txt")
     sure = [file for file in files if any(map(Path(str(file).lower()).match, usual))]
-    is_usual = bool(sure) or only_usual
-    for file in sure if is_usual else (file for file in files if file.stem != "default"):
-        split = split_named(file.stem) or "train"
+    # CVAT names a list after its subset, which is default unless the user chose a name.
+    others = [file for file in sure if not split_named(file.stem) and file.stem != "default"]
+    is_usual = only_usual or len(others) < len(sure)
+    for file in sure if is_usual else files:
+        if not (
+            split := "train" if file in sure and file.stem == "default" else split_named(file.stem)
+        ):
+            continue
         with suppress(*() if is_usual else (UserError,)):
             stems = listed_stems(file)
             known = sum(any(s.label for s in names.find(stem, split)) for stem in stems)
             fit = known / max(len(stems), 1) + (is_usual and (known > 0 or split != "test"))
             if fit > lists.get(split, (0.5,))[0]:
                 lists[split] = fit, file, stems
+    if only_usual and others and "train" not in lists:  # release 0.2.0 trained on just those
+        held = {stem for *_, stems in lists.values() for stem in stems}
+        stems = [stem for file in others for stem in listed_stems(file) if stem not in held]
+        lists["train"] = 1, others[0], stems
     listed = [s for split, (_, f, stems) in lists.items() for s in names.listed(stems, split, f)]
     taken = {sample.images for sample in listed}
     rest = [s for s in samples if s.images not in taken and (s.split or "train") not in lists]

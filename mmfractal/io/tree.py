@@ -88,6 +88,10 @@ class Tree:
         kept = _PREDICTED_LABELS if folder == self.root else ()
         return [name for name in names if name in kept or folder / name not in self._results]
 
+    def keep_plain_splits(self) -> None:
+        """Release 0.2.0 saw no split in ``seg_test``, so its models have learnt such folders."""
+        self.splits = {at: split for at, split in self.splits.items() if split_named(at.name)}
+
     def steps(self, folder: Path) -> list[Path]:
         """The folders from below the root down to ``folder``."""
         return [folder, *folder.parents][: len(folder.parts) - len(self.root.parts)][::-1]

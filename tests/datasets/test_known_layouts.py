@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from mmfractal.errors import UserError
+from mmfractal.io.dates import is_earlier
 from mmfractal.tasks.change.layouts import find_pairs
 from mmfractal.tasks.classification.folder import ImageFolder
 from mmfractal.tasks.detection.dataset import find_objects
@@ -95,6 +96,26 @@ def test_a_model_without_digests_is_not_scored_on_inner_splits_that_it_learnt():
     write(Path("maps"), "images/site/{s}/{n}.png", "masks/site/{s}/{n}.png", names=names)
     held = open_export("maps", rule="files").select("val", "files")
     assert len(held) == 2 and all(sample.name.startswith("site/") for sample in held)
+
+
+def test_a_model_without_digests_is_scored_on_what_its_release_held_out():
+    """The expected images are those that release 0.2.0 holds out of these folders."""
+    photos("photos/train/cat", "photos/train/cat/test", "photos/train/dog", names="123")
+    held = classes("photos", "test", hold_out_by="files", splits_train=True)
+    assert held == {("photos/train/cat/test/3.png", "cat"), ("photos/train/dog/3.png", "dog")}
+    write(Path("voc"), "JPEGImages/{n}.jpg", "SegmentationClass/{n}.png", names={"": "cdefg"})
+    text("voc/ImageSets/Segmentation/mine.txt", *"cde")
+    assert [s.name for s in open_export("voc", rule="files").select("val", "files")] == ["d"]
+    photos("boxes/my_train", "boxes/my_test")
+    for name in ("classes", "my_train/1", "my_test/1"):
+        text(f"boxes/{name}.txt", "kite" if name == "classes" else BOX)
+    assert find_objects("boxes", is_old=True).splits == ["train"]
+    assert find_objects("boxes").splits == ["train", "test"]
+
+
+@pytest.mark.parametrize("names", [("new_york_2018", "york_2020"), ("S2A_site", "S2B_site")])
+def test_the_name_of_a_place_or_a_satellite_gives_no_order(names):
+    assert is_earlier(*names) is None
 
 
 @pytest.mark.parametrize("other", ["seg_pred/seg_pred", "new photos", "val/images"])

@@ -162,6 +162,8 @@ def find_samples(
     is_old: bool = False,
 ) -> SampleList:
     """The options are those of ``ImageFolder``. ``known`` are the model's classes, if any."""
+    if is_old and (outer := {at: s for at, s in tree.splits.items() if at.parent == tree.root}):
+        tree.splits = outer  # its release learnt the inner ones too
     folders = ClassFolders(tree, known, are_classes=layout == "folders" or is_old)
     is_chosen = bool(layout or columns or image_folder)
     has_classes = len(folders.names) > 1 and not all(map(_is_generic, folders.names))

@@ -190,7 +190,7 @@ class ObjectDataset(CocoDataset):
             found = super().read()
             self._metainfo["classes"] = self._metainfo.get("classes") or found.classes
             return found
-        splits = find_objects(self.data_root, self.layout)
+        splits = find_objects(self.data_root, self.layout, self._hold_out_by == "files")
         splits.attach(self, splits.serving(self.split), self._hold_out_by)
         found = splits.read(self.split, self._hold_out_by)
         classes = self._metainfo.get("classes")
@@ -219,12 +219,16 @@ class ObjectDataset(CocoDataset):
             found.notes[f"Classes of the {self.split} split that are left out"] = left_out
 
 
-def find_objects(data_root: str, layout: str | None = None) -> AnnotatedSamples:
+def find_objects(
+    data_root: str, layout: str | None = None, is_old: bool = False
+) -> AnnotatedSamples:
     if is_list(data_root):
         return AnnotatedSamples(listed_layout(Path(data_root), read_samples(data_root)))
     tree = Tree(data_root)
+    if is_old:
+        tree.keep_plain_splits()
     return found_once(
-        tree, ("objects", layout), lambda: AnnotatedSamples(find_layout(tree, layout))
+        tree, ("objects", layout, is_old), lambda: AnnotatedSamples(find_layout(tree, layout))
     )
 
 

@@ -122,6 +122,8 @@ def _unlabelled(sample: Sample, file: object) -> str:
 def _find(tree: Tree, words: list[str], is_old: bool) -> MaskFiles | Outlines:
     pairing, wanted = Pairing(tree), words[0] if words else None
     readings = pairing.readings()
+    if is_old:
+        tree.keep_plain_splits()
     objects = {name: Outlines(each) for name, each in fitting_layouts(tree, wanted).items()}
     chosen = _named(readings, wanted) if wanted else []
     if not chosen and wanted in objects and objects[wanted].exist():
