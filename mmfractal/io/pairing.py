@@ -164,19 +164,20 @@ class Pairing:
                 fitting[kinds] = pairs if is_new else []
         fits = {kinds: _fit(kinds, pairs) for kinds, pairs in fitting.items() if pairs}
         ranked = sorted(fits, key=fits.__getitem__, reverse=True)
-        best = None
+        best, best_rank, most = None, -1, 0
         for masks in dict.fromkeys(kinds[0] for kinds in ranked):
             own = [kinds for kinds in ranked if kinds[0] == masks]
             count, in_one_split, _ = fits[own[0]]
+            if 2 * count <= most:
+                break
             own = [k for k in own if 2 * fits[k][0] > count and fits[k][1] >= in_one_split]
             ranks = {k[1]: rank for k in own if (rank := self._rank(*k, fitting[k])) is not None}
             if len(ranks) >= dates and not any(masks == reading.masks for reading in found):
                 last = sorted(ranks.values())[-dates]
                 order = sorted(ranks, key=ranks.__getitem__, reverse=True)
-                reading = Reading(masks, [kind for kind in order if ranks[kind] >= last])
-                if last:
-                    return reading
-                best = best or reading  # whose images may be other masks, as in Cityscapes
+                if last > best_rank:  # the nearest files may be other masks, or overlays
+                    best = Reading(masks, [kind for kind in order if ranks[kind] >= last])
+                    best_rank, most = last, most or count
         return best
 
     def _may_be_mask(self, file: File) -> bool:
@@ -219,7 +220,7 @@ class Pairing:
         sides: list[dict[Key, list[File]]] = []
         for kind in kinds:
             closer = [self._keys(k) for k in (*kinds, *others) if _detail(k) > _detail(kind)]
-            sides.append(side := defaultdict(list))
+            sides.append(side := defaultdict[Key, list[File]](list))
             for file, key in self._keys(kind).items():
                 if not any(file in keys for keys in closer):
                     side[key].append(file)

@@ -50,6 +50,12 @@ def test_cityscapes_other_masks_are_not_its_images():
     assert rows(open_export(".", "labelIds")) == expected
 
 
+def test_an_overlay_beside_the_masks_is_not_their_image():
+    written = write(Path(), "images/{s}/{n}.jpg", "gt/{s}/{n}_mask.png")
+    write(Path(), "gt/{s}/{n}_overlay.jpg", masks=0)
+    assert rows(open_export(".", "mask")) == written
+
+
 def test_an_image_may_add_a_number_to_its_masks_name():
     written = write(Path(), "{s}/scans/case_{n}_0000.png", "{s}/organs/case_{n}.png")
     assert rows(open_export(".")) == written
@@ -73,7 +79,7 @@ def test_two_kinds_of_change_masks_are_asked_about():
         Path(),
         *(f"{kind}/{{n}}.png" for kind in ("im1", "im2", "label1", "label2")),
         masks=2,
-        names={"": "123"},
+        names={"": ("007", "008", "009")},
     )
     with pytest.raises(UserError, match="EARLIER,LATER,MASKS"):
         find_pairs(".", None, False)

@@ -58,7 +58,7 @@ def find(tree: Tree) -> Readers:
     found: Readers = {s: partial(_read_stated, legend, paths, s) for s, paths in splits.items()}
     stated = [path for paths in splits.values() for path in paths]
     if all(path.is_dir() for path in stated):  # a list leaves images out on purpose
-        tops, rest = [path.resolve() for path in stated], defaultdict(list)
+        tops, rest = [path.resolve() for path in stated], defaultdict[str, list[Path]](list)
         tops += [tree.root.resolve() / "runs"]  # where Ultralytics puts its predictions
         for folder in legend.labels:
             if not any(map(folder.resolve().is_relative_to, tops)):
@@ -73,8 +73,10 @@ def _labelled_folders(tree: Tree) -> dict[Path, Path]:
     usual = {folder: _label_folder(folder) for folder in tree.by_folder(*IMAGE_SUFFIXES)}
     found = {at: own for at, own in usual.items() if not all(map(_is_no_label, _label_files(own)))}
     others = {at: names for at, names in tree.by_folder(".txt").items() if at not in found.values()}
-    images, claims = Namesakes(tree) if others and found != usual else None, defaultdict(list)
-    for folder, names in others.items() if images else ():
+    if not others or found == usual:
+        return found
+    images, claims = Namesakes(tree), defaultdict(list)
+    for folder, names in others.items():
         files = (folder / name for name in names if images.has(name))
         if probe := next((file for file in islice(files, _PROBES) if holds(file, _BOX)), None):
             with suppress(UserError):
