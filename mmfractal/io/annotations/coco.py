@@ -113,7 +113,22 @@ def from_content(
             continue
         with found.reading(place := f"In {file}, {place} of {title}"):
             _add_object(found, image, place.removeprefix("In "), entry, name_of)
+    if _are_other_ids({key_of(entry.get("image_id")) for entry in entries}, set(image_of)):
+        found.faults.append(
+            f"In {file}, some annotations have an image_id that no image has, while images have no "
+            f"annotation. Correct the ids. If images were removed, remove their annotations too."
+        )
     return found
+
+
+def _are_other_ids(used: set[str], listed: set[str]) -> bool:
+    """Than those of a file from which images were cut: mostly wrong, or counted from 1 for 0."""
+    if not (bare := listed - used) or used <= listed:
+        return False
+    numbers = [int(key) for key in used if key.removeprefix("-").isdecimal()]
+    shifts = ({str(number + step) for number in numbers} for step in (-1, 1))
+    is_shifted = any(len(ids) == len(used) and ids <= listed for ids in shifts)
+    return is_shifted or 2 * len(bare) > len(listed)
 
 
 def key_of(identifier: object) -> str:
