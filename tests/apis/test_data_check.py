@@ -95,7 +95,8 @@ def test_unsplit_pairs_get_a_held_out_share_and_statistics_without_no_data(tmp_p
     pixels = write_unsplit_pairs(tmp_path / "data")
     report = check("custom-change-detection", tmp_path / "data", tmp_path)
     assert [(split["samples"], split["faults"]) for split in report.values()] == [(5, []), (1, [])]
-    known = pixels[1:6][pixels[1:6].any(2)]
+    learnt = pixels[[1, 2, 3, 4, 6]]
+    known = learnt[learnt.any(2)]
     assert report["train"]["bands"]["mean"] == pytest.approx(known.mean(0), rel=1e-4)
     assert report["train"]["classes"][2] == ("(ignored)", 5 * 16)
 

@@ -152,8 +152,8 @@ def test_a_train_folder_alone_gives_up_a_fifth(tmp_path):
         {loader.dataset.get_data_info(i)["img_path"] for i in range(len(loader.dataset))}
         for loader in (runner.train_dataloader, runner.val_dataloader)
     )
-    assert held == {str(path) for path in data.glob("train/*/4.png")}
-    assert trained == {str(path) for path in data.glob("train/*/[0-3].png")}
+    assert held == {str(path) for path in data.glob("train/*/0.png")}
+    assert trained == {str(path) for path in data.glob("train/*/[1-4].png")}
     assert {path for path, _ in open_classifier(runner.work_dir).samples(data)} == held
 
 
