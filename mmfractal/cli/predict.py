@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from .arguments import (
     add_trusted_config,
     chosen_device,
     fraction,
+    joined_processes,
     positive_integer,
 )
+from .launch import chosen_launcher
 
 _RESULTS_SHOWN = 10
 _SCENE_FLAGS = "bands no_data resolution tile overlap threshold min_area geojson probabilities"
@@ -45,7 +48,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--no-pictures", action="store_true", help="write only the results")
     add_device(parser)
     _add_scene_flags(parser.add_argument_group("scenes, for change detection and segmentation"))
-    parser.set_defaults(run=_predict)
+    parser.set_defaults(run=_predict, on_every_rank=True)
 
 
 def _add_scene_flags(group: Any) -> None:
@@ -84,18 +87,29 @@ def _bands(text: str) -> list[int | str]:
 
 
 def _predict(args: argparse.Namespace) -> int:
+    from mmengine.dist import all_gather_object, is_main_process
+
     from mmfractal.apis import load_model
     from mmfractal.nn import prepared_weights
     from mmfractal.registry import TASKS
-    from mmfractal.tasks.outputs import RESULTS
+    from mmfractal.tasks.ranks import among_ranks
 
-    model = load_model(args.checkpoint, chosen_device(args), config=args.config)
     given = {name: getattr(args, name) for name in ("format", *_SCENE_FLAGS.split())}
     options = {name: v for name, v in given.items() if v is not None and v is not False}
     options |= {"score_threshold": args.score_thr, "pictures": not args.no_pictures}
-    task = TASKS.of(model)
-    with prepared_weights(model):
-        records = task.predict(model, args.inputs, args.out.expanduser(), **options)
+    # Scripts give each task of srun or mpirun its own images, and those never meet.
+    is_shared = args.launcher != "none" or chosen_launcher(args) == "pytorch"
+    with joined_processes(args) if is_shared else nullcontext(chosen_device(args)) as device:
+        model = load_model(args.checkpoint, device, config=args.config)
+        task = TASKS.of(model)
+        with prepared_weights(model), among_ranks():
+            records = task.predict(model, args.inputs, args.out.expanduser(), **options)
+        return max(all_gather_object(_report(args, task, records) if is_main_process() else 0))
+
+
+def _report(args: argparse.Namespace, task: Any, records: list[dict[str, Any]]) -> int:
+    from mmfractal.tasks.outputs import RESULTS
+
     errors = [record["error"] for record in records if "error" in record]
     for record in records[:_RESULTS_SHOWN]:
         if line := "error" not in record and task.describe(record, args.out):

@@ -7,6 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from mmengine.dist import get_rank
 from tqdm import tqdm
 
 from mmfractal.errors import UserError
@@ -31,17 +32,28 @@ def predict_images(predictor: Predictor, inputs: Iterable[Input]) -> list[Record
     for source in names:
         if isinstance(source, int):
             predictor.check_pixels(given[source], f"Input {source}")
+    sources = {name: source for source, name in names.items()}
+    images = {name: given[s] if isinstance(s, int) else s for name, s in sources.items()}
+
+    def predicted(name: str) -> Record:
+        try:
+            return predictor(images[name], name)
+        except UserError as error:
+            return {"error": str(error)}
+
     recording = outputs.recording(predictor.writers()) if outputs else nullcontext(list[Record]())
     with recording as records:
-        is_quiet = not outputs and len(names) == 1  # such a call is often one of a loop's
-        for source, name in tqdm(names.items(), "Predicting", unit="image", disable=is_quiet):
-            image, key = (
-                (given[source], source) if isinstance(source, int) else (source, str(source))
-            )
+        found = outputs.records_of([*images], predicted) if outputs else map(predicted, images)
+        # One image without a folder is often one of a loop's.
+        is_quiet = get_rank() > 0 if outputs else len(names) == 1
+        progress = tqdm(found, "Predicting", len(images), unit="image", disable=is_quiet)
+        for record, (name, source) in zip(progress, sources.items(), strict=False):
             try:
-                records.append({"image": key, **predictor(image, name)})
+                if "error" not in record:
+                    predictor.collect(images[name], name, record)
             except UserError as error:
-                records.append({"image": key, "error": str(error)})
+                record = {"error": str(error)}
+            records.append({"image": source if isinstance(source, int) else str(source), **record})
     return records
 
 

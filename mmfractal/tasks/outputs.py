@@ -7,7 +7,7 @@ import shutil
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, count
 from pathlib import Path
@@ -53,7 +53,7 @@ class Outputs(OutputFolder):
         records: list[Record] = []
         needed = writers.keys() - {TABLE}  # nobody asked for that, so the user's stops no run
         is_new = not self.folder.exists()
-        with self.held(*needed, clears=False), _Termination() as termination:
+        with self.held(*needed, clears=False), Termination() as termination:
             try:
                 yield records
             finally:
@@ -64,6 +64,10 @@ class Outputs(OutputFolder):
                 if is_new and not any(path.name != LOCK for path in files_in(self.folder)):
                     shutil.rmtree(self.folder, ignore_errors=True)  # a refused run leaves nothing
             self._drop_what_is_redone()
+
+    def records_of(self, names: Sequence[str], work: Callable[[str], Record]) -> Iterator[Record]:
+        """What ``work`` gives for each input's name, in their order."""
+        return map(work, names)
 
     def _free_name(self, wanted: str) -> str:
         """What a whole run has found is not given up for a file in its way."""
@@ -124,7 +128,7 @@ def _write_json(records: list[Record], path: Path) -> None:
     path.write_text(json.dumps(without_current_folder(records), indent=1), encoding="utf-8")
 
 
-class _Termination:
+class Termination:
     """Makes a signal that would end the process on the spot raise ``SystemExit`` instead."""
 
     def __init__(self) -> None:
@@ -136,7 +140,7 @@ class _Termination:
             s for s in _STOP_SIGNALS if is_main and signal.getsignal(s) == signal.SIG_DFL
         ]
 
-    def __enter__(self) -> "_Termination":
+    def __enter__(self) -> "Termination":
         for number in self._taken:
             signal.signal(number, self._stop)
         return self

@@ -21,6 +21,7 @@ from mmfractal.io.pixels import Pixels, checked_size, to_bgr
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
 
 from .outputs import Outputs, Writer
+from .ranks import outputs_in
 
 PICTURES = "pictures"
 _LABEL_STEPS = ("LoadAnnotations", "LoadPanopticAnnotations", "LoadClassMap", "LoadSaliencyMask")
@@ -45,7 +46,7 @@ class Predictor(ABC):
 
     @cached_property
     def outputs(self) -> Outputs | None:
-        return None if self.out is None else Outputs(self.out)
+        return None if self.out is None else outputs_in(self.out)
 
     def configure(self, options: Mapping[str, Any]) -> None:
         """Take those of ``predict``'s options that were given."""
@@ -119,6 +120,10 @@ class Predictor(ABC):
     @abstractmethod
     def draw(self, image: np.ndarray, result: Any) -> np.ndarray:
         """uint8 RGB (H, W, 3) in, and out."""
+
+    def collect(self, path: Path | Pixels, name: str, record: dict[str, Any]) -> None:
+        """Takes each record in turn, also those that other ranks made."""
+        return
 
     def writers(self) -> dict[str, Writer]:
         """By file name, what writes all records in another format, beside the JSON."""

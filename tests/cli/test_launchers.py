@@ -123,13 +123,12 @@ def test_a_script_may_give_each_task_its_own_images(classifier, tmp_path, launch
 
 def test_work_that_cannot_be_shared_is_left_to_rank_0(classifier, tmp_path, capsys):
     launcher = "torchrun"
-    image = next(classifier.data.rglob("*.png"))
-    predict = ("predict", classifier.checkpoint, image, "--no-pictures", "--out")
+    export = ("export", classifier.checkpoint, "--out")
     os.environ.update(variables_of(launcher, 1))
-    run(*predict, tmp_path / "shared")
+    run(*export, tmp_path / "shared/a.pth")
     run("analyze", "curves", "--out", tmp_path / "shared")
     assert capsys.readouterr().err.count("only rank 0") == 2 and not list(tmp_path.iterdir())
-    run(*predict, tmp_path / "own", "--launcher", "none")
+    run(*export, tmp_path / "own/a.pth", "--launcher", "none")
     os.environ.update(variables_of(launcher, 0))
-    run(*predict, tmp_path / "shared")
-    assert {path.parent.name for path in tmp_path.glob("*/predictions.json")} == {"own", "shared"}
+    run(*export, tmp_path / "shared/a.pth")
+    assert {path.parent.name for path in tmp_path.glob("*/a.pth")} == {"own", "shared"}

@@ -3,14 +3,15 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
+from mmengine.dist import get_rank
 from tqdm import tqdm
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.band_files import is_band_folder
 from mmfractal.io.scenes import find_scenes
-from mmfractal.tasks.outputs import Outputs, Record
+from mmfractal.tasks.outputs import Record
+from mmfractal.tasks.ranks import outputs_in
 from mmfractal.tasks.scenes.dates import open_dates
 from mmfractal.tasks.scenes.layers import PROBABILITIES, REGIONS
 
@@ -29,18 +30,22 @@ def predict_folders(
     # To a model of one band, a folder of such files is a folder of scenes.
     takes_folders = model.bands > 1 or any(isinstance(band, str) for band in reading.bands)
     pairs = _find_pairs(before, after, out, takes_folders)
-    outputs = Outputs(out)
+    outputs = outputs_in(out)
+
+    def predicted(name: str) -> Record:
+        try:
+            with open_dates(pairs[name], reading) as dates:
+                return predictor.predict(dates, outputs, name, pictures)
+        except UserError as error:
+            if pairs[name] == (before, after):
+                raise
+            return {"error": str(error)}
+
     with outputs.recording() as records:
-        for name, files in tqdm(pairs.items(), "Predicting", unit="pair", disable=len(pairs) == 1):
-            record: dict[str, Any] = {"before": str(files[0]), "after": str(files[1])}
-            try:
-                with open_dates(files, reading) as dates:
-                    record |= predictor.predict(dates, outputs, name, pictures)
-            except UserError as error:
-                if files == (before, after):
-                    raise
-                record["error"] = str(error)
-            records.append(record)
+        found, is_quiet = outputs.records_of([*pairs], predicted), len(pairs) == 1 or get_rank() > 0
+        progress = tqdm(found, "Predicting", len(pairs), unit="pair", disable=is_quiet)
+        for record, files in zip(progress, pairs.values(), strict=False):
+            records.append({"before": str(files[0]), "after": str(files[1]), **record})
     return records
 
 

@@ -35,7 +35,8 @@ class ObjectPredictor(Predictor):
         self._export = EXPORTS[format](self.outputs, self.classes)
 
     def __call__(self, path: Path | Pixels, name: str) -> dict[str, Any]:
-        file = self._export and _file_name(path, name)
+        if self._export:
+            _file_name(path, name)  # which may refuse it
         record = super().__call__(path, name)
         limit = object_limit(self.model.cfg.model.get("test_cfg"))
         if len(record["objects"]) == limit and self.score_threshold > 0:
@@ -44,10 +45,13 @@ class ObjectPredictor(Predictor):
                 f"it into tiles, or raise max_per_img in a --config."
             ]
             print_log(record["warnings"][0], "current", logging.WARNING)
-        if self._export and file:
+        return record
+
+    def collect(self, path: Path | Pixels, name: str, record: dict[str, Any]) -> None:
+        if self._export:
+            file = _file_name(path, name)
             size = image_size(path) if isinstance(path, Path) else checked_size(path, name)
             record["annotations"] = self._export.add(name, file, size, record["objects"])
-        return record
 
     def writers(self) -> dict[str, Writer]:
         return {self._export.index: self._export.write_index} if self._export else {}
@@ -86,7 +90,14 @@ class ObjectPredictor(Predictor):
             return image
         names = self.classes and [plot_text(name) for name in self.classes]
         colours = self.palette(int(result.labels.max()) + 1).tolist()
-        return DetLocalVisualizer()._draw_instances(image, result, names, list(map(tuple, colours)))
+        state = np.random.get_state()
+        np.random.seed(0)  # the toolbox shades each mask at random
+        try:
+            return DetLocalVisualizer()._draw_instances(
+                image, result, names, [*map(tuple, colours)]
+            )
+        finally:
+            np.random.set_state(state)
 
 
 def _file_name(path: Path | Pixels, name: str) -> str:
