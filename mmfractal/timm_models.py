@@ -13,7 +13,9 @@ from torch import Tensor, nn
 
 from .checkpoints import read_checkpoint
 from .checkpoints.catalogue import CATALOGUE, CLASS_HEAD
+from .checkpoints.model_folder import WEIGHT_FILES
 from .checkpoints.pretrained import load_pretrained
+from .checkpoints.remote import HUB_PREFIX, from_hub
 from .errors import UserError
 from .nn import ARCHITECTURES, FractalBlock, FractalMamba
 from .nn.decay import never_decayed
@@ -163,16 +165,20 @@ def _create(
     out_indices: int | Iterable[int] = 4,
     output_stride: int = 32,
     in_chans: int = 3,
-    num_classes: int = 1000,
+    num_classes: int | None = None,
     global_pool: str = "avg",
     drop_rate: float = 0.0,
     device: Any = None,
     dtype: Any = None,
+    pretrained_model_args: Any = None,  # a saved model's, which timm also passes one by one
     **options: Any,
 ) -> nn.Module:
     """``options`` are those of ``FractalMamba``."""
     source = resolve_pretrained_cfg(name, pretrained_cfg, pretrained_cfg_overlay)
     checkpoint = source.file or source.url
+    if pretrained and source.hf_hub_id and not source.file:
+        files = [source.hf_hub_filename] if source.hf_hub_filename else WEIGHT_FILES
+        checkpoint = from_hub(HUB_PREFIX + source.hf_hub_id, files, cache_dir=cache_dir)
     if pretrained and not checkpoint:
         raise UserError(
             f"{name} has no weights. Pass pretrained=False, or your own as "
@@ -185,10 +191,11 @@ def _create(
     backbone = FractalMamba(
         in_channels=in_chans, out_indices=stages, **(_BACKBONES[name] | options)
     )
+    classes = source.num_classes if num_classes is None else num_classes
     model: Any = (
         Features(backbone, [stage % len(backbone.arch["depths"]) for stage in stages])
         if features_only
-        else Classifier(backbone, num_classes, global_pool, drop_rate)
+        else Classifier(backbone, classes, global_pool, drop_rate)
     )
     model.pretrained_cfg = model.default_cfg = asdict(source)
     if pretrained:

@@ -1,13 +1,25 @@
-"""What a published checkpoint may hold. A field that is not listed here is left out."""
+"""Publishing a checkpoint. A field that is not listed here is left out."""
 
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mmfractal.checkpoints.format import holds_ema
+from mmfractal.checkpoints import to_plain
+from mmfractal.checkpoints.format import STAMP, holds_ema, latest_checkpoint
+from mmfractal.checkpoints.model_folder import CONFIG, WEIGHTS, write_folder
 from mmfractal.data.copies import TRAINED_ON
+from mmfractal.engine.scores_hook import recorded_scores
+from mmfractal.errors import UserError
+from mmfractal.registry import TASKS
 from mmfractal.tasks.scenes.held_out import without_places
+from mmfractal.utils.outputs import OutputFolder
+
+from .graph_facts import graph_facts
+from .model_card import model_card
+from .timm_config import as_timm_model
 
 _READING = "bands no_data units"
 _LABELS = "mask_values ignore_values ignore_255 reduce_zero_label"
@@ -22,6 +34,42 @@ _PLACES = "ann_file data_prefix folders image_folder legend"
 #: Of a recipe's values, those that may be texts.
 _RECIPE_TEXTS = "arch classes columns framing layout mixer"
 _STARTING_POINTS = ("init_cfg", "pretrained", "backend_args", "file_client_args")
+_CARD = "README.md"
+
+
+def names_a_folder(out: str | Path) -> bool:
+    """``model.onx`` is a slip, but ``model-v1.0`` is a name."""
+    has_suffix = re.search(r"[^/.]\.[a-z][a-z0-9]*$", str(out), re.IGNORECASE)
+    return not has_suffix or Path(out).expanduser().is_dir()
+
+
+def publish(model: Any, stored: Mapping[str, Any], source: Path, folder: Path) -> dict[str, Any]:
+    """Write a Hugging Face model folder. Returns its ``scores``, and whether ``timm`` opens it."""
+    if folder.is_file() or latest_checkpoint(folder):
+        kind = "a file" if folder.is_file() else "a run's work directory"
+        raise UserError(f"{folder} is {kind}. Give the model a folder of its own.")
+    task, facts = TASKS.of(model), {}
+    with suppress(UserError):  # a pipeline without a size is published all the same
+        bands = getattr(getattr(model, "backbone", None), "in_channels", 3)
+        facts = graph_facts(model, (bands, *task.export_size(model)))
+    for_timm, changes = as_timm_model(model, facts)
+    checkpoint = to_plain(STAMP | published(model, stored) | changes)
+    scores = _scores(model, stored, source)
+    card = model_card(model, facts, scores, for_timm.get("architecture"))
+    outputs = OutputFolder(folder, "export")
+    with outputs.held(WEIGHTS, CONFIG, _CARD, clears=False), outputs.staging() as stage:
+        write_folder(checkpoint, stage, for_timm)
+        (stage / _CARD).write_text(card, encoding="utf-8")
+    return {"scores": scores, "timm": bool(for_timm)}
+
+
+def _scores(model: Any, stored: Mapping[str, Any], source: Path) -> dict[str, Any]:
+    """``test`` logs into the default work directory, wherever its checkpoint lies."""
+    scores = recorded_scores(model.state_dict(), {source.parent, *Path("work_dirs").glob("*")})
+    best = stored.get("meta", {}).get("best")  # all that a file knows away from its run
+    if best and not any(place.startswith("Validation") for place in scores):
+        scores["Validation"] = dict([best])
+    return scores
 
 
 def published(model: Any, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -22,10 +22,12 @@ from .catalogue import CATALOGUE
 from .families import import_if_foreign
 from .foreign import read_tensors_only, stored_dataset_meta
 from .integrity import check_file, check_finite, is_zip
+from .model_folder import WEIGHT_FILES, is_safetensors, read_safetensors
 from .plain import is_state_dict, rebuilt, to_plain
 from .remote import fetch, is_remote, similar_names
 
 FORMAT_VERSION = 1
+STAMP = {"format_version": FORMAT_VERSION, "mmfractal_version": __version__}
 #: The file of a work directory that names its latest checkpoint.
 POINTER = "last_checkpoint"
 _DESCRIPTIONS: dict[str, Any] = {
@@ -37,10 +39,9 @@ _DESCRIPTIONS: dict[str, Any] = {
 
 def write_checkpoint(checkpoint: Mapping[str, Any], path: str | Path) -> None:
     """Save atomically: whatever happens, ``path`` holds the old file or the whole new one."""
-    stamp = {"format_version": FORMAT_VERSION, "mmfractal_version": __version__}
     try:
         with replacing(Path(path)) as scratch, scratch.open("wb") as file:
-            torch.save(to_plain(checkpoint) | stamp, file)
+            torch.save(to_plain(checkpoint) | STAMP, file)
     except FullDiskError as error:
         raise UserError(f"{error} Checkpoints saved earlier are intact.") from error
     except (OSError, RuntimeError) as error:
@@ -71,7 +72,7 @@ def training_meta(path: Path) -> dict[str, Any]:
 
 
 def existing_checkpoint(path: str | Path) -> Path:
-    """The file, or the latest checkpoint of a work directory.
+    """The file, the latest checkpoint of a work directory, or the weights of a model folder.
 
     Where there is no such path, a name of the catalogue, an http(s) address or an ``hf-hub:`` name
     is downloaded, once. The result is then the file in the cache.
@@ -80,7 +81,9 @@ def existing_checkpoint(path: str | Path) -> Path:
         require_safe_reader(path)  # before a download
         return fetch(str(path), _read_file)
     file = Path(path).expanduser()
-    file = (file.is_dir() and latest_checkpoint(file)) or file
+    if file.is_dir():
+        published = (file / name for name in WEIGHT_FILES if (file / name).is_file())
+        file = latest_checkpoint(file) or next(published, file)
     if file.is_file():
         return file
     if is_remote(str(path)):
@@ -114,13 +117,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
 
 def _read_file(file: Path, path: object) -> dict[str, Any]:
-    check_file(file, path)
-    try:
-        content, is_plain = torch.load(file, map_location="cpu", weights_only=True), True
-    except Exception as error:  # a damaged file fails in many ways
-        if not (isinstance(error, pickle.UnpicklingError) and is_zip(file)):
-            raise UserError(f"{path} is truncated, or is not a PyTorch checkpoint.") from error
-        content, is_plain = read_tensors_only(file, path), False
+    content, is_plain = _content_of(file, path)
     if imported := import_if_foreign(content, path):
         return to_plain(imported)
     checkpoint = content if is_plain else _weights_only(content)
@@ -143,6 +140,19 @@ def _read_file(file: Path, path: object) -> dict[str, Any]:
         meta = checkpoint.setdefault("meta", {})
         meta["dataset_meta"] = meta.get("dataset_meta", {}) | described
     return checkpoint
+
+
+def _content_of(file: Path, path: object) -> tuple[Any, bool]:
+    """And whether that is all tensors and plain values."""
+    if is_safetensors(file):
+        return read_safetensors(file, path), True
+    check_file(file, path)
+    try:
+        return torch.load(file, map_location="cpu", weights_only=True), True
+    except Exception as error:  # a damaged file fails in many ways
+        if not (isinstance(error, pickle.UnpicklingError) and is_zip(file)):
+            raise UserError(f"{path} is truncated, or is not a PyTorch checkpoint.") from error
+        return read_tensors_only(file, path), False
 
 
 def _tidy_descriptions(checkpoint: dict[str, Any], source: object) -> None:

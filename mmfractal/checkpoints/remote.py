@@ -5,8 +5,9 @@ import hashlib
 import re
 import shutil
 import sys
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
+from functools import lru_cache, partial
 from http.client import HTTPException
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,12 @@ from mmfractal.utils.files import remove_scratch, replacing
 
 from .catalogue import CATALOGUE, NamedWeights
 from .distilled import assemble, cache_folder, check_digest
+from .model_folder import CONFIG, WEIGHT_FILES, WEIGHTS
 from .weights import stored_backbone
 
 HUB_PREFIX = "hf-hub:"
 _HUB_NAME = re.compile(r"([^/@]+/[^/@]+)(?:/([^@]+))?(?:@(.+))?")
-_HUB_FILE = "model.pth"
+_HUB_FILES = ("model.pth", *WEIGHT_FILES)
 _SILENT_SECONDS = 120
 
 #: Opens a file as a checkpoint, and calls it by the second argument in its errors.
@@ -57,7 +59,7 @@ def cached_file(url: str) -> Path:
 def fetch(name: str, read: Reader) -> Path:
     """The file as its authors wrote it. Only one that ``read`` accepts enters the cache."""
     if name.startswith(HUB_PREFIX):
-        return _from_hub(name)
+        return from_hub(name)
     if name in CATALOGUE and CATALOGUE[name].fitted:
         return assemble(CATALOGUE[name])
     url = CATALOGUE[name].url if name in CATALOGUE else name
@@ -130,19 +132,32 @@ def _check(url: str, file: Path, subject: object, read: Reader) -> None:
     check_digest(entry, file, subject)
 
 
-def _from_hub(name: str) -> Path:
-    """The hub's client has its own cache, lock and progress bar."""
-    from huggingface_hub import hf_hub_download
+def from_hub(name: str, usual: Sequence[str] = _HUB_FILES, **options: Any) -> Path:
+    """The named file, or the first of the ``usual`` ones that the repository has.
 
-    form = f"{HUB_PREFIX}OWNER/REPOSITORY/FILE"
+    The hub's client, which takes the ``options``, has its own cache, lock and progress bar.
+    """
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    form = f"{HUB_PREFIX}OWNER/REPOSITORY[/FILE]"
     if not (parts := _HUB_NAME.fullmatch(name.removeprefix(HUB_PREFIX))):
         raise UserError(f"{name} names no repository. Write {form}.")
-    repository, file, revision = parts[1], parts[2] or _HUB_FILE, parts[3]
+    repository, files = parts[1], [parts[2]] if parts[2] else usual
+    download = partial(hf_hub_download, repository, revision=parts[3], **options)
     try:
-        return Path(hf_hub_download(repository, file, revision=revision))
+        for file in files:
+            with nullcontext() if file == files[-1] else suppress(EntryNotFoundError):
+                path = Path(download(file))
+                break
+        if path.name == WEIGHTS:
+            with suppress(EntryNotFoundError):  # then the weights are all that there is
+                download(file.removesuffix(WEIGHTS) + CONFIG)
     except Exception as error:  # the client's errors share no base
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise UserError(
-            f"Could not download {file} from the hub's repository {repository}. {cause}. Check "
-            f"the name, whose form is {form}, or fetch the file by other means and give its path."
+            f"Could not download {' or '.join(files)} from the hub's repository {repository}. "
+            f"{cause}. Check the name, whose form is {form}, or fetch the file by other means and "
+            f"give its path."
         ) from error
+    return path

@@ -48,6 +48,7 @@ from .heads import load_fitting_heads, match_heads
 from .preflight_hook import PreflightHook, SampleListHook
 from .review_hook import ReviewHook
 from .schedule import fit_warm_up
+from .scores_hook import ScoresHook
 from .scoring import score_mixed_sizes_singly
 from .step_loader import StepLoader
 from .validation_hook import ValidationHook
@@ -174,7 +175,7 @@ class Runner(runner.Runner):
         own = {"preflight": PreflightHook(), "freezing": FreezingHook()}
         own |= {"work_dir": self._folder, "samples": SampleListHook()}
         own |= {"validation": ValidationHook()}
-        own |= {"curves": self._curves, "review": ReviewHook()}
+        own |= {"curves": self._curves, "review": ReviewHook(), "scores": ScoresHook()}
         merged = own | (hooks or {})
         if merged["review"] is None:
             del merged["review"]
