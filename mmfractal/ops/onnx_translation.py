@@ -1,10 +1,12 @@
-"""``mmfractal::mixer_scan`` in standard ONNX operators, as many for any number of tokens.
+"""Our operators in ONNX's standard ones, as many for any number of tokens.
 
-It is the CUDA kernel's algorithm. One ``Scan`` takes all C chunks through their T steps side by
-side, and a second carries the states from chunk to chunk, with FHSC. Both are about sqrt(L) long.
+``mixer_scan`` is the CUDA kernel's algorithm. One ``Scan`` takes all C chunks through their T steps
+side by side, and a second carries the states from chunk to chunk, with FHSC. Both are about sqrt(L)
+long.
 """
 
 import math
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +16,8 @@ from onnxscript import opset18 as op
 
 from mmfractal.geometry.angles import rotary_phases
 
+from . import onnx_tables
+from .boxes import best_boxes
 from .routes import GridRoutes, plan_chunks
 
 OPSET = 18
@@ -94,9 +98,25 @@ def translations() -> dict[Any, Any]:
             constants[key] = op.Constant(value=ir.tensor(np.ascontiguousarray(array)))
         return constants[key]
 
-    def rotated(factors: Any, phases: np.ndarray) -> Any:
-        """(b, K, L, 2N), by (L, K, N / 2, 2)."""
-        cos, sin = (shared(x[:, :, None, :, None]) for x in phases.transpose(3, 1, 0, 2))
+    @cache
+    def tables_of(
+        curve: str, rule: Any, rope: Any, height: Any, width: Any, states: int
+    ) -> tuple[dict[str, Any], list[Any]]:
+        """Of routes and of phases: constants for a fixed grid, and else computed by the graph."""
+        if isinstance(height, int) and isinstance(width, int):
+            arrays = _route_tables(GridRoutes(curve, rule, height, width))
+            tables = {name: shared(array) for name, array in arrays.items()}
+            if rope is None:
+                return tables, []
+            phases = rotary_phases(rope, curve, height, width, states, torch.float32).numpy()
+            return tables, [shared(x[:, :, None, :, None]) for x in phases.transpose(3, 1, 0, 2)]
+        height, width = (op.Reshape(side, [1]) for side in (height, width))
+        tables = onnx_tables.route_tables(curve, rule, height, width)
+        steps = tables["step_of_token"]
+        return tables, onnx_tables.phases(rope, steps, height, width, states // 2) if rope else []
+
+    def rotated(factors: Any, cos: Any, sin: Any) -> Any:
+        """(b, K, L, 2N), by (K, L, 1, N / 2, 1)."""
         pairs = op.Reshape(factors, [0, 0, 0, 2, -1, 2])
         real, imaginary = (op.Gather(pairs, [part], axis=5) for part in (0, 1))
         turned = real * cos - imaginary * sin, real * sin + imaginary * cos
@@ -104,13 +124,12 @@ def translations() -> dict[Any, Any]:
 
     def mixer_scan(
         u: Any, projected: Any, step_weight: Any, A: Any, D: Any, delta_bias: Any, gamma: Any,
-        norm_weight: Any, norm_bias: Any, curve: str, rule: Any, rope: Any, height: int,
-        width: int, eps: float, keep: bool,
+        norm_weight: Any, norm_bias: Any, curve: str, rule: Any, rope: Any, height: Any,
+        width: Any, eps: float, keep: bool,
     ) -> tuple[Any, ...]:  # fmt: skip
-        arrays = _route_tables(GridRoutes(curve, rule, height, width))
-        tables = {name: shared(array) for name, array in arrays.items()}
         routes, channels, rank = map(int, step_weight.shape)
         states = (int(projected.shape[3]) - rank) // 2
+        tables, phases = tables_of(curve, rule, rope, height, width, states)
 
         def along_routes(x: Any, size: int) -> Any:
             """(b, K, L, size) -> (b, T, C, K, size)"""
@@ -119,8 +138,10 @@ def translations() -> dict[Any, Any]:
         def part(x: Any, start: int, stop: int) -> Any:
             return op.Slice(x, [start], [stop], [-1])
 
-        def zeros(*shape: int) -> Any:
-            sizes = op.Concat(op.Shape(u, end=1), op.Constant(value_ints=list(shape)), axis=0)
+        def zeros(*leading: Any) -> Any:
+            """(b, *leading, K, N, E)"""
+            last = op.Constant(value_ints=[routes, states, channels])
+            sizes = op.Concat(op.Shape(u, end=1), *leading, last, axis=0)
             return op.ConstantOfShape(sizes)
 
         by_route = op.Transpose(projected, perm=[0, 2, 1, 3])
@@ -128,23 +149,22 @@ def translations() -> dict[Any, Any]:
         step = op.Softplus(delta + op.Unsqueeze(delta_bias, [1]))
         step = along_routes(step, channels) * tables["exists"]
         factors = part(by_route, rank, rank + 2 * states)
-        if rope is not None:
-            phases = rotary_phases(rope, curve, height, width, states, torch.float32)
-            factors = rotated(factors, phases.numpy())
+        if phases:
+            factors = rotated(factors, *phases)
         factors = along_routes(factors, 2 * states)
         B, C = part(factors, 0, states), part(factors, states, 2 * states)
 
         log_decay = step * op.Squeeze(A, [2])
         drive = step * op.Gather(u, tables["tokens"], axis=1)
         gains, local = _within_chunks(
-            zeros(len(arrays["save"]), routes, states, channels),
+            zeros(op.Shape(tables["save"], end=1)),
             *(op.Unsqueeze(x, [4]) for x in (op.Exp(log_decay), drive)),
             *(op.Unsqueeze(B, [5]), op.Unsqueeze(C, [4])),
         )
         survival = op.Exp(op.CumSum(log_decay, op.Constant(value_int=1)))
-        start = zeros(routes, states, channels)
+        start = zeros()
         entering = _across_chunks(
-            *(start, start * shared(0 * arrays["save"][0])),
+            *(start, start * op.Gather(tables["save"], op.Constant(value_int=0))),
             op.Unsqueeze(op.Gather(survival, op.Constant(value_int=-1), axis=1), [3]),
             *(gains, tables["save"], tables["inject"] * gamma),
         )
@@ -155,4 +175,14 @@ def translations() -> dict[Any, Any]:
         unused = (op.Constant(value=ir.tensor(np.empty(0, np.float32))) for _ in range(2))
         return op.LayerNormalization(y, norm_weight, norm_bias, epsilon=eps)[0], *unused
 
-    return {torch.ops.mmfractal.mixer_scan.default: mixer_scan}
+    return {
+        torch.ops.mmfractal.mixer_scan.default: mixer_scan,
+        best_boxes._opoverload: _best_boxes,
+    }
+
+
+def _best_boxes(boxes: Any, scores: Any, overlap: float, limit: int) -> Any:
+    boxes, scores = op.Unsqueeze(boxes, [0]), op.Unsqueeze(scores, [0, 1])
+    kept = op.NonMaxSuppression(boxes, scores, [limit], [overlap])
+    kept = op.Gather(kept, op.Constant(value_int=2), axis=1)
+    return op.Slice(op.Pad(kept, [0, limit], -1), [0], [limit])

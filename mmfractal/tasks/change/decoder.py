@@ -32,7 +32,7 @@ class Arrangements(nn.Module):
         maps = (
             self.stacked(both),
             *self.interleaved(dates.flatten(2, 3)).unflatten(2, (-1, 2)).unbind(3),
-            *self.side_by_side(dates.transpose(2, 3).flatten(2, 3)).chunk(2, dim=2),
+            *self.side_by_side(dates.transpose(2, 3).flatten(2, 3)).unflatten(2, (2, -1)).unbind(2),
         )
         return torch.cat(maps, dim=3).permute(0, 3, 1, 2)
 
