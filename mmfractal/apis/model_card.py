@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmfractal import __version__
+from mmfractal.errors import UserError
 from mmfractal.registry import TASKS
 from mmfractal.utils.reporting import printable
+
+from .stored_config import safe_to_build
 
 #: The hub's name for what each toolbox does.
 _PIPELINES = {
@@ -34,7 +37,7 @@ This model has {parameters:,} parameters, and was exported by mmfractal {version
 
 ## Use
 
-`MODEL` is this folder, or `hf-hub:OWNER/REPOSITORY`. Opening it runs none of its code.
+`MODEL` is this folder, or `hf-hub:OWNER/REPOSITORY`. Opening it runs none of its code.{own_parts}
 
 ```sh
 mmfractal predict MODEL {inputs} --out results
@@ -101,6 +104,7 @@ def model_card(
         backbone=getattr(backbone, "model_name", type(backbone).__name__),
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         version=__version__,
+        own_parts=_remark_on_own_parts(model),
         inputs="BEFORE AFTER" if TASKS.of(model).dates == 2 else "IMAGES",
         timm=_TIMM.format(registration=registration) if timm_name else "",
         scores=table if rows else "No score of these weights was recorded.",
@@ -112,6 +116,16 @@ def model_card(
         classes="\n".join(f"{label} {name}" for label, name in enumerate(names)) or "Not named.",
     )
     return printable(card)
+
+
+def _remark_on_own_parts(model: Any) -> str:
+    try:
+        safe_to_build(model.cfg.to_dict(), "")
+    except UserError:
+        return (
+            "\nIt has parts of its author's own, so it also needs their config file as `--config`."
+        )
+    return ""
 
 
 def _rounded(value: Any) -> Any:

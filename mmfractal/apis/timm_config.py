@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from mmfractal.checkpoints import to_plain
 from mmfractal.checkpoints.model_folder import with_timm_names
@@ -26,11 +25,11 @@ def as_timm_model(model: Any, facts: Mapping[str, Any]) -> tuple[_Entries, _Entr
 
     from mmfractal import timm_models
 
-    backbone, head = model.cfg.model.get("backbone"), getattr(model, "head", None)
+    backbone = model.cfg.model.get("backbone")
+    head: Any = getattr(model, "head", None)
     is_known = is_of_type(backbone, TIMM) or is_of_type(backbone, OURS)
     if not (is_known and hasattr(head, "fc") and "size" in facts and facts["colours"] != "BGR"):
         return {}, {}
-    assert head is not None
     bands, size, weights = model.backbone.in_channels, facts["size"], model.state_dict()
     options = {"num_classes": head.num_classes, "in_chans": bands}
     if is_of_type(backbone, TIMM):
@@ -49,7 +48,7 @@ def as_timm_model(model: Any, facts: Mapping[str, Any]) -> tuple[_Entries, _Entr
     settings |= _framing(facts["steps"], min(size))
     for key, default in (("mean", 0), ("std", 1)):
         settings[key] = [round(value / 255, 7) for value in facts.get(key, [default] * bands)]
-    with suppress(AssertionError, KeyError, RuntimeError):  # another neck, head or pooling
+    with suppress(AssertionError, KeyError, RuntimeError, TypeError):  # another neck or head
         theirs = timm.create_model(name, pretrained_cfg=settings, **options).eval()
         shapes = {key: tensor.shape for key, tensor in theirs.state_dict().items()}
         theirs.load_state_dict(weights := {k: t.reshape(shapes[k]) for k, t in weights.items()})
@@ -62,7 +61,7 @@ def as_timm_model(model: Any, facts: Mapping[str, Any]) -> tuple[_Entries, _Entr
 
 
 def _assert_same_logits(theirs: Any, ours: Any, shape: tuple[int, ...]) -> None:
-    image: Tensor = torch.randn(1, *shape, generator=torch.Generator().manual_seed(0))
+    image = torch.randn(1, *shape, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
         found, expected = theirs(image), ours(image)
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 * expected.abs().max().item())

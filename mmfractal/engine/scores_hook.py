@@ -21,6 +21,7 @@ _NOT_SCORED = -1  # COCO's score for a size of which there is no object
 
 class ScoresHook(Hook):
     priority = "LOWEST"
+    _weights = ""
 
     @master_only
     def before_val_epoch(self, runner: Any) -> None:
@@ -49,7 +50,7 @@ class ScoresHook(Hook):
 def recorded_scores(weights: Mapping[str, Any], work_dirs: Iterable[Path]) -> dict[str, Any]:
     """By where they were measured. Of several alike, the latest counts."""
     logs = sorted((log for f in work_dirs for log in log_folders(f)), key=lambda log: log.name)
-    digest, found = _digest(weights), {}
+    digest, found = _digest(weights), dict[str, Any]()
     for log in logs:
         found |= read_json_object(log / SCORES).get(digest, {})
     return found
@@ -57,6 +58,6 @@ def recorded_scores(weights: Mapping[str, Any], work_dirs: Iterable[Path]) -> di
 
 def _digest(weights: Mapping[str, Any]) -> str:
     digest = hashlib.sha256()
-    for tensor in weights.values():
+    for tensor in filter(torch.is_tensor, weights.values()):
         digest.update(tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()[:16]

@@ -36,13 +36,13 @@ def among_ranks() -> Iterator[None]:
     if get_world_size() == 1:
         yield
         return
-    token = _GROUP.set(group := dist.new_group(backend="gloo", timeout=_PATIENCE))
+    token = _GROUP.set(dist.new_group(backend="gloo", timeout=_PATIENCE))
     try:
         # MMEngine's visualiser draws nothing unless it is on the first rank.
         with mock.patch("mmengine.dist.utils.is_main_process", lambda group=None: True):
             yield
         with _talking_to(0):
-            dist.barrier(group)
+            dist.barrier(_GROUP.get())
     finally:
         _GROUP.reset(token)
 

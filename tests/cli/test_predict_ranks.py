@@ -68,10 +68,17 @@ def test_fewer_images_than_ranks(classifier, photos, tmp_path):
     assert_same_files(tmp_path, classifier.checkpoint, photos / "0.png")
 
 
-def test_the_users_file_is_kept_from_every_rank(classifier, photos, tmp_path):
-    mine = synthetic.save(synthetic.noise(4, 4), tmp_path / "out/pictures/1.jpg")
-    before, command = mine.read_bytes(), ("predict", classifier.checkpoint, photos, "--out")
-    assert "Predicted 4 of 5" in run_on_two_ranks(*command, tmp_path / "out", status=1)
+def test_the_ranks_take_turns_and_keep_the_users_file(classifier, photos, tmp_path):
+    checkpoint, out = open_checkpoint(classifier.checkpoint), tmp_path / "out"
+    for rank in "01":  # so that a record shows who made it
+        checkpoint["meta"]["dataset_meta"]["classes"] = [rank + name for name in "abc"]
+        torch.save(checkpoint, tmp_path / f"{rank}.pth")
+    mine = synthetic.save(synthetic.noise(4, 4), out / "pictures/1.jpg")
+    before = mine.read_bytes()
+    run_on_two_ranks("predict", tmp_path / "<rank>.pth", photos, "--out", out, status=1)
+    records = json.loads((out / "predictions.json").read_text())
+    assert "".join(record.get("class", "-")[0] for record in records) == "0-010"
+    assert "1.jpg" in records[1]["error"]
     assert mine.read_bytes() == before
 
 
