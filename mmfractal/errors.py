@@ -54,5 +54,22 @@ def build_errors(part: str, *more: type[Exception]) -> Iterator[None]:
         raise UserError(f"Cannot build the config's {part}: {cause or repr(error)}") from error
 
 
+class ModelFault(UserError):
+    """A model cannot take an input. It holds the model's name and the cause."""
+
+    def __str__(self) -> str:
+        return "{} cannot take this input: {}".format(*self.args)
+
+
+@contextmanager
+def model_faults(name: str) -> Iterator[None]:
+    """A model refuses a size, or runs out of memory, in many ways. Make one fault of them."""
+    try:
+        yield
+    except (AssertionError, MemoryError, RuntimeError, ValueError) as error:
+        kind = "" if isinstance(error, UserError) else f"{type(error).__name__}: "
+        raise ModelFault(name, f"{kind}{error}".partition("\n")[0]) from error
+
+
 def flags(names: Iterable[str]) -> str:
     return " and ".join(f"--{name.replace('_', '-')}" for name in names)

@@ -1,10 +1,12 @@
 """Opening a model for sweeps and robustness studies."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, listing
 from mmfractal.registry import TASKS
 from mmfractal.tasks import Classifier, DenseScorer, HubClassifier
 from mmfractal.utils.timm_names import TIMM_PREFIX
@@ -21,6 +23,18 @@ def open_scorer(given: Model, device: str | torch.device = "cpu") -> Classifier 
         return HubClassifier(str(name), device)
     model = load_model(name, device, config=config)
     return TASKS.of(model).scorer(str(name), model)
+
+
+def open_scorers(models: Sequence[Model], device: str | torch.device) -> list[Any]:
+    """All are a ``Classifier``, or all one kind of ``DenseScorer``."""
+    found: dict[str, Any] = {}
+    for given in models:
+        scorer = open_scorer(given, device)
+        if found.setdefault(scorer.name, scorer) is not scorer:
+            raise UserError(f"{scorer.name} is given twice.")
+    if len({(s.columns, getattr(s, "is_tiled", False)) for s in found.values()}) != 1:
+        raise UserError(f"Only models of one task are compared, which {listing(found)} are not.")
+    return list(found.values())
 
 
 def open_classifier(given: Model, device: str | torch.device = "cpu") -> Classifier:

@@ -1,30 +1,35 @@
-"""Accuracy against resolution."""
+"""Any task's score against resolution."""
 
 import hashlib
 from collections.abc import Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import torch
-from mmengine.dist import all_gather_object, broadcast_object_list, is_main_process
+from mmengine.dist import broadcast_object_list, is_main_process
 from torch import Tensor
 
-from mmfractal.data.loading import in_batches, load_own_share
+from mmfractal.data.copies import image_files
+from mmfractal.data.loading import in_batches, observe_all
 from mmfractal.data.splits import evenly
 from mmfractal.engine.folder_lock import held_by_first_rank, on_first_rank, read_progress
 from mmfractal.engine.precision import autocast_dtype
-from mmfractal.errors import UserError
-from mmfractal.tasks.classifier import Classifier
+from mmfractal.errors import ModelFault, UserError, model_faults
+from mmfractal.tasks.classifier import Classifier, weights_digest
+from mmfractal.tasks.dense_scorer import DenseScorer, fair_samples, labels_in, score_all
 from mmfractal.utils.devices import warn_of_slow_autocast
 from mmfractal.utils.outputs import OutputFolder
 from mmfractal.utils.reporting import read_json_object, save_json
 
-from .classifiers import Model, open_classifier
+from .classifiers import Model, open_scorers
 from .sweep_report import Cell, write_report
 
 PAPER_SIZES = (224, 256, 384, 512, 640, 768, 1024, 1280, 1408, 1536)
-MAX_SIZE = 8192
+MAX_SIZE, MIN_SCALE, MAX_SCALE = 8192, 0.05, 4
+#: The default sizes of the other tasks, as multiples of a model's own, and the default scales.
+_FACTORS, _SCALES = (0.5, 0.75, 1, 1.5, 2), (0.5, 1.0, 2.0)
 _FINISHED = "sweep_cells.json"
 _FILES = (_FINISHED, "sweep.csv", "sweep.png")
 
@@ -34,7 +39,8 @@ def sweep(
     data: str | Path,
     out: str | Path,
     *,
-    sizes: Sequence[int] = PAPER_SIZES,
+    sizes: Sequence[int] | None = None,
+    scales: Sequence[float] | None = None,
     ann_file: str | Path | None = None,
     limit: int | None = None,
     batch_size: int = 32,
@@ -49,42 +55,65 @@ def sweep(
     process group, the ranks share each cell's images.
 
     Args:
+        sizes: a classifier's square, the longer side of other photos, or the tile of scenes and
+            pairs. By default the paper's for classifiers, and else some around the model's own.
+        scales: the factors by which scenes and pairs are resampled.
         limit: score only this many images, evenly spaced.
-        batch_size: at 224 pixels and below. It shrinks with the area.
+        batch_size: of classifiers, at 224 pixels and below. It shrinks with the area.
         config: the config file of each checkpoint that is not given as (config, checkpoint).
     """
-    if not sizes or not all(1 <= size <= MAX_SIZE for size in sizes):
+    if sizes is not None and not (sizes and all(1 <= size <= MAX_SIZE for size in sizes)):
         raise UserError(f"Sizes must lie between 1 and {MAX_SIZE}, got {list(sizes)}.")
-    out, sizes = Path(out).expanduser(), sorted(set(sizes))
+    if scales is not None and not (scales and all(MIN_SCALE <= s <= MAX_SCALE for s in scales)):
+        raise UserError(f"Scales must lie between {MIN_SCALE} and {MAX_SCALE}, got {list(scales)}.")
     paired = (m if isinstance(m, tuple) or not config else (config, m) for m in models)
-    classifiers = [open_classifier(model, device) for model in dict.fromkeys(paired)]
-    samples = [evenly(classifier.samples(data, ann_file), limit) for classifier in classifiers]
-    outputs = OutputFolder(out, "sweep")
+    scorers = open_scorers(list(dict.fromkeys(paired)), device)
+    name, is_tiled = scorers[0].name, getattr(scorers[0], "is_tiled", False)
+    if scales and not is_tiled:
+        raise UserError(f"--scales is for scenes and pairs. {name} takes photos, so give --sizes.")
+    subjects: Sequence[_ClassifierCells | _DenseCells]
+    if isinstance(scorers[0], Classifier):
+        subjects = [_ClassifierCells(s, data, ann_file, limit, batch_size) for s in scorers]
+        sizes = sizes or PAPER_SIZES
+    elif ann_file:
+        raise UserError(f"--ann-file is for classifiers only, and {name} is not one.")
+    else:
+        subjects = dense = [_DenseCells(scorer, data, limit) for scorer in scorers]
+        if not sizes:
+            own = [each.scorer.own_size(each.samples) for each in dense]
+            sizes = own + ([] if scales else [round(own[0] * factor) for factor in _FACTORS])
+            scales = scales or (_SCALES if is_tiled else None)
+    grid = list(product(sorted(set(map(float, scales or [1]))), sorted(set(sizes))))
+
+    outputs = OutputFolder(out := Path(out).expanduser(), "sweep")
     on_first_rank(lambda: outputs.adopt(_FILES if read_json_object(out / _FINISHED) else ()))
     with held_by_first_rank(outputs.held(*_FILES, clears=False)):
         finished, cells = read_progress(out / _FINISHED), list[Cell]()
         if amp:
             warn_of_slow_autocast(device)
         kind, dtype = torch.device(device).type, autocast_dtype(device)
-        autocast = torch.autocast(kind, dtype, enabled=amp)
         # In the cells of earlier sweeps, True stands for PyTorch's default dtype.
         precision = amp and (dtype == torch.get_autocast_dtype(kind) or str(dtype))
         try:
-            for classifier, images in zip(classifiers, samples, strict=True):
-                identity = _identity(classifier, images, precision)
-                for size in sizes:
-                    key, fault = f"{identity}/{size}", ""
-                    if key not in finished:
-                        batch = max(1, min(batch_size, batch_size * 224**2 // size**2))
-                        with autocast:
-                            hits, fault = _count_hits(classifier, images, size, batch, workers)
-                        if not fault:
-                            finished[key] = hits
+            for scorer, subject in zip(scorers, subjects, strict=True):
+                identity = _digest((*subject.identity(), precision))
+                for scale, size in grid:
+                    unscored = dict.fromkeys(scorer.columns, torch.nan)
+                    shown = scale if is_tiled else None
+                    cell = Cell(scorer.name, size, unscored, len(subject.samples), scale=shown)
+                    key = f"{identity}/{size}" + f"/{scale}" * is_tiled
+                    try:
+                        if key not in finished:
+                            title = f"{cell.line[-40:]} at {size}"
+                            with torch.autocast(kind, dtype, enabled=amp):
+                                finished[key] = subject.run(size, scale, title, workers)
                             _write_finished(finished, outputs)
-                    top1, top5 = (
-                        100 * n / len(images) for n in finished.get(key, (torch.nan,) * 2)
-                    )
-                    cells.append(Cell(classifier.name, size, top1, top5, len(images), fault))
+                    except ModelFault as fault:
+                        cells.append(cell._replace(note=fault.args[1]))
+                    else:
+                        *values, images = subject.read(finished[key])
+                        scores = dict(zip(scorer.columns, values, strict=True))
+                        cells.append(cell._replace(scores=scores, images=images))
         finally:
             if cells and is_main_process():  # also when interrupted
                 _write_finished(finished, outputs)
@@ -92,16 +121,77 @@ def sweep(
     return cells
 
 
-def _identity(classifier: Classifier, samples: list[tuple[str, int]], amp: bool | str) -> str:
-    if missing := next((path for path, _ in samples if not Path(path).is_file()), None):
-        raise UserError(f"The image {missing} is missing.")
-    files = [(path, label, Path(path).stat().st_size) for path, label in samples]
-    identity = [hashlib.sha256(repr((classifier.fingerprint(), files, amp)).encode()).hexdigest()]
-    broadcast_object_list(identity)  # the nodes may keep the same images under other paths
-    return identity[0]
+class _ClassifierCells:
+    """A finished cell is stored as its top-1 and top-5 hits."""
+
+    def __init__(
+        self,
+        scorer: Classifier,
+        data: str | Path,
+        ann_file: str | Path | None,
+        limit: int | None,
+        batch_size: int,
+    ) -> None:
+        self.scorer, self.batch_size = scorer, batch_size
+        self.samples = evenly(scorer.samples(data, ann_file), limit)
+
+    def identity(self) -> tuple[Any, ...]:
+        if missing := next((path for path, _ in self.samples if not Path(path).is_file()), None):
+            raise UserError(f"The image {missing} is missing.")
+        files = [(path, label, Path(path).stat().st_size) for path, label in self.samples]
+        return self.scorer.fingerprint(), files
+
+    def run(self, size: int, scale: float, title: str, workers: int) -> list[Any]:
+        load = partial(_load_batch, self.scorer.pipeline(size))
+        with model_faults(self.scorer.name):
+            sized = self.scorer.at_size(size)
+
+        def observe(batch: tuple[Tensor, Tensor]) -> list[int]:
+            with model_faults(sized.name), torch.inference_mode():
+                if not (logits := sized.logits(batch[0]).float().cpu()).isfinite().all():
+                    raise UserError("the logits are not finite")
+            return [sized.hits(logits, batch[1], top) for top in (1, 5)]
+
+        count = max(1, min(self.batch_size, self.batch_size * 224**2 // size**2))
+        hits = observe_all(load, observe, in_batches(self.samples, count), title, workers)
+        return list(map(sum, zip(*hits, strict=True)))
+
+    def read(self, stored: list[Any]) -> list[Any]:
+        """The two scores, and the number of images."""
+        return [*(100 * hits / len(self.samples) for hits in stored), len(self.samples)]
 
 
-def _write_finished(finished: dict[str, list[int]], outputs: OutputFolder) -> None:
+class _DenseCells:
+    """A finished cell is stored as its two scores and its number of images or windows."""
+
+    read = staticmethod(list)
+
+    def __init__(self, scorer: DenseScorer, data: str | Path, limit: int | None) -> None:
+        self.scorer, self.samples = scorer, fair_samples([scorer], data, limit)
+
+    def identity(self) -> tuple[Any, ...]:
+        scenes = (s["scene"].files.images if "scene" in s else image_files(s) for s in self.samples)
+        paths = dict.fromkeys(Path(path) for files in scenes for path in files)
+        # A folder of bands is one image, and uncompressed rasters keep their size when edited.
+        states = (file.stat() for path in paths for file in (path, *sorted(path.glob("*"))))
+        files = [path.name for path in paths], [(s.st_size, s.st_mtime_ns) for s in states]
+        model = self.scorer.model
+        return weights_digest(model), model.cfg.to_dict(), files, labels_in(self.samples)
+
+    def run(self, size: int, scale: float, title: str, workers: int) -> list[Any]:
+        with model_faults(self.scorer.name):
+            sized, samples = self.scorer.at_size(self.samples, size, scale)
+        [scores] = score_all([sized], samples, title, workers)
+        return [*(scores.get(name, torch.nan) for name in sized.columns), len(samples)]
+
+
+def _digest(identity: object) -> str:
+    digest = [hashlib.sha256(repr(identity).encode()).hexdigest()]
+    broadcast_object_list(digest)  # the nodes may keep the same images under other paths
+    return digest[0]
+
+
+def _write_finished(finished: dict[str, list[Any]], outputs: OutputFolder) -> None:
     if is_main_process():
         with outputs.writing(_FINISHED) as scratch:
             save_json(finished, scratch)
@@ -110,30 +200,3 @@ def _write_finished(finished: dict[str, list[int]], outputs: OutputFolder) -> No
 def _load_batch(pipeline: Any, samples: Sequence[tuple[str, int]]) -> tuple[Tensor, Tensor]:
     images = [pipeline({"img_path": path})["inputs"] for path, _ in samples]
     return torch.stack(images), torch.tensor([label for _, label in samples])
-
-
-def _count_hits(
-    classifier: Classifier, samples: list[tuple[str, int]], size: int, batch: int, workers: int
-) -> tuple[list[int], str]:
-    """The top-1 and top-5 hits of all ranks, and why the model cannot take this size, if so."""
-    load = partial(_load_batch, classifier.pipeline(size))
-    title = f"{classifier.name[-40:]} at {size}"
-    top1, top5, fault = 0, 0, ""
-    sized = None
-    for inputs, labels in load_own_share(load, in_batches(samples, batch), title, workers):
-        try:
-            sized = sized or classifier.at_size(size)
-            with torch.inference_mode():
-                logits = sized.logits(inputs).float().cpu()
-        except (AssertionError, RuntimeError, ValueError) as error:
-            fault = f"{type(error).__name__}: {error}".splitlines()[0]
-            break
-        if not logits.isfinite().all():
-            fault = "the logits are not finite"
-            break
-        top1, top5 = (
-            top1 + classifier.hits(logits, labels),
-            top5 + classifier.hits(logits, labels, 5),
-        )
-    ones, fives, faults = zip(*all_gather_object((top1, top5, fault)), strict=True)
-    return [sum(ones), sum(fives)], max(faults)

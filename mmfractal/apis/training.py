@@ -20,6 +20,7 @@ from mmfractal.models.backbones import StrictlyPretrained
 from mmfractal.registry import TASKS, model_class
 from mmfractal.tasks import recipes
 from mmfractal.tasks.backbones import brings_weights
+from mmfractal.tasks.views import add_views
 from mmfractal.utils.config_tree import backbone_source, split_datasets
 from mmfractal.utils.devices import warn_of_slow_autocast
 from mmfractal.utils.timm_names import TIMM_PREFIX
@@ -165,15 +166,19 @@ def build_tester(
     if amp:
         config.test_cfg.fp16 = True
         warn_of_slow_autocast(get_device())
-    if tta:
+    is_recipe = recipes.is_open(config) or config.get("recipe")
+    has_own_views = config.get("tta_pipeline") or not is_recipe
+    if tta and has_own_views:
         _require(config, "test with --tta", "tta_model", "tta_pipeline")
         for dataset in split_datasets(config, "test"):
             dataset["pipeline"] = config.tta_pipeline
     if show_dir:
         TASKS.of_config(config).draw_test_results(config, Path(show_dir).resolve())
     runner = _build_runner(config)
-    if tta:
+    if tta and has_own_views:
         runner.model = MODELS.build({**config.tta_model, "module": runner.bare_model})
+    elif tta:
+        add_views(runner)
     return runner
 
 

@@ -131,7 +131,7 @@ def add_trusted_config(parser: argparse.ArgumentParser) -> None:
 
 def add_labelled_images(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    text = "class folders, or a data root with those or with a CSV of labels"
+    text = "labelled data, in any layout that the model's recipe reads"
     add("--data-root", dest="data", required=True, metavar="DIR", help=text)
     add("--ann-file", metavar="FILE", help="'<path> <label>' lines, a CSV, or image_list.json")
     add("--limit", type=positive_integer, metavar="N", help="use N images, evenly spaced")

@@ -19,8 +19,9 @@ def add_commands(commands: Any) -> None:
     parser = add_command(
         commands,
         "sweep",
-        "classifiers' accuracy against resolution",
+        "any task's score against resolution",
         "model.pth timm:resnet50.a1_in1k --data-root imagenet --sizes 224 512",
+        "work_dirs/change --data-root pairs --sizes 128 256 --scales 0.5 1",
     )
     parser.add_argument(
         "models",
@@ -29,12 +30,16 @@ def add_commands(commands: Any) -> None:
         help="CHECKPOINT, CONFIG.py CHECKPOINT, or timm:<name>",
     )
     add_labelled_images(parser)
-    parser.add_argument(
-        "--sizes", nargs="+", type=positive_integer, help="default: the paper's, 224 to 1536"
-    )
+    text = "a classifier's square, a photo's longer side, or a tile (default: see docs/analysis.md)"
+    parser.add_argument("--sizes", nargs="+", type=positive_integer, help=text)
+    text = "resample scenes and pairs by these factors: 0.5 doubles a pixel's size on the ground"
+    parser.add_argument("--scales", nargs="+", type=float, help=text)
     parser.add_argument("--out", type=Path, default=Path("work_dirs/sweep"), metavar="DIR")
     parser.add_argument(
-        "--batch-size", type=positive_integer, default=32, help="at 224 pixels (default: 32)"
+        "--batch-size",
+        type=positive_integer,
+        default=32,
+        help="of classifiers, at 224 pixels (default: 32)",
     )
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
     add_trusted_config(parser)
@@ -45,12 +50,11 @@ def add_commands(commands: Any) -> None:
 def _sweep(args: argparse.Namespace) -> None:
     from mmengine.dist import is_main_process
 
-    from mmfractal.apis.resolution_sweep import PAPER_SIZES, sweep
+    from mmfractal.apis.resolution_sweep import sweep
     from mmfractal.apis.sweep_report import format_table
 
-    names = ("ann_file", "limit", "batch_size", "workers", "amp")
+    names = ("sizes", "scales", "ann_file", "limit", "batch_size", "workers", "amp")
     options = {name: getattr(args, name) for name in names}
-    options["sizes"] = args.sizes or PAPER_SIZES
     with joined_processes(args) as device:
         models = paired_with_configs(args.models, args.config)
         cells = sweep(models, args.data, args.out, device=device, **options)

@@ -69,7 +69,11 @@ def add_commands(commands: Any) -> None:
     )
     _add_shared_arguments(test)
     add_checkpoint(test)
-    test.add_argument("--tta", action="store_true", help="test at several scales, with flips")
+    test.add_argument(
+        "--tta",
+        action="store_true",
+        help="merge the results at several sizes, and of mirror images",
+    )
     test.add_argument("--show-dir", metavar="DIR", help="draw each prediction into this folder")
     test.add_argument("--out", type=Path, metavar="FILE", help="write the metrics here, as JSON")
     test.set_defaults(run=_test)

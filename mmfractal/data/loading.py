@@ -7,13 +7,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
-from mmengine.dist import get_dist_info
+from mmengine.dist import all_gather_object, get_dist_info
 from mmengine.logging import MMLogger
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
+from mmfractal.errors import UserError
+
 Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
+Seen = TypeVar("Seen")
 
 
 def load_own_share(
@@ -27,6 +30,28 @@ def load_own_share(
         options: Any = {"collate_fn": _unchanged, "generator": torch.Generator()}
         loaded = DataLoader(_Loading(load), None, sampler=share, num_workers=workers, **options)
     return tqdm(loaded, title, len(share), disable=rank > 0, delay=delay)
+
+
+def observe_all(
+    load: Callable[[Item], Loaded],
+    observe: Callable[[Loaded], Seen],
+    items: Sequence[Item],
+    title: str,
+    workers: int,
+) -> list[Seen]:
+    """What sweeps and studies see in each item, in order. A worker loads, and its rank observes.
+
+    Every rank gets the whole list, or any rank's refusal, so that none waits for another.
+    """
+    own: list[Seen] | UserError
+    try:
+        own = list(map(observe, load_own_share(load, items, title, workers)))
+    except UserError as error:
+        own = error
+    shares = all_gather_object(own)
+    if refusal := next((share for share in shares if isinstance(share, UserError)), None):
+        raise refusal
+    return [shares[index % len(shares)][index // len(shares)] for index in range(len(items))]
 
 
 def in_batches(items: Sequence[Item], size: int) -> list[Sequence[Item]]:

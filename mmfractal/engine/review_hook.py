@@ -1,4 +1,4 @@
-"""Has the task review each prediction of a test, and writes the findings into the log folder."""
+"""Has the task review each prediction, for a test's files and the classes that a run misses."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from mmengine.structures import BaseDataElement
 from mmfractal.errors import listing
 from mmfractal.registry import TASKS
 
-from .review import Review
+from .review import NOTHING, Review
 from .review_files import write_review
 
 
@@ -19,6 +19,29 @@ class ReviewHook(Hook):
     def __init__(self) -> None:
         self._review: Review | None = None
         self._seen = 0
+        #: Each (truth, prediction) that occurs in the latest validation.
+        self._validated: set[tuple[int, int]] = set()
+
+    def before_val(self, runner: Any) -> None:
+        self._review = TASKS.of(runner.bare_model).review(runner.val_dataloader.dataset)
+        self._validated = set()
+
+    def after_val_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Sequence[Any] = ()
+    ) -> None:
+        for sample in outputs:
+            if self._review and (judged := self._review.judge(sample)):
+                self._validated.update(judged.confusion)
+
+    def after_train(self, runner: Any) -> None:
+        pairs = set().union(*all_gather_object(self._validated))
+        missed = {truth for truth, _ in pairs} - {said for _, said in pairs} - {NOTHING}
+        if self._review and missed:
+            runner.logger.warning(
+                f"The last validation NEVER PREDICTED {len(missed)} of the classes in its labels: "
+                f"{listing(map(self._review.name, sorted(missed)), 20)}. Train for longer or at a "
+                f"larger size, or label more of those."
+            )
 
     def before_test(self, runner: Any) -> None:
         self._review = TASKS.of(runner.bare_model).review(runner.test_dataloader.dataset)

@@ -35,7 +35,8 @@ def _has_mixed_sizes(inputs: Any) -> bool:
         return False
     if _has_views(inputs):
         return any(map(_has_mixed_sizes, inputs))
-    return len({image.shape for image in inputs if isinstance(image, Tensor)}) > 1
+    # Four axes are a whole batch of one view, which is stacked already.
+    return len({x.shape for x in inputs if isinstance(x, Tensor) and x.ndim < 4}) > 1
 
 
 def _sample(part: Any, place: int) -> list[Any]:

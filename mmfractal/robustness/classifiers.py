@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 import mmcv
 import numpy as np
 import torch
-from mmengine.dist import all_gather_object
 from PIL import Image
 from torch import Tensor
 from torchvision.transforms import functional as pictures
 
 from mmfractal.data.image_range import common_image_range
-from mmfractal.data.loading import in_batches, load_own_share
+from mmfractal.data.loading import in_batches, observe_all
 from mmfractal.errors import UserError
 from mmfractal.io.images import ImageRange, load_image
 from mmfractal.tasks.classifier import Classifier
@@ -114,16 +113,21 @@ class ClassifierStudy:
             is_cropped=job.is_cropped,
             image_range=common_image_range(c.model for c in self.classifiers),
         )
-        load, count = partial(_load_batch, crop, job.prepare), len(job.samples)
-        sums, peaks = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
         examples: dict[tuple[str, str], np.ndarray] = {}
-        for pixels, labels, seeds in load_own_share(load, batches, title, self.workers):
+
+        def observe(batch: tuple[Tensor, Tensor, list[int]]) -> tuple[Mapping, Mapping]:
+            pixels, labels, seeds = batch
             images, labels = pixels.to(self.device) / 255, labels.to(self.device)
+            sums, peaks = Counter[tuple[str, ...]](), dict[tuple[str, ...], float]()
             for view in job.views(images, labels, seeds):
                 first = (255 * view.images[0]).round().byte().permute(1, 2, 0)
                 examples.setdefault((view.test, view.setting), first.cpu().numpy())
                 self._count(view, labels, sums, peaks)
-        return Outcome(self._rows(all_gather_object((sums, peaks)), count, job.runs), examples)
+            return sums, peaks
+
+        load = partial(_load_batch, crop, job.prepare)
+        seen = observe_all(load, observe, batches, title, self.workers)
+        return Outcome(self._rows(seen, len(job.samples), job.runs), examples)
 
     @torch.no_grad()
     def _count(self, view: View, labels: Tensor, sums: Any, peaks: Any) -> None:
@@ -148,11 +152,11 @@ class ClassifierStudy:
                 reached = 255 * view.change.abs().max().item()
                 peaks[(*cell, "linf")] = max(peaks.get((*cell, "linf"), 0), reached)
 
-    def _rows(self, ranks: Sequence[tuple[Mapping, Mapping]], images: int, runs: int) -> list[Row]:
+    def _rows(self, seen: Sequence[tuple[Mapping, Mapping]], images: int, runs: int) -> list[Row]:
         values: dict[Any, float] = {}
-        for key in ranks[0][0]:
+        for key in seen[0][0]:
             total = images * runs * (self.size**2 if key[3] == "area" else 1)
-            values[key] = 100 * sum(sums.get(key, 0) for sums, _ in ranks) / total
-        for key in ranks[0][1]:
-            values[key] = max(peaks.get(key, 0) for _, peaks in ranks)
+            values[key] = 100 * sum(sums.get(key, 0) for sums, _ in seen) / total
+        for key in seen[0][1]:
+            values[key] = max(peaks.get(key, 0) for _, peaks in seen)
         return [Row._make((*key, value, images)) for key, value in values.items()]

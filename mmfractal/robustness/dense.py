@@ -1,23 +1,17 @@
 """Corrupted and shifted data for the dense tasks."""
 
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from mmengine.dist import all_gather_object
 
-from mmfractal.data.copies import image_files, unseen
-from mmfractal.data.image_range import common_image_range
-from mmfractal.data.loading import load_own_share
-from mmfractal.data.splits import evenly
 from mmfractal.errors import UserError, listing
-from mmfractal.io.folders import existing_data, existing_folder, subfolders
-from mmfractal.tasks.dense_scorer import DenseScorer, Info
+from mmfractal.io.folders import existing_folder, subfolders
+from mmfractal.tasks.dense_scorer import DenseScorer, Info, fair_samples, score_all
 from mmfractal.utils.seeds import seed_for
 
 from . import corruptions
@@ -43,15 +37,25 @@ class DensePass:
 
 
 def _load_sample(
-    job: DensePass, load: Callable[[Info], Any], seed: int, index: int
-) -> tuple[list[np.ndarray], Any, Info]:
-    images, truth = load(info := job.samples[index])
+    job: DensePass, load: Callable[[Info], Any], seed: int, info: Info
+) -> tuple[list[np.ndarray], Any]:
+    images, truth = load(info)
+    images = [_as_photo(image, info) for image in images]
     if job.corrupt:
         for date in _CORRUPTED_DATES[job.dates]:
             images[date] = job.corrupt(
                 images[date], seed_for(seed, info["img_path"], job.key, date)
             )
-    return images, truth, info
+    return images, truth
+
+
+def _as_photo(image: np.ndarray, info: Info) -> np.ndarray:
+    if image.dtype == np.uint8:
+        return image
+    image = np.nan_to_num(image)  # those pixels are not scored
+    if image.shape[2] != 3 or (image != image.round().clip(0, 255)).any():
+        raise UserError(f"Corruptions are defined for 8-bit RGB, which {info['img_path']} is not.")
+    return image.astype(np.uint8)
 
 
 @dataclass
@@ -70,18 +74,7 @@ class DenseStudy:
                 raise UserError(f"{task.name} has other classes than {self.tasks[0].name}.")
 
     def samples(self, root: str | Path, is_shifted: bool = False) -> list[Info]:
-        # One without digests knows only its held-out fifth.
-        reader = min(self.tasks, key=lambda task: bool(task.model.trained_on))
-        samples = reader.samples(existing_data(root), is_shifted)
-        trained = frozenset().union(*(task.model.trained_on for task in self.tasks))
-        fair = unseen(list(map(image_files, samples)), trained)
-        samples = evenly([samples[index] for index in fair], self.limit)
-        if not samples:
-            raise UserError(f"{root} has no samples.")
-        for info in samples:
-            self.tasks[0].check(info)
-        image_range = common_image_range(task.model for task in self.tasks)
-        return [{**info, "image_range": image_range} for info in samples]
+        return fair_samples(self.tasks, root, self.limit, is_shifted)
 
     def plan(
         self,
@@ -127,22 +120,10 @@ class DenseStudy:
 
     def run(self, job: DensePass, title: str) -> Outcome:
         load = partial(_load_sample, job, self.tasks[0].load, self.seed)
-        totals: dict[str, Any] = {}
-        examples: dict[tuple[str, str], np.ndarray] = {}
-        for images, truth, info in load_own_share(
-            load, range(len(job.samples)), title, self.workers
-        ):
-            examples.setdefault((job.test, job.setting), np.hstack(images))
-            for task in self.tasks:
-                seen = task.observe(images, truth, info)
-                totals[task.name] = (
-                    operator.iadd(totals[task.name], seen) if task.name in totals else seen
-                )
-        ranks, rows = all_gather_object(totals), []
-        for task in self.tasks:
-            total = reduce(operator.add, (part[task.name] for part in ranks if part))
-            for metric, value in task.score(total, job.samples).items():
-                rows.append(
-                    Row(task.name, job.test, job.setting, metric, float(value), len(job.samples))
-                )
-        return Outcome(rows, examples)
+        scores = score_all(self.tasks, job.samples, title, self.workers, load)
+        rows = [
+            Row(task.name, job.test, job.setting, metric, value, len(job.samples))
+            for task, own in zip(self.tasks, scores, strict=True)
+            for metric, value in own.items()
+        ]
+        return Outcome(rows, {(job.test, job.setting): np.hstack(load(job.samples[0])[0])})

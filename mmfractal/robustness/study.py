@@ -10,13 +10,13 @@ import torch
 from mmengine.dist import is_main_process
 
 from mmfractal import __version__
-from mmfractal.apis.classifiers import Model, open_scorer
-from mmfractal.data.copies import file_digest
+from mmfractal.apis.classifiers import Model, open_scorers
 from mmfractal.data.image_range import common_image_range
 from mmfractal.data.splits import evenly
 from mmfractal.engine.folder_lock import held_by_first_rank, on_first_rank
 from mmfractal.errors import UserError, listing
 from mmfractal.tasks.classifier import Classifier, weights_digest
+from mmfractal.tasks.dense_scorer import labels_in
 from mmfractal.utils.outputs import OutputFolder
 
 from .classifiers import ClassifierStudy, logits_of
@@ -67,7 +67,7 @@ def run_study(
     tests = list(Protocol(tests=only).tests or protocol.tests)
     if not (models := [*models, *(name for name in protocol.models if name not in models)]):
         raise UserError("Name a model, or a --protocol that lists some: robustness/paper-models.")
-    subjects = _open_models(models, device)
+    subjects = open_scorers(models, device)
     names = [subject.name for subject in subjects]
     reference = reference or next((name for name in names if "resnet50" in name), names[0])
     if reference not in names:
@@ -132,18 +132,6 @@ def _run_passes(
     return rows
 
 
-def _open_models(models: Sequence[Model], device: str | torch.device) -> list[Any]:
-    subjects: dict[str, Any] = {}
-    for given in models:
-        subject = open_scorer(given, device)
-        if subjects.setdefault(subject.name, subject) is not subject:
-            raise UserError(f"{subject.name} is given twice.")
-    kinds = {Classifier if isinstance(s, Classifier) else type(s) for s in subjects.values()}
-    if len(kinds) != 1:
-        raise UserError(f"A study compares models of one task, which {listing(subjects)} are not.")
-    return list(subjects.values())
-
-
 def _common_size(classifiers: Sequence[Classifier], size: int | None) -> int:
     """Every model sees the same pixels."""
     own = {classifier.trained_size() for classifier in classifiers}
@@ -179,18 +167,7 @@ def _inputs_digest(job: Any, protocol: Protocol) -> str:
 
 def _labels_digest(job: Any) -> str | None:
     """Of a dense task's masks or objects. A classifier's labels are among its inputs."""
-    if isinstance(job.samples[0], tuple):
-        return None
-    return digest(
-        [
-            (
-                sample.get("seg_map_path") and file_digest(sample["seg_map_path"]),
-                sample.get("outlines"),
-                getattr(sample.get("truth"), "objects", None),
-            )
-            for sample in job.samples
-        ]
-    )
+    return None if isinstance(job.samples[0], tuple) else digest(labels_in(job.samples))
 
 
 def _versions() -> dict[str, str]:

@@ -25,11 +25,14 @@ from mmfractal.utils.imagenet import STANDARD_PIPELINE as STANDARD_PIPELINE
 from mmfractal.utils.sources import EDITED
 
 from .predictor import unlabelled_pipeline
+from .resizing import scaled, size_options
 
 
 class Classifier(ABC):
     """``meta`` holds ``classes`` and ``folders`` as far as they are known."""
 
+    #: The two scores of a sweep.
+    columns = ("top1", "top5")
     name: str
     model: nn.Module
     meta: dict[str, Any]
@@ -72,14 +75,17 @@ class Classifier(ABC):
 
     def pipeline(self, side: int) -> Compose:
         """Its test pipeline, scaled so that it gives (3, side, side) images."""
-        steps = _scaled(self.steps, side, self.name)
+        steps = scaled(self.steps, side, self.trained_size())
         return unlabelled_pipeline(Config({"test_pipeline": steps, "default_scope": "mmpretrain"}))
 
     def fingerprint(self) -> str:
         return f"{weights_digest(self.model)}{self.steps}"
 
     def trained_size(self) -> int:
-        return _final_side(self.steps, self.name)
+        if not (sized := size_options(self.steps)):
+            raise UserError(f"The test pipeline of {self.name} has no resize or crop to scale.")
+        last, key = sized[-1]
+        return last[key] if isinstance(last[key], int) else min(last[key])
 
     def samples(
         self, data: str | Path, ann_file: str | Path | None = None
@@ -141,25 +147,3 @@ def weights_digest(model: nn.Module) -> str:
     for tensor in model.state_dict().values():
         digest.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
-
-
-def _sized(steps: list[dict[str, Any]]) -> list[tuple[dict[str, Any], str]]:
-    return [(step, key) for step in steps for key in ("scale", "crop_size") if key in step]
-
-
-def _final_side(steps: list[dict[str, Any]], name: str) -> int:
-    if not _sized(steps):
-        raise UserError(f"The test pipeline of {name} has no resize or crop to scale.")
-    last, key = _sized(steps)[-1]
-    return last[key] if isinstance(last[key], int) else min(last[key])
-
-
-def _scaled(steps: list[dict[str, Any]], side: int, name: str) -> list[dict[str, Any]]:
-    steps, trained = copy.deepcopy(steps), _final_side(steps, name)
-    for step, key in _sized(steps):
-        value = step[key]
-        several = not isinstance(value, int)
-        step[key] = (
-            tuple(v * side // trained for v in value) if several else value * side // trained
-        )
-    return steps

@@ -202,13 +202,17 @@ class Task:
     def review(self, dataset: Any) -> Review | None:
         return None if self.review_class is None else self.review_class(dataset)
 
+    def merge_views(self, model: Any, views: Sequence[Any]) -> Any:
+        """One output of ``model`` from those for a sample's views. The first is the plain one."""
+        raise UserError("To test with --tta, the config needs tta_model and tta_pipeline.")
+
     def draw_test_results(self, config: Any, folder: Path) -> None:
         """Edit ``config`` so that testing draws each prediction into ``folder``."""
         raise UserError("--show-dir needs a toolbox's default_hooks.visualization in the config.")
 
     def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
         """What sweeps and robustness studies score the model through."""
-        raise UserError(f"{name} holds a {type(model).__name__}, not a classifier.")
+        raise UserError(f"{name} holds a {type(model).__name__}, which only `test` can score.")
 
 
 def bare_dataset(options: Mapping[str, Any], **changes: Any) -> Any:

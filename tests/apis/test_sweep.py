@@ -1,7 +1,9 @@
 import csv
+import hashlib
 import json
 import math
 import shutil
+from pathlib import Path
 
 import pytest
 import timm
@@ -68,13 +70,13 @@ def test_an_interrupted_sweep_keeps_its_cells_for_the_same_weights_only(
 ):
     model, count = (
         shutil.copy(classifier.checkpoint, tmp_path / "m.pth"),
-        resolution_sweep._count_hits,
+        resolution_sweep._ClassifierCells.run,
     )
 
-    def interrupted(classifier, samples, size, *rest):
+    def interrupted(cells, size, *rest):
         if size == 48:
             raise KeyboardInterrupt
-        return count(classifier, samples, size, *rest)
+        return count(cells, size, *rest)
 
     def sizes_run():
         batches.clear()
@@ -82,13 +84,26 @@ def test_an_interrupted_sweep_keeps_its_cells_for_the_same_weights_only(
         return [shape[-1] for shape in batches]
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(resolution_sweep, "_count_hits", interrupted)
+        patch.setattr(resolution_sweep._ClassifierCells, "run", interrupted)
         sizes_run()
     assert [row["size"] for row in rows(tmp_path)] == ["32"]
     assert sizes_run() == [48]
     assert [row["size"] for row in rows(tmp_path)] == ["32", "48"]
     shutil.copy(classifier.work_dir / "epoch_1.pth", model)
     assert sizes_run() == [32, 48]
+
+
+def test_the_cells_of_a_released_sweep_are_not_run_again(classifier, tmp_path, batches):
+    """Releases 0.1.0 and 0.2.0 stored the hits under this key."""
+    model = open_classifier(classifier.checkpoint)
+    files = [(p, label, Path(p).stat().st_size) for p, label in model.samples(classifier.data)]
+    key = hashlib.sha256(repr((model.fingerprint(), files, False)).encode()).hexdigest()
+    (tmp_path / "sweep_cells.json").write_text(json.dumps({f"{key}/32": [1, 8]}))
+    sweep([classifier.checkpoint], classifier.data, tmp_path, sizes=[32, 48], workers=0)
+    assert [shape[-1] for shape in batches] == [48]
+    assert list(rows(tmp_path)[0].items())[1:] == [
+        *{"size": "32", "top1": "11.1111", "top5": "88.8889", "images": "9", "note": ""}.items()
+    ]
 
 
 def test_a_size_that_a_model_cannot_take_is_marked(untrained_timm, tmp_path, capsys):
@@ -132,7 +147,11 @@ def test_bad_input(classifier, segmentor, tmp_path, capsys):
 
     other = write_class_folders(tmp_path / "other", classes=["dog"])
     assert "classes that the model does not: 'dog'" in message(classifier.checkpoint, other)
-    assert "not a classifier" in message(segmentor.checkpoint, other)
+    assert "--scales is for scenes" in message(classifier.checkpoint, other, "--scales", 2)
+    assert "Scales must lie" in message(classifier.checkpoint, other, "--scales", "nan")
+    assert "classifiers only" in message(segmentor.checkpoint, other, "--ann-file", "val.txt")
+    both = ("sweep", classifier.checkpoint, segmentor.checkpoint, "--data-root", other)
+    assert "one task" in refusal(capsys, *both, "--out", tmp_path)
     assert "Cannot load timm:absent" in message("timm:absent", other)
     assert "between 1 and 8192" in message(classifier.checkpoint, other, "--sizes", 9000)
 

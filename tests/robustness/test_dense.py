@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from mmfractal.apis import evaluate, load_config
-from mmfractal.tasks.change.predictor import ChangePredictor
+from mmfractal.tasks.change.scorer import ChangeScorer
 from mmfractal.tasks.detection.predictor import ObjectPredictor
 
 from ..change.synthetic import make_pair
@@ -101,9 +101,9 @@ def test_detection_scores_boxes_in_every_released_layout(detector, tmp_path, mon
 def test_pairs_are_corrupted_on_one_date_or_both(
     small_config, pairs, change_checkpoint, tmp_path, monkeypatch
 ):
-    seen, in_array = [], ChangePredictor.in_array
+    seen, result = [], ChangeScorer.result
     monkeypatch.setattr(
-        ChangePredictor, "in_array", lambda self, dates: seen.append(dates) or in_array(self, dates)
+        ChangeScorer, "result", lambda s, dates, *r: seen.append(dates) or result(s, dates, *r)
     )
     arguments = (change_checkpoint, "--data-root", pairs)
     found = study(*arguments, out=tmp_path / "out")

@@ -80,6 +80,10 @@ class Classification(Task):
         found = (f"{entry['class']} ({entry['score']:.1%})" for entry in answers(record))
         return f"{record['image']}: {', '.join(found) or NO_LABEL}"
 
+    def merge_views(self, model: Any, views: Sequence[Any]) -> Any:
+        scores = sum(view.pred_score for view in views) / len(views)
+        return views[0].set_pred_score(scores).set_pred_label(scores.argmax(0, keepdim=True))
+
     def draw_test_results(self, config: Any, folder: Path) -> None:
         if (hook := picture_hook(config)).get("type") != "VisualizationHook":
             return super().draw_test_results(config, folder)

@@ -6,7 +6,6 @@ from typing import Any
 
 from mmengine.logging import print_log
 
-from mmfractal.data.checks import sample_infos
 from mmfractal.utils.config_tree import dictionaries
 
 USUAL_LIMIT = 100
@@ -14,13 +13,12 @@ USUAL_LIMIT = 100
 _HEADROOM = 2
 
 
-def fit_object_limits(config: Any, model: Any, dataset: Any) -> None:
-    """A limit below the usual one was set on purpose, and stays."""
+def fit_object_limits(config: Any, model: Any, most: int) -> None:
+    """``most`` objects are in one image. A limit below the usual one is meant, and stays."""
     settings = config.model.get("test_cfg") or {}
     limit = object_limit(settings)
     if not (limit and limit >= USUAL_LIMIT and config.get("fit_object_limits", True)):
         return
-    most = max((len(info.get("instances", ())) for info in sample_infos(dataset)), default=0)
     is_new_recipe = config.get("recipe") and config.get("train_cfg") and not config.get("resume")
     if most * (_HEADROOM if is_new_recipe else 1) <= limit:  # a paper's protocol stays if it can
         return

@@ -1,4 +1,4 @@
-"""A detector in a robustness study."""
+"""A detector in a sweep or a robustness study."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,18 +14,14 @@ from mmfractal.io.tree import Tree
 from mmfractal.registry import DATASETS
 from mmfractal.tasks.dense_scorer import DenseScorer, Info
 
-from .predictor import ObjectPredictor
+from .limits import fit_object_limits
 
 _SCORES = {"AP": "mAP", "AP50": "mAP_50", "APs": "mAP_s", "APm": "mAP_m", "APl": "mAP_l"}
 
 
 class BoxScorer(DenseScorer):
-    metric = "mmfractal.CocoMetric"
+    metric, columns = "mmfractal.CocoMetric", ("AP", "AP50")
     shifts = ("coco-o", "coco-dc")
-
-    def __init__(self, name: str, model: Any) -> None:
-        super().__init__(name, model)
-        self.predictor = ObjectPredictor(model, None, 0.0, False)
 
     def samples(self, root: Path, is_shifted: bool = False) -> list[Info]:
         options = {"data_root": str(root), "split": "test", "metainfo": {"classes": self.classes}}
@@ -42,6 +38,10 @@ class BoxScorer(DenseScorer):
             for i in truth.images
         ]
 
+    def prepare(self, samples: Sequence[Info]) -> None:
+        most = max(len(info["truth"].objects) for info in samples)
+        fit_object_limits(self.model.cfg, self.model, most)
+
     def _own_layout(self, root: Path) -> dict[str, Any]:
         """How the model's own test split was found, if ``root`` has the same."""
         own = self.layout
@@ -54,8 +54,9 @@ class BoxScorer(DenseScorer):
 
     def result(self, images: list[np.ndarray], truth: Any, info: Info) -> dict[str, Any]:
         found = self.predictor.run_on(mmcv.rgb2bgr(images[0]))
+        boxes, scores = found.bboxes.float(), found.scores.float()  # also under --amp
         return {
-            "pred_instances": {key: found[key] for key in ("bboxes", "scores", "labels")},
+            "pred_instances": {"bboxes": boxes, "scores": scores, "labels": found.labels},
             "img_id": info["truth"].id,
             "ori_shape": images[0].shape[:2],
             "instances": (),  # the truth comes with the scoring

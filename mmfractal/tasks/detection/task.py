@@ -23,13 +23,14 @@ from mmfractal.tasks.task import Task, bare_dataset, picture_hook
 from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.utils.reporting import plot_text
 
-from .limits import fit_object_limits
+from .limits import USUAL_LIMIT, fit_object_limits, object_limit
 from .predictor import ObjectPredictor
 from .review import BoxReview
 from .scorer import BoxScorer
 
 _OWN_DATASETS = ("mmfractal.CocoDataset", "mmfractal.ObjectDataset")
 _MASKED_SHARE = 0.9  # a few stray boxes are common among polygons
+_SAME_OBJECT = 0.5  # the IoU above which two views found one object
 _COCO_METRICS = ("CocoMetric", "mmdet.CocoMetric", "mmfractal.CocoMetric")
 # What a checkpoint's own config may name, by the rule of tasks/toolbox_types.py.
 _TOOLBOX_TYPES = """
@@ -117,7 +118,8 @@ class Detection(Task):
                 config[f"{split}_evaluator"] = evaluator
 
     def fit_limits(self, config: Any, model: Any, dataset: Any) -> None:
-        fit_object_limits(config, model, dataset)
+        counts = (len(info.get("instances", ())) for info in sample_infos(dataset))
+        fit_object_limits(config, model, max(counts, default=0))
 
     def check_split(self, dataset: Any, split: str, labels: set[int], model: Any) -> None:
         """One category is enough, since the background is the other."""
@@ -142,6 +144,22 @@ class Detection(Task):
         shapes = dict.fromkeys(("img_shape", "ori_shape", "pad_shape", "batch_input_shape"), size)
         sample = DetDataSample(metainfo={**shapes, "scale_factor": (1.0, 1.0)})
         return super().example_inputs(model, size)[0], [sample]
+
+    def merge_views(self, model: Any, views: Sequence[Any]) -> Any:
+        """MMDetection's own merging refuses masks."""
+        from mmdet.structures.bbox import bbox_flip
+        from torchvision.ops import batched_nms
+
+        for view in views:
+            if view.flip:
+                own = view.pred_instances
+                own.bboxes = bbox_flip(own.bboxes, view.ori_shape)
+                if "masks" in own:
+                    own.masks = own.masks.flip(-1)
+        found = views[0].pred_instances.cat([view.pred_instances for view in views])
+        kept = batched_nms(found.bboxes.float(), found.scores.float(), found.labels, _SAME_OBJECT)
+        views[0].pred_instances = found[kept[: object_limit(model.test_cfg) or USUAL_LIMIT]]
+        return views[0]
 
     def draw_test_results(self, config: Any, folder: Path) -> None:
         if (hook := picture_hook(config)).get("type") != "DetVisualizationHook":

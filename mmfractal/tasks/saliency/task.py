@@ -14,6 +14,7 @@ from mmfractal.tasks.segmentation.task import Segmentation
 from mmfractal.tasks.task import Task
 
 from .metric import to_saliency_map
+from .scorer import SaliencyScorer
 
 SALIENCY_MAPS = "saliency_maps"
 
@@ -47,5 +48,8 @@ class Saliency(Segmentation):
     predictor_class = SaliencyPredictor
     output_folders = (PICTURES, SALIENCY_MAPS)
     review_class = SaliencyReview
-    reads_scenes, headline = False, ""
+    reads_scenes, headline = False, "maxF"
     example_size = Task.example_size
+
+    def scorer(self, name: str, model: Any) -> SaliencyScorer:
+        return SaliencyScorer(name, model)

@@ -2,7 +2,7 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -83,7 +83,7 @@ class SceneDataset(ImageryDataset):
                 f"{CELL} pixels; got {hold_out}, {balance} and {window}."
             )
         self.layout = self.layout_of(data_root, folders, aoi)
-        self.split, self.labelling, self._window = split, labelling, window
+        self.split, self.labelling, self.window = split, labelling, window
         self._hold_out, self._recorded = hold_out, held_out
         self._list_file, self._names = ann_file, names
         self.parts: list[ScenePart] = []
@@ -146,10 +146,13 @@ class SceneDataset(ImageryDataset):
             )
         if self._crop_size and self.parts:
             self._sampler = CropSampler(self.parts, self._crop_size, self._balance)
+        return self._windows(self.window, range(len(self.parts)))
+
+    def _windows(self, side: int, parts: Iterable[int]) -> list[dict[str, Any]]:
         return [
             {"part": number, "window": tuple(window)}
-            for number, part in enumerate(self.parts)
-            for window in part.windows(self._window)
+            for number in parts
+            for window in self.parts[number].windows(side)
         ]
 
     def _scenes(self) -> tuple[list[SceneFiles], bool]:
@@ -238,8 +241,20 @@ class SceneDataset(ImageryDataset):
     # Samples
 
     def get_data_info(self, idx: int) -> dict[str, Any]:
-        info = super().get_data_info(idx)
+        return self._described(super().get_data_info(idx))
+
+    def _described(self, info: dict[str, Any]) -> dict[str, Any]:
         return info | self._describe(self.parts[info["part"]], Window(*info["window"]))
+
+    def cut_again(self, samples: Sequence[Mapping[str, Any]], side: int) -> list[dict[str, Any]]:
+        """The scenes of those samples, in windows of at most that side."""
+        parts = sorted({sample["part"] for sample in samples})
+        return [self._described(info) | {"dataset": self} for info in self._windows(side, parts)]
+
+    def census(self, sample: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Its window, and the pixels of each class in that."""
+        cells, part = cells_of(Window(*sample["window"])), self.parts[sample["part"]]
+        return sample["window"], {label: int(n[cells].sum()) for label, n in part.counts.items()}
 
     def prepare_data(self, idx: int) -> Any:
         if not self._sampler:
@@ -259,8 +274,7 @@ class SceneDataset(ImageryDataset):
 
     def check_sample(self, sample: Mapping[str, Any]) -> set[int]:
         """For the runner's preflight. Measuring the scenes has already read every file."""
-        cells, part = cells_of(Window(*sample["window"])), self.parts[sample["part"]]
-        return {label for label, counts in part.counts.items() if counts[cells].any()}
+        return {label for label, pixels in self.census(sample)[1].items() if pixels}
 
     def read_sample(self, sample: Mapping[str, Any]) -> tuple[list[np.ndarray], np.ndarray]:
         """For ``check-data``: each date, and the labels."""

@@ -85,6 +85,8 @@ class ClassMapPredictor(Predictor):
         size = sample.ori_shape
         sample.set_metainfo({"ori_shape": tuple(batch["inputs"][0].shape[-2:])})
         logits = self.model.test_step(batch)[0].seg_logits.data
+        if not logits.isfinite().all():  # they would pass for the first class
+            raise UserError("The model's logits are not finite.")
         return _resized_argmax(logits, size, self.model.align_corners).cpu().numpy()
 
     def describe(self, result: np.ndarray, name: str) -> dict[str, Any]:

@@ -219,7 +219,7 @@ class LandCoverScenes(SceneDataset):
         background = self.labelling.background or False
         # A split that lacks a class would otherwise number the rest in its own way.
         found["scenes"] |= {"background": background, "mask_values": self.mask_values}
-        return found | {"tile": self._window}
+        return found | {"tile": self.window}
 
 
 def _spelt(values: Any) -> list[str] | None:

@@ -32,7 +32,7 @@ from .land_cover import CLASS_MAPS
 from .predictor import PREDICTED_MASKS, ClassMapPredictor
 from .review import PixelReview
 from .scene_dataset import LAND_COVER_NAMES
-from .scorer import ClassMapScorer
+from .scorer import ClassMapScorer, LandCoverScorer
 
 # What a checkpoint's own config may name, by the rule of tasks/toolbox_types.py.
 _TOOLBOX_TYPES = """
@@ -134,6 +134,14 @@ class Segmentation(Task):
             return super().logits(model, images)
         return F.interpolate(model(images), images.shape[2:], None, "bilinear", model.align_corners)
 
+    def merge_views(self, model: Any, views: Sequence[Any]) -> Any:
+        if model.out_channels == 1:
+            return super().merge_views(model, views)
+        shares = sum(view.seg_logits.data.float().softmax(0) for view in views) / len(views)
+        views[0].seg_logits.data = shares.log()
+        views[0].pred_sem_seg.data = shares.argmax(0, keepdim=True)
+        return views[0]
+
     def draw_test_results(self, config: Any, folder: Path) -> None:
         if (hook := picture_hook(config)).get("type") != "SegVisualizationHook":
             return super().draw_test_results(config, folder)
@@ -144,7 +152,10 @@ class Segmentation(Task):
         config.visualizer.save_dir = str(folder)
 
     def scorer(self, name: str, model: Any) -> Classifier | DenseScorer:
-        return ClassMapScorer(name, model) if _has_decoder(model) else super().scorer(name, model)
+        if not _has_decoder(model):
+            return super().scorer(name, model)
+        is_of_scenes = "scenes" in (model.cfg.get("imagery") or {})
+        return (LandCoverScorer if is_of_scenes else ClassMapScorer)(name, model)
 
 
 def _rewrite_recipe(config: Any, exports: list[dict[str, Any]]) -> None:
