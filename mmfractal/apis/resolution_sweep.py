@@ -71,16 +71,16 @@ def sweep(
     name, is_tiled = scorers[0].name, getattr(scorers[0], "is_tiled", False)
     if scales and not is_tiled:
         raise UserError(f"--scales is for scenes and pairs. {name} takes photos, so give --sizes.")
-    subjects: Sequence[_ClassifierCells | _DenseCells]
+    subjects: list[Any]
     if isinstance(scorers[0], Classifier):
         subjects = [_ClassifierCells(s, data, ann_file, limit, batch_size) for s in scorers]
         sizes = sizes or PAPER_SIZES
     elif ann_file:
         raise UserError(f"--ann-file is for classifiers only, and {name} is not one.")
     else:
-        subjects = dense = [_DenseCells(scorer, data, limit) for scorer in scorers]
+        subjects = [_DenseCells(scorer, data, limit) for scorer in scorers]
         if not sizes:
-            own = [each.scorer.own_size(each.samples) for each in dense]
+            own = [each.scorer.own_size(each.samples) for each in subjects]
             sizes = own + ([] if scales else [round(own[0] * factor) for factor in _FACTORS])
             scales = scales or (_SCALES if is_tiled else None)
     grid = list(product(sorted(set(map(float, scales or [1]))), sorted(set(sizes))))
@@ -164,8 +164,6 @@ class _ClassifierCells:
 class _DenseCells:
     """A finished cell is stored as its two scores and its number of images or windows."""
 
-    read = staticmethod(list)
-
     def __init__(self, scorer: DenseScorer, data: str | Path, limit: int | None) -> None:
         self.scorer, self.samples = scorer, fair_samples([scorer], data, limit)
 
@@ -182,7 +180,12 @@ class _DenseCells:
         with model_faults(self.scorer.name):
             sized, samples = self.scorer.at_size(self.samples, size, scale)
         [scores] = score_all([sized], samples, title, workers)
-        return [*(scores.get(name, torch.nan) for name in sized.columns), len(samples)]
+        if not scores.keys() >= set(sized.columns):
+            raise ModelFault(sized.name, "the scored images hold no object")
+        return [*(scores[name] for name in sized.columns), len(samples)]
+
+    def read(self, stored: list[Any]) -> list[Any]:
+        return stored
 
 
 def _digest(identity: object) -> str:

@@ -42,10 +42,12 @@ def _load_sample(
     images, truth = load(info)
     images = [_as_photo(image, info) for image in images]
     if job.corrupt:
+        height, width = images[0].shape[:2]  # a window at a scene's edge may be a sliver
+        padding = [(0, max(corruptions.MIN_SIDE - side, 0)) for side in (height, width)]
         for date in _CORRUPTED_DATES[job.dates]:
-            images[date] = job.corrupt(
-                images[date], seed_for(seed, info["img_path"], job.key, date)
-            )
+            padded = np.pad(images[date], [*padding, (0, 0)], "symmetric")
+            own_seed = seed_for(seed, info["img_path"], job.key, date)
+            images[date] = job.corrupt(padded, own_seed)[:height, :width]
     return images, truth
 
 

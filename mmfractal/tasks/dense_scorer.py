@@ -63,7 +63,7 @@ class DenseScorer(ABC):
 
     def own_size(self, samples: Sequence[Info]) -> int:
         """The size at which ``test`` runs the usual one of those."""
-        sizes = (image_size(info["img_path"]) for info in evenly(samples, _IMAGES_MEASURED))
+        sizes = (image_size(info["img_path"]) for info in evenly(list(samples), _IMAGES_MEASURED))
         return median_low(longer_side(self.model.cfg.test_pipeline, *size) for size in sizes)
 
     def at_size(

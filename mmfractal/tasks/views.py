@@ -12,6 +12,12 @@ from .resizing import with_views
 
 
 class MergedViews(BaseTTAModel):
+    def test_step(self, data: Any) -> Any:
+        merged = super().test_step(data)
+        # The hooks that draw get this batch next, and expect one without views.
+        data.update({key: views[0] for key, views in data.items()})
+        return merged
+
     def merge_preds(self, data_samples_list: Sequence[Sequence[Any]]) -> list[Any]:
         task = TASKS.of(self.module)
         return [task.merge_views(self.module, views) for views in data_samples_list]

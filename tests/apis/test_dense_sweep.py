@@ -20,6 +20,7 @@ from ..change.geotiff import save_geotiff
 from ..commands import CONFIGS, refusal, run
 from ..configs.test_inheritance import boats
 from ..ranks import run_on_two_ranks
+from ..robustness.test_dense import study
 from ..scene_training.sites import blobs, noise, write_pair
 from ..scene_training.test_commands import train
 from .test_sweep import rows
@@ -127,6 +128,11 @@ def test_a_detector_scores_as_test_does(boat_run, finds_bright_boxes):
     assert 0 < small.scores["AP"] < own.scores["AP"]
 
 
+def test_images_without_objects_give_no_score(boat_run):
+    [cell] = sweep([boat_run[1]], boat_run[0], "out", sizes=[64], limit=1, workers=0)
+    assert "no object" in cell.note
+
+
 def test_pairs_are_swept_by_tile_and_scale(small_config, pairs, change_checkpoint, inputs):
     options = {"sizes": [16, 32, 64], "scales": [1, 0.5], "workers": 0}
     cells = {(c.size, c.scale): c for c in sweep([change_checkpoint], pairs, "out", **options)}
@@ -154,6 +160,7 @@ def test_land_cover_is_scored_on_held_out_ground_against_whole_labels(land_cover
     [fine] = sweep([work], data, "fine", sizes=[64], scales=[2], workers=0)
     assert max(map(max, seen)) == 64 and fine.scores["mIoU"] > 99
     assert fine.images == sum(-(-h // 32) * -(-w // 32) for *_, h, w in blocks)
+    assert "fewer than 32" in sweep([work], data, "fine", sizes=[32], scales=[2])[0].note
     # Stripes of nine pixels do not survive pixels that are eight times as large.
     [coarse] = sweep([work], data, "coarse", sizes=[64], scales=[0.125], workers=0)
     assert coarse.images == len(blocks) and 20 < coarse.scores["mIoU"] < 90
@@ -176,6 +183,7 @@ def test_change_in_one_scene_scores_as_test_does(tmp_path, monkeypatch, capsys):
     assert "8-bit RGB" in refusal(capsys, *study, "--only", "clean")
 
 
+@pytest.mark.slow
 def test_salient_objects_score_as_test_does(tmp_path):
     data, config = (
         synthetic.write_saliency_pairs(tmp_path / "data", 4),
@@ -188,6 +196,21 @@ def test_salient_objects_score_as_test_does(tmp_path):
     expected = scores_of_test(config, data, "run", **few)
     [cell] = sweep(["run"], data, "out", sizes=[160], workers=0)
     assert cell.scores == pytest.approx({"maxF": 100 * expected["maxF"], "BDE": expected["BDE"]})
+
+
+@pytest.mark.slow
+def test_a_study_corrupts_the_held_out_windows_of_a_scene(tmp_path):
+    """Those at its right edge are narrower than the corruptions' smallest image."""
+    truth = blobs(256, 300)
+    save_geotiff(
+        synthetic.noise(256, 300) // 2 + 100 * truth[..., None], tmp_path / "d/images/a.tif"
+    )
+    save_geotiff(truth, tmp_path / "d/masks/a.tif")
+    train("segment", "d", "run", *BRIEF, "recipe.auxiliary_width=8")
+    found = study("run", "--data-root", "d", out=tmp_path / "out")
+    expected = scores_of_test("segment", "d", "run")["mIoU"]
+    assert found["clean", "", "mIoU"] == pytest.approx(expected, abs=1e-3)
+    assert found["corruptions", "fog severity=5", "mIoU"] > 0
 
 
 @pytest.mark.slow
@@ -234,7 +257,8 @@ def test_each_recipe_has_views_and_mirrors_only_as_trained(
     flags = ("--data-root", data, "--work-dir", "run")
     run("train", name, *flags, "--cfg-options", *small)
     inputs.clear()
-    run("test", name, "run", *flags, "--tta", "--out", "scores.json")
+    run("test", name, "run", *flags, "--tta", "--out", "scores.json", "--show-dir", "shown")
+    assert list((tmp_path / "shown").rglob("*.*g"))
     assert [width for _, width in inputs] == len(inputs) // len(widths) * widths != []
     assert json.loads((tmp_path / "scores.json").read_text())
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from mmfractal.data.checks import label_names, sample_infos
@@ -81,7 +82,7 @@ class Classification(Task):
         return f"{record['image']}: {', '.join(found) or NO_LABEL}"
 
     def merge_views(self, model: Any, views: Sequence[Any]) -> Any:
-        scores = sum(view.pred_score for view in views) / len(views)
+        scores = torch.stack([view.pred_score for view in views]).mean(0)
         return views[0].set_pred_score(scores).set_pred_label(scores.argmax(0, keepdim=True))
 
     def draw_test_results(self, config: Any, folder: Path) -> None:

@@ -15,6 +15,7 @@ from mmfractal.data.mask_labels import load_labels
 from mmfractal.errors import UserError
 from mmfractal.tasks.dense_scorer import DenseScorer, Info, class_map_result, infos_of
 from mmfractal.tasks.scenes.imagery import follow_imagery
+from mmfractal.tasks.scenes.statistics import CELL
 from mmfractal.tasks.scenes.tiling import Tiling
 from mmfractal.tasks.scenes.windows import spread_settings
 from mmfractal.utils.limits import MAX_DENSE_PIXELS
@@ -98,6 +99,8 @@ class LandCoverScorer(DenseScorer):
         return scorer, self.cut(samples, round(size / scale))
 
     def cut(self, samples: Sequence[Info], side: int) -> Sequence[Info]:
+        if side < CELL:
+            raise UserError(f"A tile would cover fewer than {CELL} pixels a side of the scene.")
         windows = samples[0]["dataset"].cut_again(samples, side)
         if max(np.prod(info["window"][2:]) for info in windows) > MAX_DENSE_PIXELS:
             raise UserError(f"A tile would cover over {MAX_DENSE_PIXELS:,} pixels of the scene.")

@@ -137,7 +137,7 @@ class Segmentation(Task):
     def merge_views(self, model: Any, views: Sequence[Any]) -> Any:
         if model.out_channels == 1:
             return super().merge_views(model, views)
-        shares = sum(view.seg_logits.data.float().softmax(0) for view in views) / len(views)
+        shares: Any = sum(view.seg_logits.data.float().softmax(0) for view in views) / len(views)
         views[0].seg_logits.data = shares.log()
         views[0].pred_sem_seg.data = shares.argmax(0, keepdim=True)
         return views[0]
