@@ -11,6 +11,7 @@ from mmfractal.io.rasters import Band
 from mmfractal.io.scenes import Source
 from mmfractal.registry import TASKS
 from mmfractal.tasks.image_files import Input, predict_images
+from mmfractal.utils.doubts import trusting_values
 
 
 def predict(
@@ -20,6 +21,7 @@ def predict(
     *,
     score_threshold: float = 0.3,
     pictures: bool = True,
+    trust_values: bool = False,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """A record for each image of ``inputs``, with a model from ``load_model``.
@@ -32,6 +34,7 @@ def predict(
             A record's ``image`` is the file, or else the position in ``inputs``.
         out: a folder for ``predictions.json``, the maps and the pictures. Without one, nothing is
             written or drawn, and ``class_map`` and ``saliency_map`` are (H, W) arrays.
+        trust_values: take very dark or bright inputs as they are, and not for another scale.
         **options: for a segmentation model, those of docs/scene_prediction.md. For a detector, a
             ``format``, coco or yolo, in which to also write its objects as annotations.
     """
@@ -41,7 +44,8 @@ def predict(
     is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
     is_several = is_batch or (isinstance(inputs, Iterable) and not isinstance(inputs, Input))
     given: Any = inputs if is_several else [inputs]
-    return predict_images(predictor, given)
+    with trusting_values(trust_values):
+        return predict_images(predictor, given)
 
 
 def predict_change(
@@ -57,6 +61,7 @@ def predict_change(
     resolution: float | None = None,
     threshold: float | None = None,
     min_area: float | None = None,
+    trust_values: bool = False,
 ) -> np.ndarray:
     """uint8 (H, W): 1 where the pair changed, and 0 elsewhere and where it has no data.
 
@@ -69,6 +74,7 @@ def predict_change(
         tile, overlap: in pixels. By default those of the model's ``test_cfg``.
         probabilities: return float32 probabilities of change instead, NaN where there is no data.
         bands, no_data, resolution, threshold, min_area: as the flags of docs/scene_prediction.md.
+        trust_values: as for ``predict``.
     """
     options: dict[str, Any] = {
         "tile": tile,
@@ -77,9 +83,10 @@ def predict_change(
         "bands": bands,
     }
     options |= {"no_data": no_data, "resolution": resolution}
-    return TASKS.of(model).predict_map(
-        model, (before, after), threshold=threshold, min_area=min_area, **options
-    )
+    with trusting_values(trust_values):
+        return TASKS.of(model).predict_map(
+            model, (before, after), threshold=threshold, min_area=min_area, **options
+        )
 
 
 def predict_pairs(
@@ -92,6 +99,7 @@ def predict_pairs(
     overlap: int | None = None,
     pictures: bool = True,
     geojson: bool = False,
+    trust_values: bool = False,
     **options: Any,
 ) -> list[dict[str, Any]]:
     """Predict two scenes, or the scenes of two folders matched by stem, into ``out``.
@@ -103,4 +111,5 @@ def predict_pairs(
     if (task := TASKS.of(model)).dates != 2:
         raise UserError(f"A {type(model).__name__} does not compare dates.")
     options |= {"tile": tile, "overlap": overlap, "geojson": geojson, "pictures": pictures}
-    return task.predict(model, (before, after), Path(out), score_threshold=0.0, **options)
+    with trusting_values(trust_values):
+        return task.predict(model, (before, after), Path(out), score_threshold=0.0, **options)

@@ -46,6 +46,9 @@ def add_commands(commands: Any) -> None:
         "--format", choices=("coco", "yolo"), help="also write a detector's objects as annotations"
     )
     parser.add_argument("--no-pictures", action="store_true", help="write only the results")
+    parser.add_argument(
+        "--trust-values", action="store_true", help="take very dark or bright inputs as they are"
+    )
     add_device(parser)
     _add_scene_flags(parser.add_argument_group("scenes, for change detection and segmentation"))
     parser.set_defaults(run=_predict, on_every_rank=True)
@@ -93,6 +96,7 @@ def _predict(args: argparse.Namespace) -> int:
     from mmfractal.nn import prepared_weights
     from mmfractal.registry import TASKS
     from mmfractal.tasks.ranks import among_ranks
+    from mmfractal.utils.doubts import trusting_values
 
     given = {name: getattr(args, name) for name in ("format", *_SCENE_FLAGS.split())}
     options = {name: v for name, v in given.items() if v is not None and v is not False}
@@ -102,7 +106,7 @@ def _predict(args: argparse.Namespace) -> int:
     with joined_processes(args) if is_shared else nullcontext(chosen_device(args)) as device:
         model = load_model(args.checkpoint, device, config=args.config)
         task = TASKS.of(model)
-        with prepared_weights(model), among_ranks():
+        with prepared_weights(model), among_ranks(), trusting_values(args.trust_values):
             records = task.predict(model, args.inputs, args.out.expanduser(), **options)
         return max(all_gather_object(_report(args, task, records) if is_main_process() else 0))
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmfractal.errors import UserError
+from mmfractal.utils.doubts import refuse_unless_trusted
 from mmfractal.utils.once import warn_once
 
 #: The values that are black and white.
@@ -93,7 +94,8 @@ def check_depth(
     is_fraction = dtype.kind == "f" and 0 < peak <= 1 and high >= 255
     if is_fraction or (values > high + (high - low)).mean() > 0.5:
         raise UserError(f"{told}. If its scale is another, {fix}")
-    if (values > high).mean() > 0.5:
-        warn_once("clipped image", f"{told}, so most of it is white. Others are not named.")
-    elif peak and peak - low < (high - low) / 16:
-        warn_once("dark image", f"{told}, so it is nearly black. Others are not named.")
+    is_white = (values > high).mean() > 0.5
+    if is_white or (peak and peak - low < (high - low) / 16):
+        told += f", so it is {'mostly white' if is_white else 'nearly black'}."
+        refuse_unless_trusted(f"{told} If its scale is another, {fix}")
+        warn_once("clipped image" if is_white else "dark image", f"{told} Others are not named.")

@@ -21,6 +21,7 @@ from mmfractal.utils.reporting import without_current_folder
 
 RESULTS, TABLE = "predictions.json", "predictions.csv"
 _INPUT_KEYS = ("image", "before", "after")
+_LABEL_FOLDERS = ("labels/", "predicted_masks/")
 _LONGEST_NAME = 255  # bytes, on every common file system
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -82,10 +83,15 @@ class Outputs(OutputFolder):
         return name
 
     def _admit(self, name: str, scratch: Path) -> None:
-        if not self.written and (earlier := self.own_files()):
+        if not self.written and (earlier := self.own_files(but=self._reviewed())):
             self._aside = self.folder / next_earlier_run(self.folder)
             self.clear(earlier, into=self._aside)
         super()._admit(name, scratch)
+
+    def _reviewed(self) -> list[str]:
+        """Once the user has corrected a label, the others are accepted ones, and stay with it."""
+        names = {entry.name for entry in self._entries if entry.name.startswith(_LABEL_FOLDERS)}
+        return [] if all(map(self.is_free, names)) else [*names, "data.yaml"]
 
     def _drop_what_is_redone(self) -> None:
         if not (aside := self._aside):

@@ -1,7 +1,8 @@
 """What ``predict`` reports and draws of an image's objects."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,19 @@ from mmfractal.io.images import image_size
 from mmfractal.io.pixels import Pixels, checked_size
 from mmfractal.tasks.outputs import Writer
 from mmfractal.tasks.predictor import Predictor
+from mmfractal.utils.config_tree import dictionaries
 from mmfractal.utils.reporting import plot_text
 
 from .exports import EXPORTS, Export
-from .limits import object_limit
+from .limits import USUAL_LIMIT, object_limit
+
+_FACTORS, _SURE, _MOST_MASK_PIXELS = (2, 4, 8, 16), 0.5, 2**30
 
 
 class ObjectPredictor(Predictor):
     _export: Export | None = None
+    #: On objects, in the last pass.
+    _limit: int | None = None
 
     def configure(self, options: Mapping[str, Any]) -> None:
         super().configure({name: value for name, value in options.items() if name != "format"})
@@ -38,8 +44,7 @@ class ObjectPredictor(Predictor):
         if self._export:
             _file_name(path, name)  # which may refuse it
         record = super().__call__(path, name)
-        limit = object_limit(self.model.cfg.model.get("test_cfg"))
-        if len(record["objects"]) == limit and self.score_threshold > 0:
+        if len(record["objects"]) == (limit := self._limit) and self.score_threshold > 0:
             record["warnings"] = [
                 f"{name} reached the detector's limit of {limit} objects, so it may hold more. Cut "
                 f"it into tiles, or raise max_per_img in a --config."
@@ -57,6 +62,18 @@ class ObjectPredictor(Predictor):
         return {self._export.index: self._export.write_index} if self._export else {}
 
     def run(self, batch: dict[str, Any]) -> Any:
+        """Again with higher limits, as long as they cut off objects that the model is sure of."""
+        self._limit = usual = object_limit(self.model.cfg.model.get("test_cfg"))
+        found = self._objects(batch)
+        for factor in _FACTORS if usual and usual >= USUAL_LIMIT else ():
+            has_room = "masks" not in found or found.masks.numel() < _MOST_MASK_PIXELS
+            if len(found) != self._limit or found.scores.min() < _SURE or not has_room:
+                break
+            with _limits_times(factor, self.model):
+                found, self._limit = self._objects(batch), 2 * len(found)
+        return found
+
+    def _objects(self, batch: dict[str, Any]) -> Any:
         from mmdet.structures.mask import mask2bbox
 
         found = super().run(batch).get("pred_instances")
@@ -98,6 +115,19 @@ class ObjectPredictor(Predictor):
             )
         finally:
             np.random.set_state(state)
+
+
+@contextmanager
+def _limits_times(factor: int, model: Any) -> Iterator[None]:
+    parts = dictionaries([getattr(part, "test_cfg", None) for part in model.modules()])
+    limits = [(p, key, p[key]) for p in parts for key in ("max_per_img", "nms_pre") if key in p]
+    for rules, key, limit in limits:
+        rules[key] = limit * factor
+    try:
+        yield
+    finally:
+        for rules, key, limit in limits:
+            rules[key] = limit
 
 
 def _file_name(path: Path | Pixels, name: str) -> str:

@@ -9,6 +9,7 @@ from mmengine.logging import print_log
 
 from mmfractal.errors import UserError, listing
 from mmfractal.io.rasters import Raster, band_key
+from mmfractal.utils.doubts import refuse_unless_trusted
 
 # How many times larger or smaller than the normalisation expects the values may be.
 _SCALE_WARNED, _SCALE_REFUSED = 3, 20
@@ -103,4 +104,6 @@ def check_scale(
     if excess > _SCALE_REFUSED and not is_dark:
         raise UserError(message)
     if excess > _SCALE_WARNED:
+        if not is_dark:
+            refuse_unless_trusted(message)
         print_log(message, logger="current", level=logging.WARNING)
