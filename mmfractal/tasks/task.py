@@ -28,6 +28,7 @@ from .backbones import fit_widths, swap_backbone
 from .classifier import Classifier
 from .dense_scorer import DenseScorer
 from .framing import measure_framing, spell_out_crops
+from .graph import Graph
 from .image_files import predict_images
 from .predictor import PICTURES, Predictor
 from .toolbox_types import BACKBONES, LAYERS, LOSSES
@@ -162,6 +163,9 @@ class Task:
 
     def export_size(self, model: Any) -> tuple[int, int]:
         return 512, 512
+
+    def graph(self, model: Any) -> Graph:
+        return Graph(model, lambda model, images: {"logits": self.logits(model, images)})
 
     def logits(self, model: Any, images: Tensor) -> Tensor:
         """What an exported graph computes from normalised (b, dates * bands, H, W) images."""

@@ -23,6 +23,7 @@ from mmfractal.tasks.task import Task, bare_dataset, picture_hook
 from mmfractal.utils.config_tree import SPLITS, dictionaries, split_datasets
 from mmfractal.utils.reporting import plot_text
 
+from .graph import DetectorGraph
 from .limits import USUAL_LIMIT, fit_object_limits, object_limit
 from .predictor import ObjectPredictor
 from .review import BoxReview
@@ -160,6 +161,9 @@ class Detection(Task):
         kept = batched_nms(found.bboxes.float(), found.scores.float(), found.labels, _SAME_OBJECT)
         views[0].pred_instances = found[kept[: object_limit(model.test_cfg) or USUAL_LIMIT]]
         return views[0]
+
+    def graph(self, model: Any) -> DetectorGraph:
+        return DetectorGraph(model)
 
     def draw_test_results(self, config: Any, folder: Path) -> None:
         if (hook := picture_hook(config)).get("type") != "DetVisualizationHook":
