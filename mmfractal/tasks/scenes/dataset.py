@@ -83,6 +83,8 @@ class SceneDataset(ImageryDataset):
                 f"{CELL} pixels; got {hold_out}, {balance} and {window}."
             )
         self.layout = self.layout_of(data_root, folders, aoi)
+        #: Labelled folders beside the splits, which stop a run.
+        self.unclaimed = [str(p[0]) for name, p in self.layout.splits.items() if name not in SPLITS]
         self.split, self.labelling, self.window = split, labelling, window
         self._hold_out, self._recorded = hold_out, held_out
         self._list_file, self._names = ann_file, names
