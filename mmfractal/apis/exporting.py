@@ -1,28 +1,36 @@
 """Exporting a checkpoint: ONNX, a ``torch.export`` program, or weights for publishing."""
 
 import json
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from tqdm import tqdm
 
 from mmfractal.checkpoints import read_checkpoint, write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
 from mmfractal.errors import UserError
-from mmfractal.nn import MixerScan
+from mmfractal.nn import MixerScan, Vim
 from mmfractal.ops import using_backend
 from mmfractal.registry import TASKS
+from mmfractal.tasks.graph import Graph
 from mmfractal.utils.outputs import output_file
 
 from .graph_facts import graph_facts
 from .model import build_stored_model
-from .publishing import published
+from .publishing import names_a_folder, publish, published
 
-#: Of the largest output, or of 1 if that is smaller.
+#: Of ``Graph.error``.
 TOLERANCE = 1e-4
 MAX_PIXELS = 2048 * 2048
+# A file for any size is checked at these too. It is traced at a size that no stride divides, and
+# at which no map is one pixel wide, so that the tracer takes no special case for the rule.
+_OTHER_SIZES, _TRACED_SIZE = ((131, 77), (96, 160)), (461, 653)
 _Runner = Callable[[Tensor], Any]
 
 
@@ -30,107 +38,213 @@ def export(
     checkpoint: str | Path,
     out: str | Path,
     *,
-    size: tuple[int, int] | None = None,
+    size: tuple[int, int] | Literal["any"] | None = None,
     backbone: bool = False,
     config: str | Path | None = None,
 ) -> dict[str, Any]:
     """Write ``out``, whose suffix chooses the format: ``.onnx``, ``.pt2`` or ``.pth``.
 
+    Without a suffix, it is a Hugging Face model folder.
+
     A graph gets its name only after it has matched the model on another input and batch size.
 
     Args:
         size: a graph's (height, width). By default a classifier's own, and else 512 by 512.
+            With ``any``, an ONNX file takes every size.
         backbone: a graph of the backbone alone.
 
     Returns:
         ``ema``, and of a graph also its ``input``, ``outputs`` and measured ``error``.
     """
     source, target = existing_checkpoint(checkpoint), Path(out).expanduser()
+    is_folder = names_a_folder(out)
     suffix = target.suffix.lower()
-    if suffix not in (".pth", *_GRAPH_WRITERS):
-        raise UserError(f"{out} must end in .onnx, .pt2 (torch.export) or .pth (slim weights).")
-    if suffix == ".pth" and (size or backbone):
+    if not is_folder and suffix not in (".pth", ".onnx", ".pt2"):
+        raise UserError(
+            f"{out} must end in .onnx, .pt2 (torch.export), .pth (slim weights) or / (a folder)."
+        )
+    if (is_folder or suffix == ".pth") and (size or backbone):
         raise UserError("--size and --backbone are for graphs. Slim weights keep the whole model.")
-    if size and size[0] * size[1] > MAX_PIXELS:
+    if size == "any" and suffix != ".onnx":
+        raise UserError("--size any is for ONNX. End --out in .onnx, or give one size.")
+    if size and size != "any" and size[0] * size[1] > MAX_PIXELS:
         raise UserError(f"A graph takes at most {MAX_PIXELS:,} pixels. Run larger images in tiles.")
     stored = read_checkpoint(source)
     model = build_stored_model(stored, source, config)
     facts = {"ema": holds_ema(stored)}
+    if is_folder:
+        return facts | publish(model, stored, source, target)
     if suffix == ".pth":
         with output_file(target, "export") as scratch:
             write_checkpoint(published(model, stored), scratch)
         return facts
 
-    graph = _Graph(model, backbone, size).eval().requires_grad_(False)
-    shape = graph.shape
+    return facts | _export_graph(model, target, size, backbone)
+
+
+def _export_graph(model: Any, target: Path, size: Any, backbone: bool) -> dict[str, Any]:
+    task, is_onnx, is_free = TASKS.of(model), target.suffix.lower() == ".onnx", size == "any"
+    graph = Graph(model, _feature_maps) if backbone else task.graph(model)
+    graph.eval().requires_grad_(False)
+    if not (graph.is_batched or is_onnx):
+        raise UserError(f"A whole {type(model).__name__} needs .onnx. A .pt2 takes its --backbone.")
+    if is_onnx:
+        _require_onnx()
+    if is_free:
+        _check_free_size(model.backbone if backbone else model)
+    channels = getattr(model.backbone, "in_channels", 3) * (1 if backbone else task.dates)
+    own = task.export_size(model) if is_free or not size else size
+    description = graph_facts(model, (channels, *own)) | graph.facts
+    description |= {"size": None} if is_free else {}
     generator = torch.Generator().manual_seed(0)
-    example, probe = (torch.randn(batch, *shape, generator=generator) for batch in (2, 1))
-    expected = graph(probe)
-    names = [f"features_{i}" for i in range(len(expected))] if backbone else ["logits"]
-    with output_file(target, "export") as scratch:
-        run = _GRAPH_WRITERS[suffix](graph, example, names, scratch)
+    sizes = (own, *_OTHER_SIZES) if is_free else (own,)
+    probes = [torch.randn(1, channels, *sides, generator=generator) for sides in sizes]
+    example = torch.zeros(1 + graph.is_batched, channels, *(_TRACED_SIZE if is_free else own))
+
+    with output_file(target, "export") as scratch, _stages(4, type(model).__name__) as begin:
+        begin("Running the model")
+        expected = [graph.expected(probe) for probe in probes]
+        names = list(expected[0])
+        begin("Tracing")
+        program = _traced(graph, example, is_onnx, is_free)
+        begin("Writing")
+        run = (_write_onnx if is_onnx else _write_program)(program, names, description, scratch)
+        begin("Checking the file")
         errors = [
-            (torch.as_tensor(found) - wanted).abs().max() / wanted.abs().max().clamp(min=1)
-            for found, wanted in zip(run(probe), expected, strict=True)
+            graph.error(list(map(torch.as_tensor, run(probe))), list(wanted.values()))
+            for probe, wanted in zip(probes, expected, strict=True)
         ]
         error = torch.stack(errors).max().item()  # keeps a NaN
         if not error <= TOLERANCE:
-            raise UserError(f"The graph differs from the model by {error:.1e}, and was not kept.")
-    return facts | {"input": shape, "outputs": names, "error": error}
+            advice = " Its code may depend on the size, so give one --size." if is_free else ""
+            raise UserError(
+                f"The graph differs from the model by {error:.1e}, and was not kept.{advice}"
+            )
+    shape = (channels, *(("height", "width") if is_free else own))
+    batch = "batch" if graph.is_batched else 1
+    return {"batch": batch, "input": shape, "outputs": names, "error": error}
 
 
-class _Graph(nn.Module):
-    """Normalised (b, channels, H, W) -> a tuple of the logits, or of the backbone's maps."""
-
-    def __init__(self, model: Any, backbone: bool, size: tuple[int, int] | None) -> None:
-        super().__init__()
-        self.model: Any = model
-        self.task, self.is_backbone = TASKS.of(model), backbone
-        bands = getattr(model.backbone, "in_channels", 3)
-        channels = bands if backbone else bands * self.task.dates
-        self.shape = (channels, *(size or self.task.export_size(model)))
-
-    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if self.is_backbone:
-            return tuple(self.model.backbone(images))
-        return (self.task.logits(self.model, images),)
-
-    def description(self) -> dict[str, Any]:
-        return graph_facts(self.model, self.shape)
+def _feature_maps(model: Any, images: Tensor) -> dict[str, Tensor]:
+    return {f"features_{level}": x for level, x in enumerate(model.backbone(images))}
 
 
-def _traced(graph: _Graph, example: Tensor) -> torch.export.ExportedProgram:
-    batch = {0: torch.export.Dim("batch", max=2**16)}
-    return torch.export.export(graph, (example,), dynamic_shapes=(batch,), strict=False)
+@contextmanager
+def _stages(count: int, subject: str) -> Iterator[Callable[[str], None]]:
+    """Shows the stage that was last begun, with a running clock, and names it in a failure."""
+    begun: list[str] = []
+    ended = threading.Event()
+
+    def begin(stage: str) -> None:
+        begun.append(stage)
+        bar.set_description_str(f"{stage} (step {len(begun)} of {count})")
+
+    def tick() -> None:
+        while not ended.wait(2):
+            bar.refresh()
+
+    with tqdm(bar_format="{desc} [{elapsed}]", leave=False) as bar:
+        (clock := threading.Thread(target=tick, daemon=True)).start()
+        try:
+            yield begin
+        except (UserError, OSError, MemoryError):
+            raise
+        except Exception as error:  # the tracer, the converter and the runtime share no base
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            line = str(cause).strip().partition("\n")[0]
+            raise UserError(
+                f"This {subject} was not exported. {begun[-1]} failed with {type(cause).__name__}: "
+                f"{line} Another --size, or the --backbone alone, may work."
+            ) from error
+        finally:
+            ended.set()
+            clock.join()
 
 
-def _write_program(graph: _Graph, example: Tensor, names: list[str], path: Path) -> _Runner:
-    extra = {"mmfractal.json": json.dumps(graph.description())}
-    program = _traced(graph, example)
-    for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # with the author's paths
-    with path.open("wb+") as file:  # by name, PyTorch would insist on the suffix
-        torch.export.save(program, file, extra_files=extra)
-        file.seek(0)
-        return torch.export.load(file).module()
-
-
-def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) -> _Runner:
+def _require_onnx() -> None:
     try:
-        import onnx
-        import onnxruntime
-        from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-
-        from mmfractal.ops.onnx_translation import OPSET, translations
+        for name in ("onnx", "onnx_ir", "onnxruntime", "onnxscript"):
+            import_module(name)
     except ImportError as error:
         raise UserError(
             f"ONNX needs {error.name}: pip install onnx onnx-ir onnxruntime onnxscript."
         ) from error
-    for module in graph.modules():
+
+
+def _check_free_size(model: nn.Module) -> None:
+    from mmfractal.ops.onnx_tables import CURVES, EDGE_RULES
+
+    for module in model.modules():
+        if isinstance(module, Vim):
+            cause = "Vim"
+        elif isinstance(module, MixerScan) and module.curve not in CURVES:
+            cause = f"curve={module.curve!r}"
+        elif isinstance(module, MixerScan) and module.rule not in EDGE_RULES:
+            cause = f"fhsc={module.rule!r}"
+        else:
+            continue
+        raise UserError(f"A graph cannot compute the routes of {cause}. Give one --size, as HxW.")
+
+
+class _AveragePool(nn.Module):
+    """``AdaptiveAvgPool2d`` as two products. ONNX's own pooling has windows of a fixed size."""
+
+    def __init__(self, size: Any) -> None:
+        super().__init__()
+        self.size = (size, size) if isinstance(size, int) else size
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns = map(self._shares, x.shape[2:], self.size)
+        return rows @ x @ columns.T
+
+    @staticmethod
+    def _shares(side: int, count: int) -> Tensor:
+        pixel, cell = torch.arange(side), torch.arange(count)[:, None]
+        inside = ((pixel + 1) * count > cell * side) & (pixel * count < (cell + 1) * side)
+        return inside.float() / inside.float().sum(1, keepdim=True)
+
+
+def _traced(
+    graph: Graph, example: Tensor, for_onnx: bool, is_free: bool
+) -> torch.export.ExportedProgram:
+    axes: dict[int, Any] = {0: torch.export.Dim("batch", max=2**16)} if graph.is_batched else {}
+    if is_free:
+        axes |= dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
+    for name, module in list(graph.named_modules(remove_duplicate=False)) if for_onnx else ():
         if isinstance(module, MixerScan):
             module.as_operator = True
-    with using_backend("portable"):  # for Vim
-        program = _traced(graph, example)
+        elif (
+            is_free
+            and type(module) is nn.AdaptiveAvgPool2d
+            and module.output_size not in (1, (1, 1))
+        ):
+            graph.set_submodule(name, _AveragePool(module.output_size))
+    with using_backend("portable") if for_onnx else nullcontext():  # for Vim
+        return torch.export.export(graph, (example,), dynamic_shapes=(axes,), strict=False)
+
+
+def _write_program(
+    program: torch.export.ExportedProgram, names: list[str], facts: dict[str, Any], path: Path
+) -> _Runner:
+    for node in program.graph.nodes:
+        node.meta.pop("stack_trace", None)  # with the author's paths
+    with path.open("wb+") as file:  # by name, PyTorch would insist on the suffix
+        torch.export.save(program, file, extra_files={"mmfractal.json": json.dumps(facts)})
+        file.seek(0)
+        return torch.export.load(file).module()
+
+
+def _write_onnx(
+    program: torch.export.ExportedProgram, names: list[str], facts: dict[str, Any], path: Path
+) -> _Runner:
+    import onnx
+    import onnxruntime
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    from mmfractal.ops.onnx_translation import OPSET, translations
+
     converted: Any = torch.onnx.export(
         program,
         input_names=["images"],
@@ -141,13 +255,10 @@ def _write_onnx(graph: _Graph, example: Tensor, names: list[str], path: Path) ->
         verbose=False,
     )
     ClearMetadataAndDocStringPass()(converted.model)  # stack traces, with the author's paths
+    axes = zip(converted.model.graph.inputs[0].shape, ("batch", "", "height", "width"), strict=True)
+    converted.rename_axes({axis: name for axis, name in axes if not isinstance(axis, int)})
     proto = converted.model_proto
-    for tensor in (*proto.graph.input, *proto.graph.output):
-        tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
-    onnx.helper.set_model_props(proto, {k: json.dumps(v) for k, v in graph.description().items()})
+    onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})
     onnx.save(proto, path, format="protobuf")
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda images: session.run(None, {"images": images.numpy()})
-
-
-_GRAPH_WRITERS = {".onnx": _write_onnx, ".pt2": _write_program}

@@ -11,7 +11,9 @@ import rasterio
 import torch
 from PIL import Image
 
-from mmfractal.apis import exporting, load_model, predict, predict_change
+from mmfractal.apis import load_model, predict, predict_change
+from mmfractal.apis.graph_facts import graph_facts
+from mmfractal.registry import TASKS
 
 from ..change.geotiff import save_geotiff
 from ..change.synthetic import make_pair
@@ -61,7 +63,7 @@ def manual_for(monkeypatch, photos):
     """With a model's description in a stand-in for its graph, which takes seconds to write."""
 
     def read(model):
-        facts = exporting._Graph(model, False, None).description()
+        facts = graph_facts(model, (3, *TASKS.of(model).export_size(model)))
         stored = SimpleNamespace(custom_metadata_map={k: json.dumps(v) for k, v in facts.items()})
         session = SimpleNamespace(get_modelmeta=lambda: stored, run=lambda *_: [np.zeros(1)])
         monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _: session)
@@ -104,9 +106,7 @@ def test_a_pairs_input(change_checkpoint, classifier, manual_for, tmp_path):
     programs, model = manual_for(load_model(classifier.checkpoint)), load_model(change_checkpoint)
     model.cfg.imagery = {"bands": [4, 2, 1], "no_data": 9, "units": {"offset": [0.0] * 3}}
     model.cfg.imagery["resolution"] = 1.0  # twice the files'
-    programs.facts.update(
-        json.loads(json.dumps(exporting._Graph(model, False, (32, 32)).description()))
-    )
+    programs.facts.update(json.loads(json.dumps(graph_facts(model, (6, 32, 32)))))
     files = []
     for number, date in enumerate(make_pair()[:2]):
         values = np.dstack([date, date[..., 2] + 5]).astype(np.uint16) + 1000 * number

@@ -9,19 +9,31 @@ import torch
 
 from mmfractal.apis import exporting, load_model
 from mmfractal.nn import FractalMamba
+from mmfractal.tasks.graph import Graph
 
 from ..commands import open_checkpoint, refusal, run
 
 
-def with_open_gates(source, target):
-    checkpoint = open_checkpoint(source)
-    for name, tensor in checkpoint["state_dict"].items():
+def open_gates(weights):
+    for name, tensor in weights.items():
         if name.endswith((".gamma", "step_bias")):
             tensor.fill_(-1.5)
         elif name.endswith("proj.weight"):
             tensor *= 10
+
+
+def with_open_gates(source, target):
+    checkpoint = open_checkpoint(source)
+    open_gates(checkpoint["state_dict"])
     torch.save(checkpoint, target)
     return target
+
+
+def onnx_of(backbone, example, path, is_free=False):
+    graph = Graph(copy.deepcopy(backbone).eval(), lambda model, x: {"map": model(x)[0]})
+    return exporting._write_onnx(
+        exporting._traced(graph, example, True, is_free), ["map"], {}, path
+    )
 
 
 def assert_onnx_matches(checkpoint, folder, eager, channels=3, size=(20, 36), options=()):
@@ -51,9 +63,8 @@ def test_the_graph_has_as_many_nodes_at_any_size(tmp_path, options):
     model = FractalMamba({"embed_dims": 8, "depths": (1,)}, out_indices=0, **options)
     counts = set()
     for size in (8, 12), (200, 120):
-        graph, images = copy.deepcopy(model).eval(), torch.randn(2, 3, *size)
-        graph.description = dict
-        run_graph = exporting._write_onnx(graph, images, ["map"], tmp_path / "a.onnx")
+        images = torch.randn(2, 3, *size)
+        run_graph = onnx_of(model, images, tmp_path / "a.onnx")
         np.testing.assert_allclose(run_graph(images)[0], model(images)[0].detach(), atol=1e-4)
         counts.add(len(onnx.load(tmp_path / "a.onnx").graph.node))
     assert len(counts) == 1
@@ -73,21 +84,31 @@ def test_a_change_detector_as_onnx(change_checkpoint, tmp_path):
 
 
 def test_a_detectors_backbone_as_a_program(detector, tmp_path, capsys):
-    assert "only the --backbone" in refusal(capsys, "export", detector.checkpoint)
+    assert "needs .onnx" in refusal(
+        capsys, "export", detector.checkpoint, "--out", tmp_path / "a.pt2"
+    )
     run("export", detector.checkpoint, "--backbone", "--size", "40x72", "--out", tmp_path / "a.pt2")
     images = torch.randn(3, 3, 40, 72)
     found = torch.export.load(tmp_path / "a.pt2").module()(images)
     torch.testing.assert_close(found, load_model(detector.checkpoint).backbone(images))
 
 
-def test_a_graph_that_differs_is_not_kept(classifier, tmp_path, capsys, monkeypatch):
-    def careless(graph, example, names, path):
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda logits: logits + 1e-3, "differs from the model"),
+        (lambda logits: logits[0], "differs from the model"),
+        (lambda logits: logits[5], "Checking the file failed with IndexError"),
+    ],
+)
+def test_a_graph_that_fails_is_not_kept(classifier, tmp_path, capsys, monkeypatch, spoil, cause):
+    def careless(graph, names, facts, path):
         path.write_text("graph")
-        return lambda images: [graph(images)[0] + 1e-3]
+        return lambda images: [spoil(graph(images)[0])]
 
-    monkeypatch.setitem(exporting._GRAPH_WRITERS, ".onnx", careless)
-    message = refusal(capsys, "export", classifier.checkpoint, "--out", tmp_path / "a.onnx")
-    assert "differs from the model" in message
+    monkeypatch.setattr(exporting, "_traced", lambda graph, *_: graph)
+    monkeypatch.setattr(exporting, "_write_onnx", careless)
+    assert cause in refusal(capsys, "export", classifier.checkpoint, "--out", tmp_path / "a.onnx")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -110,6 +131,7 @@ def test_slim_weights_give_the_same_model(classifier, segmentor, tmp_path, capsy
     [
         (["--out", "a.engine"], "must end in"),
         (["--size", 5000], "in tiles"),
+        (["--size", "any", "--out", "a.pt2"], "is for ONNX"),
         (["--out", "a.pth", "--backbone"], "for graphs"),
     ],
 )

@@ -128,7 +128,8 @@ def _from_anchors(head: Any, maps: Sequence[Tensor], corner: Tensor, by_level: b
     levels = []
     for level, (logits, deltas) in enumerate(zip(all_logits, all_deltas, strict=True)):
         logits = logits[0].permute(1, 2, 0).reshape(-1, head.cls_out_channels)
-        scores = logits.sigmoid() if head.use_sigmoid_cls else logits.softmax(1)[:, :-1]
+        # ONNX Runtime's own sigmoid is too coarse to put small scores in order.
+        scores = 1 / (1 + (-logits).exp()) if head.use_sigmoid_cls else logits.softmax(1)[:, :-1]
         classes, scores = scores.shape[1], scores.flatten()
         if (most := settings.get("nms_pre", -1)) > 0:
             scores, index = F.pad(scores, (0, most)).topk(most)
