@@ -62,6 +62,7 @@ nav:
           - docs/weights.md
           - docs/backbone.md
           - docs/deployment.md
+          - docs/publishing.md
       - Studying a model:
           - docs/analysis.md
           - docs/robustness.md
