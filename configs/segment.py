@@ -9,12 +9,13 @@ _base_ = [
 recipe_choices = dict(
     backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 2, 1)),
-    size=192,
+    size=256,
+    balance=0.75,
     flip=0.0,
     width=64,
     auxiliary_width=32,
     batch_size=4,
-    lr=1e-3,
+    lr=4e-3,
     backbone_lr_share=0.1,
     effort=200,
     validations=3,
@@ -39,16 +40,19 @@ recipe_choices = dict(
         validations=10,
         workers=4,
     ),
-    from_scratch=dict(backbone_lr_share=1.0, effort=600),
-    from_scratch_on_gpu=dict(effort=4000),
+    from_scratch=dict(lr=1e-3, backbone_lr_share=1.0, effort=600),
+    from_scratch_on_gpu=dict(lr=5e-4, effort=4000),
 )
 
 size = ("auto:size", "auto:size")
+loss = dict(type="mmfractal.BalancedCrossEntropy", balance="auto:balance")
 model = dict(
     data_preprocessor=dict(size=size),
     backbone=dict(arch="auto:arch", drop_path_rate=0.0),
-    decode_head=dict(channels="auto:width", num_classes="auto:class_count"),
-    auxiliary_head=dict(channels="auto:auxiliary_width", num_classes="auto:class_count"),
+    decode_head=dict(channels="auto:width", num_classes="auto:class_count", loss_decode=loss),
+    auxiliary_head=dict(
+        channels="auto:auxiliary_width", num_classes="auto:class_count", loss_decode=loss
+    ),
 )
 
 scale = dict(scale=(4096, "auto:size"), keep_ratio=True)  # so `size` is the shorter side
@@ -88,7 +92,7 @@ unshuffled = dict(
 val_dataloader = dict(**unshuffled, dataset=dict(**masks, split="val", pipeline=test_pipeline))
 test_dataloader = dict(**unshuffled, dataset=dict(**masks, split="test", pipeline=test_pipeline))
 val_evaluator = test_evaluator = dict(type="IoUMetric", iou_metrics=["mIoU"])
-del size, scale, masks, unshuffled
+del loss, size, scale, masks, unshuffled
 
 default_hooks = dict(
     logger=dict(type="LoggerHook", interval=20, log_metric_by_epoch=False),

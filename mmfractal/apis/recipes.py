@@ -20,7 +20,7 @@ from .stored_config import safe_to_build
 
 _VARIANT = ("curve", "fhsc", "rope", "d_state", "mlp_ratio")
 #: How a run was trained whose recipe does not say.
-_UNRECORDED = {"flip": 0.5, "framing": "crop"}
+_UNRECORDED = {"flip": 0.5, "framing": "crop", "balance": 0.0}
 _NORMALISATION = ("mean", "std", "to_rgb", "bgr_to_rgb")
 
 

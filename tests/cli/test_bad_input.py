@@ -79,7 +79,9 @@ def test_test_data_of_other_classes(classifier, copy, capsys, tmp_path):
     data = copy(classifier)
     (data / "val/cow").rename(data / "val/dog")
     command = ("test", classifier.config, classifier.checkpoint, "--work-dir", tmp_path)
-    assert "classes that the model does not: 'dog'" in refusal(capsys, *command, "--data-root", data)
+    assert "classes that the model does not: 'dog'" in refusal(
+        capsys, *command, "--data-root", data
+    )
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -7,5 +7,6 @@ register_lazily(
     export="SegmentationExport",
     folder="SegmentationFolder ADE20K",
     hook="LandCoverVisualizationHook",
+    loss="BalancedCrossEntropy",
     scene_dataset="LandCoverScenes",
 )

@@ -50,7 +50,7 @@ _TOOLBOX_TYPES = """
 @TASKS.register_module()
 class Segmentation(Task):
     models: Sequence[str] = ("BaseSegmentor",)
-    trusted_types = f"{_TOOLBOX_TYPES} LoadWindow ScenePreprocessor"
+    trusted_types = f"{_TOOLBOX_TYPES} BalancedCrossEntropy LoadWindow ScenePreprocessor"
     scope = "mmseg"
     loading = MappingProxyType(
         {"ADE20KDataset": "mmfractal.ADE20K", "LoadAnnotations": "mmfractal.LoadClassMap"}
