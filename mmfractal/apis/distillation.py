@@ -170,7 +170,8 @@ def _save_student(runner: Any, name: str, record: dict[str, Any], outputs: Outpu
     folder = outputs.folder
     student, teacher = runner.bare_model.backbone, runner.bare_model.teacher
     backbone = runner.cfg.to_dict()["model"]["backbone"]
-    options = {k: v for k, v in backbone.items() if k not in ("frozen_stages", "with_cp")}
+    of_the_run = ("frozen_stages", "with_cp", "init_cfg")
+    options = {key: value for key, value in backbone.items() if key not in of_the_run}
     options |= {"arch": student.arch, **student.variant, "out_indices": student.out_indices}
     weights = student.state_dict(prefix="backbone.") | teacher.head.state_dict(prefix="head.fc.")
     checkpoint = classifier_checkpoint(weights, options, teacher.normalisation)

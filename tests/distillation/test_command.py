@@ -143,6 +143,7 @@ def test_an_interrupted_run_goes_on_to_the_same_weights(photos, monkeypatch, cap
     still = ("--cfg-options", "optim_wrapper.optimizer.lr=0")
     run(*arguments(SWIN, photos, "more"), "--pretrained", "whole", *still)
     torch.testing.assert_close(read_checkpoint("more")["state_dict"], whole, rtol=0, atol=0)
+    assert "init_cfg" not in read_checkpoint("more")["config"]["model"]["backbone"]
 
 
 @pytest.mark.parametrize("ratio", [1, 2])
