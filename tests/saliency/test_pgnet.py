@@ -83,6 +83,7 @@ def test_each_paper_config_steps_and_evaluates_on_real_images(shared, tmp_path, 
     loader = {"num_workers": 0, "dataset": {"data_prefix": prefix, "indices": 2}}
     options = {"train_dataloader": loader, "val_dataloader": loader, "work_dir": str(tmp_path)}
     config = load_config(path, data_root=shared / "data/ECSSD", options=options)
+    config.val_dataloader.dataset.indices = [2, 3]
     config.model.cnn.init_cfg = None  # a download
     if not EVERYTHING:
         config.model.train_sizes = (256,)
