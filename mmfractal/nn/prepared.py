@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmfractal.errors import UserError
 from mmfractal.ops import MixerOperands, mixer_scan
 from mmfractal.ops.backends import select_backend
 from mmfractal.ops.dispatch import is_traced
@@ -26,12 +27,14 @@ _copies: "WeakKeyDictionary[nn.Module, dict[Any, _Backbone | None]]" = WeakKeyDi
 
 
 @contextmanager
-def prepared_weights(model: nn.Module) -> Iterator[None]:
+def prepared_weights(model: nn.Module, precision: str = "float32") -> Iterator[None]:
     """Within this context, the backbones of ``model`` infer on a GPU from a copy of their weights.
 
     The first forward pass makes the copy, in the dtype of autocast. Change no weight, layer or
     hook until the context ends: a copy cannot notice, since a write to ``.data`` leaves no trace.
     """
+    if precision != "float32":
+        raise UserError(f"The precision {precision} is unavailable.")
     backbones = [m for m in model.modules() if hasattr(m, "out_norms") and m not in _copies]
     _copies.update({backbone: {} for backbone in backbones})
     try:
