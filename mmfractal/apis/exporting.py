@@ -3,20 +3,18 @@
 import json
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from importlib import import_module
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from tqdm import tqdm
 
 from mmfractal.checkpoints import read_checkpoint, write_checkpoint
 from mmfractal.checkpoints.format import existing_checkpoint, holds_ema
 from mmfractal.errors import UserError
-from mmfractal.nn import MixerScan, Vim
-from mmfractal.ops import using_backend
+from mmfractal.nn.exportable import check_free_size, require_onnx, to_onnx, traced
 from mmfractal.registry import TASKS
 from mmfractal.tasks.graph import Graph
 from mmfractal.utils.outputs import output_file
@@ -89,9 +87,9 @@ def _export_graph(model: Any, target: Path, size: Any, backbone: bool) -> dict[s
     if not (graph.is_batched or is_onnx):
         raise UserError(f"A whole {type(model).__name__} needs .onnx. A .pt2 takes its --backbone.")
     if is_onnx:
-        _require_onnx()
+        require_onnx()
     if is_free:
-        _check_free_size(model.backbone if backbone else model)
+        check_free_size(model.backbone if backbone else model)
     channels = getattr(model.backbone, "in_channels", 3) * (1 if backbone else task.dates)
     own = task.export_size(model) if is_free or not size else size
     description = graph_facts(model, (channels, *own)) | graph.facts
@@ -106,7 +104,7 @@ def _export_graph(model: Any, target: Path, size: Any, backbone: bool) -> dict[s
         expected = [graph.expected(probe) for probe in probes]
         names = list(expected[0])
         begin("Tracing")
-        program = _traced(graph, example, is_onnx, is_free)
+        program = traced(graph, example, is_onnx, is_free, graph.is_batched)
         begin("Writing")
         run = (_write_onnx if is_onnx else _write_program)(program, names, description, scratch)
         begin("Checking the file")
@@ -163,68 +161,6 @@ def _stages(count: int, subject: str) -> Iterator[Callable[[str], None]]:
             clock.join()
 
 
-def _require_onnx() -> None:
-    try:
-        for name in ("onnx", "onnx_ir", "onnxruntime", "onnxscript"):
-            import_module(name)
-    except ImportError as error:
-        raise UserError(
-            f"ONNX needs {error.name}: pip install onnx onnx-ir onnxruntime onnxscript."
-        ) from error
-
-
-def _check_free_size(model: nn.Module) -> None:
-    from mmfractal.ops.onnx_tables import CURVES, EDGE_RULES
-
-    for module in model.modules():
-        if isinstance(module, Vim):
-            cause = "Vim"
-        elif isinstance(module, MixerScan) and module.curve not in CURVES:
-            cause = f"curve={module.curve!r}"
-        elif isinstance(module, MixerScan) and module.rule not in EDGE_RULES:
-            cause = f"fhsc={module.rule!r}"
-        else:
-            continue
-        raise UserError(f"A graph cannot compute the routes of {cause}. Give one --size, as HxW.")
-
-
-class _AveragePool(nn.Module):
-    """``AdaptiveAvgPool2d`` as two products. ONNX's own pooling has windows of a fixed size."""
-
-    def __init__(self, size: Any) -> None:
-        super().__init__()
-        self.size = (size, size) if isinstance(size, int) else size
-
-    def forward(self, x: Tensor) -> Tensor:
-        rows, columns = map(self._shares, x.shape[2:], self.size)
-        return rows @ x @ columns.T
-
-    @staticmethod
-    def _shares(side: int, count: int) -> Tensor:
-        pixel, cell = torch.arange(side), torch.arange(count)[:, None]
-        inside = ((pixel + 1) * count > cell * side) & (pixel * count < (cell + 1) * side)
-        return inside.float() / inside.float().sum(1, keepdim=True)
-
-
-def _traced(
-    graph: Graph, example: Tensor, for_onnx: bool, is_free: bool
-) -> torch.export.ExportedProgram:
-    axes: dict[int, Any] = {0: torch.export.Dim("batch", max=2**16)} if graph.is_batched else {}
-    if is_free:
-        axes |= dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
-    for name, module in list(graph.named_modules(remove_duplicate=False)) if for_onnx else ():
-        if isinstance(module, MixerScan):
-            module.as_operator = True
-        elif (
-            is_free
-            and type(module) is nn.AdaptiveAvgPool2d
-            and module.output_size not in (1, (1, 1))
-        ):
-            graph.set_submodule(name, _AveragePool(module.output_size))
-    with using_backend("portable") if for_onnx else nullcontext():  # for Vim
-        return torch.export.export(graph, (example,), dynamic_shapes=(axes,), strict=False)
-
-
 def _write_program(
     program: torch.export.ExportedProgram, names: list[str], facts: dict[str, Any], path: Path
 ) -> _Runner:
@@ -241,23 +177,8 @@ def _write_onnx(
 ) -> _Runner:
     import onnx
     import onnxruntime
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    from mmfractal.ops.onnx_translation import OPSET, translations
-
-    converted: Any = torch.onnx.export(
-        program,
-        input_names=["images"],
-        output_names=names,
-        opset_version=OPSET,
-        custom_translation_table=translations(),
-        dynamo=True,
-        verbose=False,
-    )
-    ClearMetadataAndDocStringPass()(converted.model)  # stack traces, with the author's paths
-    axes = zip(converted.model.graph.inputs[0].shape, ("batch", "", "height", "width"), strict=True)
-    converted.rename_axes({axis: name for axis, name in axes if not isinstance(axis, int)})
-    proto = converted.model_proto
+    proto = to_onnx(program, names)
     onnx.helper.set_model_props(proto, {key: json.dumps(value) for key, value in facts.items()})
     onnx.save(proto, path, format="protobuf")
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])

@@ -1,6 +1,8 @@
 """A benchmark's table, JSON file and plot."""
 
+import math
 import platform
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -15,7 +17,7 @@ from mmfractal import __version__
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.utils.reporting import save_analysis
 
-from .comparison import Measurement, Settings
+from .comparison import OUR_NAME, Measurement, Settings
 
 
 def environment(settings: Settings) -> dict[str, Any]:
@@ -30,19 +32,43 @@ def environment(settings: Settings) -> dict[str, Any]:
         "tf32_convolution": torch.backends.cudnn.allow_tf32,
         "scan": describe_backend(select_backend(device, backend=settings.backend), device),
         "torch": torch.__version__,
+        "onnxruntime": getattr(sys.modules.get("onnxruntime"), "__version__", None),
         "mmfractal": __version__,
     }
 
 
+_COLUMNS = {
+    "ms": ("milliseconds", ".1f"),
+    "Spread": ("spread", ".0%"),
+    "Images/s": ("images_per_second", ".2f"),
+    "Time ratio": ("time_ratio", ".2f"),
+    "Peak MB": ("peak_megabytes", ".0f"),
+    "Peak ratio": ("memory_ratio", ".2f"),
+}
+
+
+def _case(row: Measurement) -> str:
+    return f"{row.mode} {row.batch}x{row.side}"
+
+
 def format_table(rows: Sequence[Measurement]) -> str:
-    headings = ["Case", "Model", "ms", "Spread", "Images/s", "Time ratio", "Peak MB", "Peak ratio"]
-    table = PrettyTable(headings, align="r")
+    table = PrettyTable(["Case", "Model", *_COLUMNS], align="r")
     table.align["Case"] = table.align["Model"] = "l"
     for row in rows:
-        speed = f"{row.milliseconds:.1f}", f"{row.spread:.0%}", f"{row.images_per_second:.2f}"
-        rest = f"{row.time_ratio:.2f}", f"{row.peak_megabytes:.0f}", f"{row.memory_ratio:.2f}"
-        table.add_row([f"{row.mode} {row.batch}x{row.side}", row.model, *speed, *rest])
+        cells = ((getattr(row, field), form) for field, form in _COLUMNS.values())
+        table.add_row([_case(row), row.model, *("" if x is None else f"{x:{f}}" for x, f in cells)])
     return table.get_string()
+
+
+def format_headline(rows: Sequence[Measurement]) -> str:
+    """Our models beside the fastest peer at their precision."""
+    table = PrettyTable(["Case", "Model", "Fastest peer", "Time ratio"], align="l")
+    for row in rows:
+        if row.fastest_peer and OUR_NAME in row.model:
+            table.add_row(
+                [_case(row), row.model, row.fastest_peer, f"{row.fastest_peer_ratio:.2f}"]
+            )
+    return table.get_string() if table.rows else ""
 
 
 def _plot(rows: Sequence[Measurement]) -> Figure:
@@ -57,7 +83,7 @@ def _plot(rows: Sequence[Measurement]) -> Figure:
         style = f"C{models.index(model)}-{'os^Dv<>p'[kinds.index((mode, batch)) % 8]}"
         sides, label = [row.side for row in points], f"{model}, {mode}, batch {batch}"
         time.loglog(sides, [row.milliseconds / batch for row in points], style, label=label)
-        memory.loglog(sides, [row.peak_megabytes for row in points], style)
+        memory.loglog(sides, [row.peak_megabytes or math.nan for row in points], style)
     sides = sorted({row.side for row in rows})
     for axes, label in ((time, "Milliseconds for each image"), (memory, "Peak memory (MB)")):
         axes.set(xlabel="Resolution (pixels a side)", ylabel=label)

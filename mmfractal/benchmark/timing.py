@@ -10,6 +10,8 @@ from typing import NamedTuple, TypeVar
 import torch
 
 T = TypeVar("T")
+# Two ticks of the slowest clock with which a system counts processor time.
+_IDLE_SECONDS = 0.02
 
 
 class Effort(NamedTuple):
@@ -44,14 +46,24 @@ def capture(work: Callable[[], T]) -> tuple[torch.cuda.CUDAGraph, T]:
     return graph, results
 
 
+def _wait_for_idle_threads() -> None:
+    """A pool's threads spin for a while after their work, and would slow the next pool's."""
+    for _ in range(50):  # with OMP_WAIT_POLICY=active they never rest
+        before = time.process_time()
+        time.sleep(_IDLE_SECONDS)
+        if time.process_time() - before < _IDLE_SECONDS / 10:
+            return
+
+
 def sample_in_turn(
     works: Sequence[Callable[[], object]], effort: Effort, device: torch.device
 ) -> list[list[float]]:
     """The seconds for one call of each work, in each round. They include its queued kernels."""
     wait = partial(torch.cuda.synchronize, device) if device.type == "cuda" else lambda: None
+    settle = wait if device.type == "cuda" else _wait_for_idle_threads
 
     def sample(work: Callable[[], object], calls: int) -> float:
-        wait()
+        settle()
         start = time.perf_counter()
         for _ in range(calls):
             work()

@@ -177,8 +177,18 @@ def translations() -> dict[Any, Any]:
 
     return {
         torch.ops.mmfractal.mixer_scan.default: mixer_scan,
+        torch.ops.aten.gelu.default: _gelu,
         best_boxes._opoverload: _best_boxes,
     }
+
+
+def _gelu(x: Any, approximate: str = "none") -> Any:
+    """In the order of operations that ONNX Runtime fuses, which that of PyTorch's own is not."""
+    if approximate == "tanh":
+        curve = op.Tanh(op.Mul(x + op.Mul(op.Pow(x, 3.0), 0.044715), math.sqrt(2 / math.pi)))
+    else:
+        curve = op.Erf(op.Div(x, math.sqrt(2)))
+    return op.Mul(x * op.Add(curve, 1.0), 0.5)
 
 
 def _best_boxes(boxes: Any, scores: Any, overlap: float, limit: int) -> Any:

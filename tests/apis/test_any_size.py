@@ -13,7 +13,7 @@ from pycocotools import mask as coco_masks
 
 from mmfractal.apis import exporting, load_config, load_model, predict, predict_change
 from mmfractal.errors import UserError
-from mmfractal.nn import FractalMamba
+from mmfractal.nn import FractalMamba, exportable
 from mmfractal.registry import TASKS
 
 from ..change.synthetic import make_pair
@@ -78,7 +78,7 @@ def test_the_graph_computes_the_routes_of_every_grid(tmp_path, options):
 def test_pooling_by_products_is_adaptive_pooling():
     for side, count in product(range(1, 14), (2, 3, 6)):
         x, pool = torch.randn(2, 3, side, 15 - side), torch.nn.AdaptiveAvgPool2d(count)
-        torch.testing.assert_close(exporting._AveragePool(count)(x), pool(x))
+        torch.testing.assert_close(exportable._AveragePool(count)(x), pool(x))
 
 
 @pytest.mark.slow
@@ -179,7 +179,7 @@ def test_other_detectors_are_refused_before_the_work(
 def test_routes_that_no_graph_computes_are_named(option):
     model = FractalMamba({"embed_dims": 8, "depths": (1,)}, out_indices=0, **option)
     with pytest.raises(UserError, match="{}='{}'".format(*option.popitem())):
-        exporting._check_free_size(model)
+        exportable.check_free_size(model)
 
 
 @torch.no_grad()

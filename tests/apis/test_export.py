@@ -9,6 +9,7 @@ import torch
 
 from mmfractal.apis import exporting, load_model
 from mmfractal.nn import FractalMamba
+from mmfractal.nn.exportable import traced
 from mmfractal.tasks.graph import Graph
 
 from ..commands import open_checkpoint, refusal, run
@@ -31,9 +32,7 @@ def with_open_gates(source, target):
 
 def onnx_of(backbone, example, path, is_free=False):
     graph = Graph(copy.deepcopy(backbone).eval(), lambda model, x: {"map": model(x)[0]})
-    return exporting._write_onnx(
-        exporting._traced(graph, example, True, is_free), ["map"], {}, path
-    )
+    return exporting._write_onnx(traced(graph, example, True, is_free), ["map"], {}, path)
 
 
 def assert_onnx_matches(checkpoint, folder, eager, channels=3, size=(20, 36), options=()):
@@ -106,7 +105,7 @@ def test_a_graph_that_fails_is_not_kept(classifier, tmp_path, capsys, monkeypatc
         path.write_text("graph")
         return lambda images: [spoil(graph(images)[0])]
 
-    monkeypatch.setattr(exporting, "_traced", lambda graph, *_: graph)
+    monkeypatch.setattr(exporting, "traced", lambda graph, *_: graph)
     monkeypatch.setattr(exporting, "_write_onnx", careless)
     assert cause in refusal(capsys, "export", classifier.checkpoint, "--out", tmp_path / "a.onnx")
     assert list(tmp_path.iterdir()) == []

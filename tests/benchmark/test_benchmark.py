@@ -1,10 +1,15 @@
 import json
+import sys
+import threading
+import time
+from contextlib import nullcontext
 
+import onnx
 import pytest
 import torch
 from PIL import Image
 
-from mmfractal.benchmark import timing
+from mmfractal.benchmark import comparison, onnx_runtime, timing
 from mmfractal.benchmark.memory import peak_bytes
 from mmfractal.benchmark.workloads import TimedClassifier, Workload, peer_builder
 
@@ -30,6 +35,84 @@ def test_models_take_turns_after_warming_up(monkeypatch):
     times = timing.sample_in_turn(works, timing.Effort(1, 2, sample_seconds=2), CPU)
     assert calls == [1, 3, 1, 1, 3, 3, 1, 1]
     assert times == [[1, 1], [3, 3]]
+
+
+def test_a_turn_begins_once_the_threads_of_the_last_have_stopped_spinning():
+    spinners, overlaps = [], []
+
+    def spin():
+        while time.thread_time() < 0.05:
+            pass
+
+    def work():
+        overlaps.append(any(thread.is_alive() for thread in spinners))
+        spinners.append(threading.Thread(target=spin))
+        spinners[-1].start()
+
+    timing.sample_in_turn([work, work], timing.Effort(0, 1), CPU)
+    spinners[-1].join()
+    assert overlaps == [False, False]
+
+
+def small_mlp():
+    nn = torch.nn
+    return nn.Sequential(nn.Linear(32, 8), nn.GELU(), nn.Linear(8, 8), nn.Flatten())
+
+
+@pytest.mark.slow
+def test_a_peer_is_exported_in_its_fastest_form(tmp_path):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(
+        onnx_runtime.quantised(onnx_runtime.exported(small_mlp(), 32)), options
+    )
+    kinds = [node.op_type for node in onnx.load(tmp_path / "optimised.onnx").graph.node]
+    assert kinds[:3] == ["DynamicQuantizeMatMul", "Gelu", "DynamicQuantizeMatMul"]
+
+
+def test_each_model_is_held_to_the_fastest_peer_at_its_precision(monkeypatch):
+    prepared = []
+    monkeypatch.setattr(comparison, "sample_in_turn", lambda *_: [[8], [4], [2], [6], [1]])
+    monkeypatch.setattr(comparison, "peak_bytes", lambda *_: 0)
+    monkeypatch.setattr(
+        comparison, "prepared_weights", lambda _, p: nullcontext(prepared.append(p))
+    )
+    monkeypatch.setattr(onnx_runtime, "exported", lambda *_: None)
+    monkeypatch.setattr(onnx_runtime, "inference", lambda *_: None)
+    settings = comparison.Settings(peers=("a", "onnx:a"), precisions=("float32", "int8"))
+    models = dict.fromkeys(("a", "onnx:a", "ours"), small_mlp)
+    rows = list(comparison.compare(comparison.Case("inference", 1, 32), settings, models))
+    assert [(r.model, r.time_ratio, r.fastest_peer, r.fastest_peer_ratio) for r in rows[3:]] == [
+        ("ours", 6 / 8, "onnx:a", 6 / 4),
+        ("ours in int8", 1 / 8, "onnx:a in int8", 1 / 2),
+    ]
+    assert [row.peak_megabytes is None for row in rows] == [False, True, True, False, False]
+    assert prepared[:3] == ["float32", "float32", "int8"]
+
+
+@pytest.mark.slow
+def test_our_export_is_timed_beside_a_peer_in_onnx_runtime(tmp_path, capsys):
+    models = "--arch", "onnx:nano", "--peers", "onnx:timm:test_convnext"
+    cases = "--inference", "2x32", "--rounds", 1, "--precision", "float32", "int8"
+    run("benchmark", *models, *cases, "--out", tmp_path)
+    report = json.loads((tmp_path / "benchmark.json").read_text())
+    peer, _, ours, in_int8 = report["rows"]
+    assert (in_int8["model"], in_int8["precision"]) == ("onnx:FractalMamba++ nano in int8", "int8")
+    assert ours["fastest_peer_ratio"] == pytest.approx(ours["milliseconds"] / peer["milliseconds"])
+    assert report["environment"]["onnxruntime"]
+    assert "Fastest peer" in capsys.readouterr().out
+
+
+def test_without_onnx_runtime_the_other_models_are_timed(tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    cases = "--inference", 32, "--rounds", 1, "--out", tmp_path
+    run("benchmark", "--arch", "nano", "--peers", "onnx:ConvNeXt-T", *cases)
+    assert "Leaving out onnx:ConvNeXt-T. ONNX needs onnxruntime" in capsys.readouterr().out
+    rows = json.loads((tmp_path / "benchmark.json").read_text())["rows"]
+    assert [row["model"] for row in rows] == ["FractalMamba++ nano"]
+    assert "pip install" in refusal(capsys, "benchmark", "--arch", "onnx:nano")
 
 
 def test_with_cp_lowers_the_peak_of_a_training_step():
@@ -79,6 +162,9 @@ def test_peers_of_any_kind_are_timed_at_any_size(tmp_path, downloads):
         (["--inference", 10**5], "at most"),
         (["--device", "gpu"], "Cannot use the device"),
         (["--backend", "x"], "'x'"),
+        (["--peers", "onnx:GrootV"], "no peer GrootV"),
+        (["--arch", "onnx:nano", "--dtype", "bfloat16"], "for inference on a CPU"),
+        (["--precision", "int8", "--training", 32], "for inference on a CPU"),
     ],
 )
 def test_mistakes_are_named(capsys, options, cause):
