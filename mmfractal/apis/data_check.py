@@ -12,7 +12,7 @@ from mmengine.registry import DATASETS, MODELS, DefaultScope
 
 from mmfractal.data.checks import describe_sources
 from mmfractal.data.repeats import Mark, find_repeats
-from mmfractal.engine import preflight
+from mmfractal.engine import console, preflight
 from mmfractal.engine.replacements import replace_loading
 from mmfractal.engine.sample_record import record_samples, refuse_unclaimed
 from mmfractal.errors import UserError, build_errors, collecting_faults
@@ -38,6 +38,7 @@ def check_data(config: Config, out: str | Path, *, workers: int = 2) -> dict[str
         missing, or repeats the validation split, is left out. Where there are any, ``repeats``
         has, by earlier split, the pairs of files that show the same picture.
     """
+    console.simplify()
     outputs = OutputFolder(out, "check-data")
     if any(_is_report(part) for part in read_json_object(outputs.folder / "data.json").values()):
         outputs.adopt(["data.json", "samples.png", "blocks.png"])  # of release 0.2.0

@@ -93,11 +93,13 @@ def _predict(args: argparse.Namespace) -> int:
     from mmengine.dist import all_gather_object, is_main_process
 
     from mmfractal.apis import load_model
+    from mmfractal.engine import console
     from mmfractal.nn import prepared_weights
     from mmfractal.registry import TASKS
     from mmfractal.tasks.ranks import among_ranks
     from mmfractal.utils.doubts import trusting_values
 
+    console.simplify()
     given = {name: getattr(args, name) for name in ("format", *_SCENE_FLAGS.split())}
     options = {name: v for name, v in given.items() if v is not None and v is not False}
     options |= {"score_threshold": args.score_thr, "pictures": not args.no_pictures}

@@ -105,11 +105,12 @@ def launched(args: argparse.Namespace) -> Iterator[Any]:
 def _train(args: argparse.Namespace) -> None:
     shorten_spinning()
     from mmfractal.apis import train
+    from mmfractal.apis.next_commands import next_commands
 
     with launched(args) as config:
         if args.seed is not None:
             config.merge_from_dict({"randomness.seed": args.seed})
-        train(
+        runner = train(
             config,
             resume=True if args.resume == "auto" else args.resume or False,
             pretrained=args.pretrained,
@@ -122,6 +123,9 @@ def _train(args: argparse.Namespace) -> None:
             freeze=args.freeze,
             log=args.log_to or (),
         )
+        flags = ["--device", args.device] if args.device else []
+        if runner.rank == 0 and (commands := next_commands(runner, flags)):
+            print("Next, you can run:", *commands, sep="\n  ")
 
 
 def _test(args: argparse.Namespace) -> None:

@@ -56,7 +56,13 @@ def widen_scores_for_nms(nms_module: Any) -> None:
     nms_module.batched_nms = batched_nms
 
 
+def allow_bare_scores(metric_module: Any) -> None:
+    """MMEngine warns of each metric without a prefix, which MMSegmentation's own are."""
+    metric_module.BaseMetric.default_prefix = ""
+
+
 _ADDITIONS: Patches = {
+    "mmengine.evaluator.metric": allow_bare_scores,
     "mmdet.models.task_modules.prior_generators.anchor_generator": keep_anchors_wide,
     "mmdet.models.roi_heads.roi_extractors.single_level_roi_extractor": keep_regions_wide,
     "mmcv.ops.nms": widen_scores_for_nms,

@@ -14,6 +14,7 @@ from mmfractal.checkpoints.integrity import check_finite
 from mmfractal.errors import UserError, listing
 from mmfractal.utils.files import remove_scratch
 
+from .console import detail
 from .divergence import way_on
 from .run_files import best_name, write_pointer
 from .scoring import score_names
@@ -27,7 +28,7 @@ class CheckpointHook(hooks.CheckpointHook):
         if self.args:  # where MMEngine puts what it does not know
             raise UserError(f"CheckpointHook has no option {listing(self.args)}.")
         self._recent: list[str] = []
-        self._best: dict[str, tuple[float, str]] = {}  # metric -> score and file name
+        self.best: dict[str, tuple[float, str]] = {}  # metric -> score and file name
         self._beaten: list[str] = []
 
     def before_train(self, runner: Any) -> None:
@@ -96,7 +97,7 @@ class CheckpointHook(hooks.CheckpointHook):
             meta={**position, "recent": self._recent},
         )
         write_pointer(Path(runner.work_dir), Path(self.last_ckpt))
-        runner.logger.info(f"Saved {self.last_ckpt}")
+        detail(f"Saved {self.last_ckpt}")
         for old in recent[:surplus]:
             (Path(self.out_dir) / old).unlink(missing_ok=True)
 
@@ -108,7 +109,7 @@ class CheckpointHook(hooks.CheckpointHook):
         self._require_among(metrics)
         _require_finite_weights(runner)
         for metric in self.key_indicators if is_main_process() else ():
-            score, previous = float(metrics[metric]), self._best.get(metric)
+            score, previous = float(metrics[metric]), self.best.get(metric)
             if score != score or (previous and not self.is_better_than[metric](score, previous[0])):
                 continue
             name = best_name(metric, self._name_of_present(runner))
@@ -116,8 +117,8 @@ class CheckpointHook(hooks.CheckpointHook):
             runner.save_checkpoint(
                 self.out_dir, name, save_optimizer=False, save_param_scheduler=False, meta=meta
             )
-            self._best[metric] = (score, name)
-            runner.logger.info(f"Best {metric} so far, {score:.4f}: {Path(self.out_dir) / name}")
+            self.best[metric] = (score, name)
+            detail(f"Best {metric} so far, {score:.4f}: {Path(self.out_dir) / name}")
             if previous and previous[1] != name:
                 self._beaten.append(previous[1])
         while self._beaten:
@@ -133,11 +134,11 @@ class CheckpointHook(hooks.CheckpointHook):
         if self.save_best and "auto" in self.key_indicators:
             self._init_rule(self.rules, [metric])
         if self.save_best and metric in self.key_indicators:
-            known = self._best.get(metric)
+            known = self.best.get(metric)
             if known is None or self.is_better_than[metric](score, known[0]):
-                self._best[metric] = (score, name)
+                self.best[metric] = (score, name)
             if known:
-                self._beaten.append(known[1] if self._best[metric] != known else name)
+                self._beaten.append(known[1] if self.best[metric] != known else name)
 
 
 def _require_finite_weights(runner: Any) -> None:

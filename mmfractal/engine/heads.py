@@ -15,6 +15,8 @@ from mmfractal.data.class_table import plain_names
 from mmfractal.errors import listing
 from mmfractal.utils.config_tree import dictionaries
 
+from .console import detail
+
 Weights = dict[str, Tensor]
 #: After the classes' rows, a layer may have the background's, or two for being an object at all.
 _MOST_SHARED_ROWS = 2
@@ -36,8 +38,8 @@ def match_heads(runner: Any, checkpoint: dict[str, Any]) -> str:
     return told + (f"; new for another size: {listing(resized)}" if resized else "")
 
 
-def load_fitting_heads(runner: Any, path: str) -> str:
-    """Load each neck and head that the file has in the same shape. Returns a line that says so."""
+def load_fitting_heads(runner: Any, path: str) -> None:
+    """Load each neck and head that the file has in the same shape, and say so."""
     checkpoint, own = read_checkpoint(path), runner.bare_model.state_dict()
     stored, parts = checkpoint["state_dict"], defaultdict(list)
     changed, told = _rows_by_name(runner, checkpoint)
@@ -50,13 +52,15 @@ def load_fitting_heads(runner: Any, path: str) -> str:
         if all(name in stored and stored[name].shape == own[name].shape for name in names)
     ]
     taken = {name: stored[name] for part in fitting for name in parts[part]}
+    is_news = any(not torch.equal(x.cpu(), own[name].cpu()) for name, x in taken.items())
     load_weights(runner.bare_model, own | taken, path)
     groups = {
         "loaded": fitting,
         "new, since the file has none that fits": [part for part in parts if part not in fitting],
     }
     found = "; ".join(f"{what}: {listing(names, 9)}" for what, names in groups.items() if names)
-    return f"Neck and heads of {path}: {found}{told if taken.keys() & changed else ''}."
+    say = runner.logger.info if is_news else detail
+    say(f"Neck and heads of {path}: {found}{told if taken.keys() & changed else ''}.")
 
 
 def _classes(checkpoint: Mapping[str, Any]) -> Sequence[Any]:

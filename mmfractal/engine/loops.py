@@ -27,6 +27,7 @@ class _Steps(BaseLoop):
     """``max_steps`` ends the run after that step, with a checkpoint and an unchanged schedule."""
 
     _iter: int
+    _has_stepped = False
 
     def __init__(self, *args: Any, max_steps: int | None = None, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -67,6 +68,9 @@ class _Steps(BaseLoop):
 
     def run_step(self, index: int, batches: list[Any]) -> None:
         runner, optimiser = self.runner, self.runner.optim_wrapper
+        if not self._has_stepped:
+            runner.call_hook("before_first_step", batches=batches)
+            self._has_stepped = True
         seed_step(runner.seed, self._iter, runner.rank)
         runner.call_hook("before_train_iter", batch_idx=index, data_batch=batches[0])
         # The wrapper counts batches itself, and an epoch's last step may have fewer.

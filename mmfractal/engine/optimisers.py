@@ -1,21 +1,22 @@
 """Mixed precision on any device, and parameter groups."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from mmengine.device import get_device
-from mmengine.logging import MMLogger, print_log
+from mmengine.logging import print_log
 from mmengine.optim import AmpOptimWrapper, DefaultOptimWrapperConstructor, OptimWrapper
 from mmengine.registry import OPTIMIZERS
 from torch import nn
 
 from mmfractal.compat import weight_decay  # noqa: F401
+from mmfractal.data.loading import quietly
 from mmfractal.errors import UserError
 from mmfractal.utils.devices import warn_of_slow_autocast
 
+from .console import detail
 from .precision import autocast_dtype
 
 _FOR_FLOAT32 = "pass --cfg-options optim_wrapper.type=OptimWrapper and leave out --amp"
@@ -99,10 +100,7 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
         defaults = wrapper.optimizer.defaults
         for group in wrapper.optimizer.param_groups if wrapper.base_param_settings else ():
             own = {k: v for k, v in group.items() if k != "params" and v != defaults.get(k)}
-            print_log(
-                f"Optimiser: {len(group['params'])} tensors with {own or 'the defaults'}.",
-                "current",
-            )
+            detail(f"Optimiser: {len(group['params'])} tensors with {own or 'the defaults'}.")
         return wrapper
 
     def add_params(
@@ -130,17 +128,11 @@ class GroupingConstructor(DefaultOptimWrapperConstructor):
         rules: dict[str, Any] = self.paramwise_cfg
         keys = rules.get("custom_keys", {}).items()
         kept = {key: rule for key, rule in keys if not settings or set(settings) & set(rule)}
-        logger, single = MMLogger.get_current_instance(), list[dict]()
-        logger.addFilter(_not_per_parameter)
+        single: list[dict] = []
         self.paramwise_cfg: dict[str, Any] = {**rules, "custom_keys": kept}
         try:
-            super().add_params(single, module)
+            with quietly():
+                super().add_params(single, module)
         finally:
             self.paramwise_cfg = rules
-            logger.removeFilter(_not_per_parameter)
         return single
-
-
-def _not_per_parameter(record: logging.LogRecord) -> bool:
-    message = record.getMessage()
-    return not message.startswith("paramwise_options") and "requires_grad=False" not in message

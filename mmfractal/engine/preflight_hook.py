@@ -7,14 +7,15 @@ from mmengine.runner import BaseLoop
 from torch import nn
 
 from mmfractal.data.checks import describe_sources
-from mmfractal.errors import UserError
+from mmfractal.errors import UserError, listing
 from mmfractal.nn import FractalMamba
 from mmfractal.nn.scan import MixerScan, SequenceScan
 from mmfractal.ops import describe_backend, select_backend
 from mmfractal.registry import TASKS
-from mmfractal.utils.config_tree import SPLITS, starts_pretrained
+from mmfractal.utils.config_tree import SPLITS, dictionaries, starts_pretrained
 
 from . import preflight
+from .console import detail
 from .sample_record import record_run, refuse_unclaimed
 
 
@@ -35,12 +36,15 @@ class PreflightHook(Hook):
             frozen = _scans_in(model.backbone) if config.get("freeze_backbone") else set()
             device, is_trained = next(model.parameters()).device, "train" in loops
             name = select_backend(device, training=is_trained and scans != frozen)
-            runner.logger.info(f"Scan back end: {describe_backend(name, device)}")
+            detail(f"Scan back end: {describe_backend(name, device)}")
         if isinstance(config.get("model"), dict):
             preflight.check_channels(model, config.model)
         datasets = {s: loops[s].dataloader.dataset for s in loops if s not in self._checked}
         if found := describe_sources(datasets):
             runner.logger.info(found)
+        elif not all(getattr(dataset, "is_windowed", False) for dataset in datasets.values()):
+            sizes = (f"{len(dataset):,} samples for {split}" for split, dataset in datasets.items())
+            runner.logger.info(f"Found {' and '.join(sizes)}.")  # scenes describe themselves
         if "train" in datasets:
             refuse_unclaimed(config, datasets["train"])
         for split, dataset in datasets.items():
@@ -70,6 +74,8 @@ class PreflightHook(Hook):
                 f"{runner.work_dir} has nothing to resume, so this run starts anew."
             )
         backbone = getattr(runner.bare_model, "backbone", None)
+        if not loaded and (start := _describe_start(config, backbone)):
+            runner.logger.info(start)
         is_partly_frozen = isinstance(backbone, FractalMamba) and backbone.frozen_stages >= 0
         expects_weights = config.get("expects_pretrained") or is_partly_frozen
         if expects_weights and not (loaded or starts_pretrained(config)):
@@ -86,6 +92,17 @@ class SampleListHook(Hook):
     def before_train(self, runner: Any) -> None:
         loops = {"train": runner.train_loop, "val": runner.val_loop}
         record_run(runner, {s: loop.dataloader.dataset for s, loop in loops.items() if loop})
+
+
+def _describe_start(config: Any, backbone: Any) -> str:
+    """Empty where the weights were loaded by us, since that has said more."""
+    parts = list(dictionaries(config.get("model")))
+    named = [p.get("checkpoint" if p.get("type") == "Pretrained" else "pretrained") for p in parts]
+    if config.get("backbone_weights") or (any(named) and hasattr(backbone, "_load_pretrained")):
+        return ""
+    if any(named):
+        return f"The model starts from {listing(filter(None, named))}."
+    return "The backbone starts from random weights." if parts and backbone is not None else ""
 
 
 def _scans_in(model: nn.Module) -> set[nn.Module]:

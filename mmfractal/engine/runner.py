@@ -32,6 +32,7 @@ from mmfractal.registry import RUNNERS, TASKS
 from mmfractal.utils.files import refuse_to_replace
 
 from . import (
+    console,
     distributed,
     fair_scores,
     precision,
@@ -46,6 +47,7 @@ from .fine_tuning import FreezingHook
 from .folder_lock import on_first_rank
 from .heads import load_fitting_heads, match_heads
 from .preflight_hook import PreflightHook, SampleListHook
+from .report_hook import ReportHook
 from .review_hook import ReviewHook
 from .schedule import fit_warm_up
 from .scores_hook import ScoresHook
@@ -66,6 +68,8 @@ class Runner(runner.Runner):
     #: The digests of the samples that the model has learnt, also in the run that it goes on from.
     trained_on: frozenset[int] = frozenset()
     batches_per_step: int | None = None
+    #: The file from which the run can be repeated, once training has begun.
+    resolved_config: Path | None = None
 
     @wraps(runner.Runner.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **options: Any) -> None:
@@ -76,11 +80,11 @@ class Runner(runner.Runner):
         self._is_built = True
 
     def train(self) -> nn.Module:
-        with self._folder.guarding(), self._curves.even_if_stopped(self):
+        with self._folder.guarding(), self._curves.even_if_stopped(self), console.logging_prints():
             return super().train()
 
     def test(self) -> dict[str, Any]:
-        with precision.default_autocast_dtype(get_device()):
+        with precision.default_autocast_dtype(get_device()), console.logging_prints():
             return super().test()
 
     @master_only
@@ -91,6 +95,7 @@ class Runner(runner.Runner):
     @classmethod
     def from_cfg(cls, cfg: Any) -> "Runner":
         cfg = copy.deepcopy(cfg) if isinstance(cfg, Config) else Config(copy.deepcopy(cfg))
+        console.simplify()  # of the logger that speaks until the run has its own
         config_speed.skip_reformatting(cfg)
         if cfg.get("resume") and not cfg.get("load_from"):
             latest = latest_checkpoint(cfg["work_dir"])
@@ -134,16 +139,18 @@ class Runner(runner.Runner):
         self.run_name: str = meta.get("run", self.timestamp)
         super().set_randomness(meta.get("seed", seed), **options)
 
+    def build_logger(self, *args: Any, **options: Any) -> Any:
+        console.simplify(logger := super().build_logger(*args, **options))
+        return logger
+
     def _log_env(self, env_cfg: dict[str, Any]) -> None:
         packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "mmengine"))
         device = torch.cuda.get_device_name() if is_on_cuda() else get_device()
+        console.detail(f"mmfractal {__version__}, {packages}.")
         self.logger.info(
-            f"mmfractal {__version__}, {packages}; {self.world_size} x {device}; seed {self.seed}. "
-            f"The log is in {self.log_dir}."
+            f"Running on {self.world_size} x {device}, with seed {self.seed}. The whole log is in "
+            f"{self.log_dir}."
         )
-
-    def get_hooks_info(self) -> str:
-        return ", ".join(type(hook).__name__ for hook in self.hooks)
 
     def build_visualizer(self, visualizer: Any = None) -> Any:
         if isinstance(visualizer, dict):
@@ -174,7 +181,7 @@ class Runner(runner.Runner):
     def register_default_hooks(self, hooks: dict[str, Any] | None = None) -> None:
         own = {"preflight": PreflightHook(), "freezing": FreezingHook()}
         own |= {"work_dir": self._folder, "samples": SampleListHook()}
-        own |= {"validation": ValidationHook()}
+        own |= {"validation": ValidationHook(), "report": ReportHook()}
         own |= {"curves": self._curves, "review": ReviewHook(), "scores": ScoresHook()}
         merged = own | (hooks or {})
         if merged["review"] is None:
@@ -257,8 +264,6 @@ class Runner(runner.Runner):
         """By the accumulated batch."""
         batch, scaling = self.train_dataloader.samples_per_step, auto_scale_lr or {}
         given = self.train_dataloader.accumulation
-        parts = f", in {given} batches for each process" if given > 1 else ""
-        self.logger.info(f"Each optimiser step takes {batch} samples{parts}.")
         intended = scaling.get("base_batch_size")
         if scaling.get("enable"):
             if not intended:
@@ -281,7 +286,7 @@ class Runner(runner.Runner):
                 backbone = self.bare_model.get_submodule("backbone")
                 self.logger.info(load_toolbox_backbone(backbone, path))
             if path := self.cfg.get("head_weights"):
-                self.logger.info(load_fitting_heads(self, path))
+                load_fitting_heads(self, path)
 
     def load_checkpoint(self, filename: str, *args: Any, **options: Any) -> dict[str, Any]:
         """Strictly, except that training may start from a head for other classes."""

@@ -90,14 +90,17 @@ def record_samples(datasets: Mapping[str, Any], outputs: OutputFolder) -> bool:
     return True
 
 
+def input_files(info: Mapping[str, Any]) -> tuple[str, ...]:
+    """A sample's image, or one for each date."""
+    return tuple(map(str, info["scene"].files.images)) if "scene" in info else image_files(info)
+
+
 def _samples(dataset: Any, split: str) -> Iterator[tuple[Sample, bool]]:
     """And whether its label is a class."""
     meta = getattr(dataset, "metainfo", {})
     classes = meta.get("folders") or meta.get("classes") or ()
     for info in sample_infos(dataset):
-        images = (
-            tuple(map(str, info["scene"].files.images)) if "scene" in info else image_files(info)
-        )
+        images = input_files(info)
         label = info.get("seg_map_path") or info.get("label_file")
         if is_class := label is None and bool(classes) and isinstance(info.get("gt_label"), int):
             label = classes[info["gt_label"]]

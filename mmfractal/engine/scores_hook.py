@@ -40,11 +40,16 @@ class ScoresHook(Hook):
 
     @master_only
     def _record(self, runner: Any, kind: str, loader: Any, metrics: Any) -> None:
-        numbers = {name: float(v) for name, v in (metrics or {}).items() if isinstance(v, Real)}
-        scores = {name: v for name, v in numbers.items() if math.isfinite(v) and v != _NOT_SCORED}
+        scores = plain_scores(metrics)
         place, path = f"{kind}, {len(loader.dataset):,} samples", Path(runner.log_dir, SCORES)
         with suppress(OSError):  # no reason to stop a training
             save_json(read_json_object(path) | {self._weights: {place: scores}}, path)
+
+
+def plain_scores(metrics: Mapping[str, Any] | None) -> dict[str, float]:
+    """Those that are single numbers, and had something to count."""
+    numbers = {name: float(v) for name, v in (metrics or {}).items() if isinstance(v, Real)}
+    return {name: v for name, v in numbers.items() if math.isfinite(v) and v != _NOT_SCORED}
 
 
 def recorded_scores(weights: Mapping[str, Any], work_dirs: Iterable[Path]) -> dict[str, Any]:

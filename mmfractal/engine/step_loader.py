@@ -1,6 +1,7 @@
 """Training data by optimiser step, from any step on, without decoding what comes before."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import Any
@@ -58,6 +59,8 @@ class StepLoader:
         self.dataset: Any = loader.dataset
         self.batch_sampler, self.accumulation = batches, accumulation
         self.batch_size: int = batches.batch_size
+        #: What this process spent on the last step's batches. Workers load while it trains.
+        self.loading_seconds = 0.0
         self._tickets = _Tickets(self.batch_sampler)
         self._loader = DataLoader(
             _SeededSamples(loader.dataset, seed),
@@ -84,6 +87,8 @@ class StepLoader:
 
     def _steps(self, epochs: Iterable[int], first_step: int) -> Iterator[list[Any]]:
         self._tickets.epochs, self._tickets.skipped = epochs, first_step * self.accumulation
-        batches = iter(self._loader)
+        batches, start = iter(self._loader), time.perf_counter()
         while step := list(islice(batches, self.accumulation)):
+            self.loading_seconds = 0 if self._loader.num_workers else time.perf_counter() - start
             yield step
+            start = time.perf_counter()

@@ -24,6 +24,7 @@ from mmfractal.utils.results import log_folders
 
 from . import config_text, run_files
 from .checkpoint_hook import CheckpointHook
+from .console import detail
 from .folder_lock import held_by_first_rank, on_first_rank
 from .sample_record import earlier_list, follow_move
 
@@ -83,7 +84,8 @@ def dump_config(runner: Any) -> None:
     config_text.dump(runner.cfg, copy)
     with replacing(place) as scratch:
         shutil.copyfile(copy, scratch)
-    runner.logger.info(f"The resolved config is {place}.")
+    runner.resolved_config = place
+    detail(f"The resolved config is {place}.")
 
 
 def _wanted_config(runner: Any) -> Path:

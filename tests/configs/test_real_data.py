@@ -59,7 +59,7 @@ def test_config_trains_and_evaluates(shared, tmp_path, capsys, path):
     run("train", path, *arguments, "--cfg-options", *options)
 
     log = capsys.readouterr().out
-    assert "Scan back end: " in log
+    assert "Scan back end: " in next(tmp_path.glob("*/*.log")).read_text()
     assert ("NO PRETRAINED WEIGHTS" in log) == (path not in IMAGENET)
     checkpoint = tmp_path / f"iter_{steps}.pth"
     moments = open_checkpoint(checkpoint)["optimizer"]["state"].values()
