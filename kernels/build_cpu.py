@@ -12,7 +12,9 @@ SOURCES = Path(__file__).parent
 
 # GCC contracts a * b + c by default, but not in strict ISO mode.
 _FLAGS = ["-O3", "-std=c++17", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast"]
-_X86_VARIANTS = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
+_X86_VARIANTS = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512bw", "-mfma"]}
+# How the assembler spells VNNI's product at each width. An old one does not know them.
+_VNNI = {"avx2": "%{vex%} vpdpbusd", "avx512": "vpdpbusd"}
 
 
 def _compiler() -> list[str]:
@@ -52,7 +54,11 @@ def build_cpu_library(target: Path) -> None:
         def compile_variant(name: str) -> Path:
             output = Path(folder, f"{name}.o")
             source = SOURCES / "cpu" / "variant.cpp"
-            run(*variants[name], f"-DSCAN_VARIANT={name}", "-c", source, "-o", output)
+            defines = [f"-DSCAN_VARIANT={name}"]
+            probe = f'void f() {{ asm("{_VNNI.get(name)} %%ymm0, %%ymm0, %%ymm0" ::); }}'
+            if name in _VNNI and _accepts(*variants[name], source=probe):
+                defines.append(f'-DSCAN_VNNI="{_VNNI[name]}"')
+            run(*variants[name], *defines, "-c", source, "-o", output)
             return output
 
         objects = list(pool.map(compile_variant, variants))

@@ -15,9 +15,11 @@ struct PartialSums {
 };
 
 class BackwardRoute {
+  using TileRow = RouteWalker<true>::TileRow;
+
  public:
   BackwardRoute(const ScanProblem& p, const ScanGradients& grad, const PartialSums& partial,
-                const Tile& tile, int64_t route, TileRow* workspace)
+                const Tile& tile, int64_t route, float* workspace)
       : p(p), grad(grad), partial(partial), tile(tile), walker(p, tile, route, workspace),
         grad_state(walker.slots + p.slot_count * p.states), grad_rates(grad_state + p.states),
         grad_slots(grad_rates + p.states), entering(grad_slots + p.slot_count * p.states),
@@ -190,7 +192,7 @@ class BackwardRoute {
   const ScanGradients& grad;
   const PartialSums partial;
   const Tile tile;
-  RouteWalker walker;
+  RouteWalker<true> walker;
   TileRow *const grad_state, *const grad_rates, *const grad_slots, *const entering;
   Vec* const grad_factors;  // (steps, {dB, dC}, states), still to be summed over the lanes
   const float* const first_grad_y = walker.in_grid(grad.y);

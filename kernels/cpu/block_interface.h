@@ -18,25 +18,40 @@ struct ConvolutionProblem {
   float *grad_x, *grad_weight;
 };
 
-// Half a block, for inference. With E for `channels`, and weights as PyTorch keeps them:
-//   before the scan  u = convolution(in_proj(norm(x))), projected = [step_down, factor] u
-//   after it         z = x + out_proj(scanned), y = z + fc2(gelu(fc1(norm(z))))
+constexpr int kPackedRows = 8, kLargestGroup = 384;
+
+struct Linear {
+  int64_t inputs, outputs;
+  const float *weight, *bias;  // as PyTorch keeps them; the bias may be null
+
+  // Or both in int8: for each `group` of inputs and each block of kPackedRows outputs, the bytes
+  // (group / 4, kPackedRows, 4), and then as floats the outputs' scales, sums of bytes and biases.
+  // The first two bytes of each four, and the last two, add up to at most 128 in magnitude.
+  const int32_t* packed;
+  int64_t group;  // a multiple of 4, up to kLargestGroup
+};
+
+struct Norm {
+  const float *weight, *bias;
+  double epsilon;
+};
+
+enum BlockPart : int64_t { kBeforeScan, kAfterScan, kDownsample, kDownsampleWithGelu };
+
+// A part of the backbone, for inference. With E for the mixer's channels:
+//   before the scan  u = convolution(first(norm(x))), y = second(u)
+//   after it         z = x + first(u), y = z + third(gelu(second(norm(z)))); y may be x
+//   downsampling     y = norm(first(3 x 3 pixels of x, at a stride of 2)); the norm may be null
 struct BlockProblem {
-  int64_t batch, height, width, dim, channels;
+  int64_t part, batch, height, width;
   int64_t threads, instruction_set;
-  double norm_epsilon;
-  const float* x;  // (batch, height, width, dim)
-  const float *norm_weight, *norm_bias;
-
-  int64_t routes, rank, factors;
-  const float *in_proj, *conv;
-  const float *step_down, *factor;  // (routes, rank, E) and (routes, factors, E)
-  float *u, *projected;             // (..., E) and (..., routes, rank + factors)
-
-  int64_t hidden;
-  const float* scanned;  // (..., E); null before the scan
-  const float *out_proj, *fc1_weight, *fc1_bias, *fc2_weight, *fc2_bias;
-  float* y;  // like x; before the scan it is like u, and room to work in
+  int64_t vnni;  // whether to multiply bytes by those instructions, which changes no result
+  Norm norm;
+  Linear first, second, third;
+  const float* conv;  // (E, 3, 3)
+  const float* x;     // (batch, height, width, ...)
+  float *u, *y;
+  float* room;  // like u, to work in before the scan
 };
 
 // One of the two strides is 1.
@@ -56,6 +71,9 @@ struct ProductProblem {
   int64_t accumulates;       // adds to what `result` holds
   float* result;
 };
+
+// Whether that instruction set has VNNI, on this processor and in this build.
+MMFRACTAL_EXPORT int64_t mmfractal_has_vnni(int64_t instruction_set);
 
 // All return null, or the reason for a failure.
 MMFRACTAL_EXPORT const char* mmfractal_convolve(const ConvolutionProblem* problem);

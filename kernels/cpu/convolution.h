@@ -41,6 +41,11 @@ class Convolution {
 #pragma omp parallel for num_threads(p.threads)
     for (int64_t row = 0; row < rows; ++row)
       slide(p.x, row, [&](const Window& window, int64_t c, Lanes lanes) {
+        // The lowest row is new, and a hardware prefetcher loses its way among so many.
+        for (int i = 0; i < kBundle; ++i) {
+          const int64_t ahead = window.offset + (2 * kBundle + i) * p.channels + c;
+          __builtin_prefetch(p.x + ahead + p.width * p.channels), __builtin_prefetch(p.y + ahead, 1);
+        }
         const Bundle z = filter<false>(window, c, lanes);
         store(p.y, window, c, lanes, z * sigmoid(z));
       });

@@ -1,4 +1,4 @@
-// The layers of a block before its scan, or those after it, for inference.
+// The layers of a block before its scan, those after it, and the downsampling, for inference.
 //
 // Each panel of tokens goes through all of them while it is in the cache. Every sum has a fixed
 // order, so the result depends on neither the thread count nor the batch.
@@ -6,14 +6,18 @@
 
 #include <stdlib.h>
 
+#include <initializer_list>
+
 #include "block_interface.h"
 #include "convolution.h"
+#include "int8.h"
 #include "panel.h"
 
 namespace {
 
-// With fewer panels than this for each thread, the threads share each panel's features instead.
-constexpr int kFewestPanels = 4;
+// With fewer vectors of tokens than this for each thread, the threads share each panel's features
+// instead. They then read fewer weights, but each other's results, which in int8 costs more.
+constexpr int kFewestVectors = 6, kFewestInt8Vectors = 2;
 
 // The threads that work on one panel.
 struct Team {
@@ -30,12 +34,27 @@ struct Team {
   }
 };
 
-// Calls work(panel, team, room) for every panel. `room` has `features` rows. False without memory.
+// The memory of one panel, which is handed out in pieces.
+struct Room {
+  Vec* next;
+
+  static int64_t size(int64_t features) {
+    return ceil_div(features, kPackedRows) * kPackedRows * kPanelVectors;
+  }
+  Vec* take(int64_t features) { return std::exchange(next, next + size(features)); }
+};
+
+// Calls work(panel, team, room) for every panel, with room for pieces of those many features.
+// False without memory.
 template <class Work>
-bool for_each_panel(const BlockProblem& p, int64_t features, Work work) {
-  const int64_t tokens = p.batch * p.height * p.width, vectors = ceil_div(tokens, kLanes);
-  const int64_t panels = ceil_div(vectors, kPanelVectors), room_size = features * kPanelVectors;
-  const bool together = panels < kFewestPanels * p.threads;
+bool for_each_panel(const BlockProblem& p, int64_t tokens, std::initializer_list<int64_t> pieces,
+                    Work work) {
+  int64_t room_size = 0;
+  for (const int64_t features : pieces) room_size += Room::size(features);
+  const int64_t vectors = ceil_div(tokens, kLanes);
+  const bool together = vectors < (p.first.packed ? kFewestInt8Vectors : kFewestVectors) * p.threads;
+  const int64_t multiple = together ? 1 : p.threads;
+  const int64_t panels = ceil_div(vectors, kPanelVectors * multiple) * multiple;
   // Two in turn, so that a thread can start a panel while the others finish the last.
   const int64_t rooms = together ? 2 : p.threads;
   char* const memory = (char*)malloc((rooms * room_size + 1) * sizeof(Vec));
@@ -51,7 +70,7 @@ bool for_each_panel(const BlockProblem& p, int64_t features, Work work) {
       if (index >= panels) break;
       const int64_t first = index * vectors / panels, count = (index + 1) * vectors / panels - first;
       const int64_t token = first * kLanes;
-      Vec* const room = first_room + (together ? turn % 2 : thread_number()) * room_size;
+      const Room room{first_room + (together ? turn % 2 : thread_number()) * room_size};
       if (count == 3) work(Panel<3>{token, tokens - token}, team, room);
       if (count == 2) work(Panel<2>{token, tokens - token}, team, room);
       if (count == 1) work(Panel<1>{token, tokens - token}, team, room);
@@ -61,80 +80,96 @@ bool for_each_panel(const BlockProblem& p, int64_t features, Work work) {
   return true;
 }
 
-inline auto rows_of(const float* weight, int64_t inputs) {
-  return [=](int64_t output) { return weight + output * inputs; };
+// Those `outputs` of the layer, from all its inputs.
+template <Finish kFinish, int kVectors>
+void apply(const BlockProblem& p, Panel<kVectors> panel, const Linear& layer, const Vec* x,
+           Range outputs, Vec* y) {
+#ifdef __AVX2__
+  if (layer.packed && p.vnni) return multiply_int8<kFinish, true, kVectors>(layer, x, outputs, y);
+  if (layer.packed) return multiply_int8<kFinish, false, kVectors>(layer, x, outputs, y);
+#endif
+  panel.template multiply<kFinish>(layer, x, outputs, y);
 }
 
-// Emitters for Panel::multiply. `bias` may be null.
-template <int kVectors>
-auto setting(Panel<kVectors>, Vec* y, const float* bias = nullptr) {
-  return [=](int64_t f, const Vec* sums) {
-    for (int v = 0; v < kVectors; ++v) y[f * kVectors + v] = bias ? sums[v] + bias[f] : sums[v];
-  };
-}
-
-template <int kVectors>
-auto adding(Panel<kVectors>, Vec* y, const float* bias = nullptr) {
-  return [=](int64_t f, const Vec* sums) {
-    for (int v = 0; v < kVectors; ++v) y[f * kVectors + v] += bias ? sums[v] + bias[f] : sums[v];
-  };
-}
-
-bool project_input(const BlockProblem& p) {
-  return for_each_panel(p, 2 * p.dim + p.channels, [&](auto panel, Team team, Vec* x) {
-    Vec *const normed = x + p.dim * kPanelVectors, *const y = normed + p.dim * kPanelVectors;
-    const Range inputs = team.share(p.dim), outputs = team.share(p.channels);
-    panel.read(p.x, p.dim, inputs, x);
+// y = layer(norm(x)), or without a norm layer(x).
+bool project(const BlockProblem& p, const float* x, const Norm* norm, const Linear& layer, float* y) {
+  const int64_t tokens = p.batch * p.height * p.width, dim = layer.inputs;
+  return for_each_panel(p, tokens, {dim, dim, layer.outputs}, [&](auto panel, Team team, Room room) {
+    Vec *const given = room.take(dim), *const normed = room.take(dim);
+    Vec* const result = room.take(layer.outputs);
+    const Range inputs = team.share(dim), outputs = team.share(layer.outputs);
+    panel.read(x, dim, inputs, given);
     team.wait();
-    panel.normalise(x, p.dim, p.norm_weight, p.norm_bias, p.norm_epsilon, inputs, normed);
-    team.wait();
-    panel.multiply(normed, p.dim, rows_of(p.in_proj, p.dim), outputs, setting(panel, y));
-    panel.write(y, outputs, p.y, p.channels);
+    if (norm) panel.normalise(given, dim, *norm, inputs, normed), team.wait();
+    apply<Finish::kSet>(p, panel, layer, norm ? normed : given, outputs, result);
+    panel.write(result, outputs, y, layer.outputs);
   });
 }
 
-bool project_factors(const BlockProblem& p) {
-  const int64_t per_route = p.rank + p.factors, width = p.routes * per_route;
-  const auto row_of = [&](int64_t output) {
-    const int64_t route = output / per_route, i = output % per_route;
-    return i < p.rank ? p.step_down + (route * p.rank + i) * p.channels
-                      : p.factor + (route * p.factors + i - p.rank) * p.channels;
-  };
-  return for_each_panel(p, p.channels + width, [&](auto panel, Team team, Vec* u) {
-    Vec* const y = u + p.channels * kPanelVectors;
-    panel.read(p.u, p.channels, team.share(p.channels), u);
-    team.wait();
-    panel.multiply(u, p.channels, row_of, team.share(width), setting(panel, y));
-    panel.write(y, team.share(width), p.projected, width);
-  });
+bool start_block(const BlockProblem& p) {
+  const ConvolutionProblem convolution{p.batch,   p.height,          p.width, p.first.outputs,
+                                       p.threads, p.instruction_set, p.room,  p.conv, p.u};
+  return project(p, p.x, &p.norm, p.first, p.room) && convolve(convolution) &&
+         project(p, p.u, nullptr, p.second, p.y);
 }
 
 bool finish_block(const BlockProblem& p) {
-  return for_each_panel(p, 2 * p.dim + p.channels + p.hidden, [&](auto panel, Team team, Vec* z) {
-    Vec *const normed = z + p.dim * kPanelVectors, *const scanned = normed + p.dim * kPanelVectors;
-    Vec* const hidden = scanned + p.channels * kPanelVectors;
-    const Range own = team.share(p.dim), wide = team.share(p.hidden);
-    panel.read(p.x, p.dim, own, z);
-    panel.read(p.scanned, p.channels, team.share(p.channels), scanned);
+  const int64_t tokens = p.batch * p.height * p.width;
+  const int64_t channels = p.first.inputs, dim = p.first.outputs, width = p.second.outputs;
+  return for_each_panel(p, tokens, {dim, dim, channels, width}, [&](auto panel, Team team, Room room) {
+    Vec *const z = room.take(dim), *const normed = room.take(dim);
+    Vec *const scanned = room.take(channels), *const hidden = room.take(width);
+    const Range own = team.share(dim);
+    panel.read(p.x, dim, own, z);
+    panel.read(p.u, channels, team.share(channels), scanned);
     team.wait();
-    panel.multiply(scanned, p.channels, rows_of(p.out_proj, p.channels), own, adding(panel, z));
+    apply<Finish::kAdd>(p, panel, p.first, scanned, own, z);
     team.wait();
-    panel.normalise(z, p.dim, p.norm_weight, p.norm_bias, p.norm_epsilon, own, normed);
+    panel.normalise(z, dim, p.norm, own, normed);
     team.wait();
-    const auto fc1 = rows_of(p.fc1_weight, p.dim), fc2 = rows_of(p.fc2_weight, p.hidden);
-    panel.multiply(normed, p.dim, fc1, wide, setting(panel, hidden, p.fc1_bias));
-    panel.activate(hidden, wide);
+    apply<Finish::kGelu>(p, panel, p.second, normed, team.share(width), hidden);
     team.wait();
-    panel.multiply(hidden, p.hidden, fc2, own, adding(panel, z, p.fc2_bias));
-    panel.write(z, own, p.y, p.dim);
+    apply<Finish::kAdd>(p, panel, p.third, hidden, own, z);
+    panel.write(z, own, p.y, dim);
   });
 }
 
+bool downsample(const BlockProblem& p) {
+  const int64_t height = ceil_div(p.height, 2), width = ceil_div(p.width, 2);
+  const int64_t inputs = p.first.inputs, channels = inputs / kTaps, dim = p.first.outputs;
+  float* const zeros = (float*)calloc(channels, sizeof(float));
+  const auto work = [&](auto panel, Team team, Room room) {
+    Vec *const patches = room.take(inputs), *const y = room.take(dim), *const normed = room.take(dim);
+    const float* pixels[kTaps][kPanelVectors * kLanes];
+    int64_t column = panel.first_token % width, row = panel.first_token / width % height;
+    const float* image = p.x + panel.first_token / width / height * p.height * p.width * channels;
+    for (int i = 0; i < smaller(panel.tokens, panel.vectors * kLanes); ++i) {
+      for (int tap = 0; tap < kTaps; ++tap) {
+        const uint64_t down = 2 * row + tap / 3 - 1, across = 2 * column + tap % 3 - 1;
+        const bool inside = down < (uint64_t)p.height && across < (uint64_t)p.width;
+        pixels[tap][i] = inside ? image + (down * p.width + across) * channels : zeros;
+      }
+      if (++column == width) column = 0, ++row;
+      if (row == height) row = 0, image += p.height * p.width * channels;
+    }
+    for (int tap = 0; tap < kTaps; ++tap)
+      panel.gather([&](int64_t token) { return pixels[tap][token]; },
+                   team.share(channels), patches + tap * channels * panel.vectors);
+    team.wait();
+    const Range own = team.share(dim);
+    apply<Finish::kSet>(p, panel, p.first, patches, own, y);
+    team.wait();
+    if (p.norm.weight) panel.normalise(y, dim, p.norm, own, normed);
+    if (p.part == kDownsampleWithGelu) panel.activate(normed, own);
+    panel.write(p.norm.weight ? normed : y, own, p.y, dim);
+  };
+  const bool done = zeros && for_each_panel(p, p.batch * height * width, {inputs, dim, dim}, work);
+  free(zeros);
+  return done;
+}
+
 bool half_block(const BlockProblem& p) {
-  if (p.scanned) return finish_block(p);
-  const ConvolutionProblem convolution{p.batch,   p.height,          p.width, p.channels,
-                                       p.threads, p.instruction_set, p.y,     p.conv,     p.u};
-  return project_input(p) && convolve(convolution) && project_factors(p);
+  return p.part == kBeforeScan ? start_block(p) : p.part == kAfterScan ? finish_block(p) : downsample(p);
 }
 
 }  // namespace

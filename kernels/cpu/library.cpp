@@ -1,4 +1,8 @@
 // The exported interface. Compiled for the baseline, so it runs on any processor.
+#ifdef SCAN_X86_VARIANTS
+#include <cpuid.h>
+#endif
+
 #include "tiling.h"
 #include "variant.h"
 
@@ -23,9 +27,21 @@ float* aligned(void* workspace) {
 MMFRACTAL_EXPORT int64_t mmfractal_instruction_sets() {
 #ifdef SCAN_X86_VARIANTS
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    return __builtin_cpu_supports("avx512f") ? 3 : 2;
+    return __builtin_cpu_supports("avx512bw") ? 3 : 2;
 #endif
   return 1;
+}
+
+int64_t mmfractal_has_vnni(int64_t instruction_set) {
+#ifdef SCAN_X86_VARIANTS
+  static const bool narrow = [] {  // AVX-VNNI, which older compilers cannot ask about by name
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+  }();
+  if (instruction_set == 1) return avx2.has_vnni && narrow;
+  if (instruction_set == 2) return avx512.has_vnni && __builtin_cpu_supports("avx512vnni");
+#endif
+  return 0;
 }
 
 MMFRACTAL_EXPORT int64_t mmfractal_has_threads() {
@@ -73,6 +89,8 @@ const char* mmfractal_convolve(const ConvolutionProblem* problem) {
 
 const char* mmfractal_half_block(const BlockProblem* problem) {
   if (const char* reason = refusal(problem->instruction_set)) return reason;
+  if (problem->first.packed && !problem->instruction_set) return "int8 needs AVX2";
+  if (problem->vnni && !mmfractal_has_vnni(problem->instruction_set)) return "there is no VNNI";
   return kVariants[problem->instruction_set]->half_block(*problem) ? nullptr : "out of memory";
 }
 

@@ -6,6 +6,7 @@
 
 #include <math.h>
 
+#include "block_interface.h"
 #include "bundle.h"
 #include "tiling.h"
 
@@ -49,36 +50,50 @@ struct Range {
   int64_t first, stop;
 };
 
+// What becomes of a linear layer's result.
+enum class Finish { kSet, kAdd, kGelu };
+
 // Feature f of vector v is at [f * kVectors + v].
 template <int kVectors>
 struct Panel {
-  int64_t first_token, tokens;  // lanes past the last token hold zeros on entry
+  static constexpr int vectors = kVectors;
+  int64_t first_token, tokens;  // lanes past the last token repeat it
 
   // From a (tokens, width) matrix. `features` starts at a multiple of kLanes, as in `write`.
   void read(const float* matrix, int64_t width, Range features, Vec* panel) const {
-    for_each_square(features, [&](int64_t f, int64_t count, int v, int64_t token, int64_t rows) {
-      Vec square[kLanes];
-      for (int i = 0; i < kLanes; ++i)
-        square[i] = i < rows ? Lanes(count).load(matrix + (token + i) * width + f) : Vec{};
-      transpose(square);
-      for (int i = 0; i < kLanes; ++i)
-        if (i < count) panel[(f + i) * kVectors + v] = square[i];
-    });
+    const float* const first = matrix + first_token * width;
+    // A hardware prefetcher follows rows, but the squares cut across them.
+    for (int64_t i = 0; i < smaller(tokens, kVectors * kLanes); ++i)
+      for (int64_t f = features.first; f < features.stop; f += kLineChannels) __builtin_prefetch(first + i * width + f, 0, 2);
+    gather([=](int64_t token) { return first + token * width; }, features, panel);
   }
 
-  void write(const Vec* panel, Range features, float* matrix, int64_t width) const {
-    for_each_square(features, [&](int64_t f, int64_t count, int v, int64_t token, int64_t rows) {
-      Vec square[kLanes];
-      for (int i = 0; i < kLanes; ++i) square[i] = i < count ? panel[(f + i) * kVectors + v] : Vec{};
-      transpose(square);
-      for (int i = 0; i < kLanes; ++i)
-        if (i < rows) Lanes(count).store(matrix + (token + i) * width + f, square[i]);
-    });
+  // From the rows that row_of(0), row_of(1) and so on point at.
+  template <class RowOf>
+  __attribute__((noinline)) void gather(RowOf row_of, Range features, Vec* panel) const {
+    for (int64_t v = 0, count = tokens; v < kVectors; ++v) {
+      const int64_t first = smaller(v * kLanes, count - 1);
+      for (int64_t f = features.first; f < features.stop; f += kLanes)
+        transpose([&](int i) { return row_of(first + i) + f; }, count - first, features.stop - f,
+                  [&](int i, Vec row) { panel[(f + i) * kVectors + v] = row; });
+    }
+  }
+
+  __attribute__((noinline)) void write(const Vec* panel, Range features, float* matrix,
+                                       int64_t width) const {
+    matrix += first_token * width;
+    for (int64_t v = 0, count = tokens; v < kVectors; ++v)
+      for (int64_t f = features.first; f < features.stop; f += kLanes) {
+        const Lanes lanes(features.stop - f);
+        transpose([&](int i) { return (const float*)(panel + (f + i) * kVectors + v); },
+                  features.stop - f, count - v * kLanes,
+                  [&](int i, Vec row) { lanes.store(matrix + (v * kLanes + i) * width + f, row); });
+      }
   }
 
   // LayerNorm over `width` features, of which those in `features` are written.
-  static void normalise(const Vec* x, int64_t width, const float* weight, const float* bias,
-                        float epsilon, Range features, Vec* y) {
+  static void normalise(const Vec* x, int64_t width, const Norm& norm, Range features, Vec* y) {
+    const float *weight = norm.weight, *bias = norm.bias, epsilon = norm.epsilon;
     Vec mean[kVectors] = {}, scale[kVectors] = {};
     for (int64_t f = 0; f < width; ++f)
       for (int v = 0; v < kVectors; ++v) mean[v] += x[f * kVectors + v];
@@ -95,16 +110,21 @@ struct Panel {
         y[f * kVectors + v] = (x[f * kVectors + v] - mean[v]) * scale[v] * weight[f] + bias[f];
   }
 
-  // Calls emit(output, sums) with the product of x and row_of(output), which has `inputs` floats.
-  template <class RowOf, class Emit>
-  static void multiply(const Vec* x, int64_t inputs, RowOf row_of, Range outputs, Emit emit) {
+  template <Finish kFinish>
+  static void multiply(const Linear& layer, const Vec* x, Range outputs, Vec* y) {
     for (int64_t first = outputs.first; first < outputs.stop; first += kOutputRows) {
       const float* rows[kOutputRows];
-      for (int r = 0; r < kOutputRows; ++r) rows[r] = row_of(smaller(first + r, outputs.stop - 1));
+      for (int r = 0; r < kOutputRows; ++r)
+        rows[r] = layer.weight + smaller(first + r, outputs.stop - 1) * layer.inputs;
       Vec sums[kOutputRows][kVectors];
-      products(x, inputs, rows, sums);
-      for (int r = 0; r < smaller(kOutputRows, outputs.stop - first); ++r) emit(first + r, sums[r]);
+      products(x, layer.inputs, rows, sums);
+      for (int64_t f = first; f < smaller(first + kOutputRows, outputs.stop); ++f)
+        for (int v = 0; v < kVectors; ++v) {
+          const Vec sum = layer.bias ? sums[f - first][v] + layer.bias[f] : sums[f - first][v];
+          y[f * kVectors + v] = kFinish == Finish::kAdd ? y[f * kVectors + v] + sum : sum;
+        }
     }
+    if (kFinish == Finish::kGelu) activate(y, outputs);
   }
 
   static void activate(Vec* x, Range features) {
@@ -138,14 +158,6 @@ struct Panel {
         for (int v = 0; v < kVectors; ++v)
           result[r][v] = is_first ? sums[r][v] : result[r][v] + sums[r][v];
     }
-  }
-
-  // Calls visit(first feature, features, vector, first token, tokens).
-  template <class Visit>
-  ALWAYS_INLINE void for_each_square(Range features, Visit visit) const {
-    for (int v = 0; v < kVectors; ++v)
-      for (int64_t f = features.first; f < features.stop; f += kLanes)
-        visit(f, features.stop - f, v, first_token + v * kLanes, tokens - v * kLanes);
   }
 };
 

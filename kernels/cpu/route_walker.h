@@ -9,12 +9,10 @@
 
 namespace {
 
-constexpr int kTileVectors = kTileChannels / kLanes;
 constexpr int kStateBlock = 6;     // states held in registers together
 constexpr int kProjectedSteps = 8;  // steps whose low-rank sums are held in registers together
-constexpr int64_t kCachedFloats = 1 << 16;  // an image this small needs no prefetching
+constexpr int64_t kCachedFloats = 1 << 17;  // an image this small needs no prefetching
 
-using TileRow = Vec[kTileVectors];
 using ChunkColumn = Vec[kChunkLength];
 
 template <int kCount, bool kSharedDecay>
@@ -43,7 +41,10 @@ struct Tile {
   }
 };
 
+template <bool kBackward>
 struct RouteWalker {
+  using TileRow = Vec[tile_channels(kBackward) / kLanes];
+
   const ScanProblem& p;
   const Tile tile;
   const int64_t route;
@@ -61,13 +62,14 @@ struct RouteWalker {
   int steps;
   const int32_t* tokens;
   int64_t offsets[kChunkLength];  // of the tokens, from `in_grid`
+  int64_t later[kChunkLength];    // the same, a chunk's length further on; only going forward
   const float *delta[kChunkLength], *B[kChunkLength], *C[kChunkLength];
 
   // The current vector of that chunk.
   ChunkColumn u, step, slope, drive, decay[kStateBlock];
 
-  RouteWalker(const ScanProblem& p, const Tile& tile, int64_t route, TileRow* workspace)
-      : p(p), tile(tile), route(route), order(p.order + route * p.length), state(workspace),
+  RouteWalker(const ScanProblem& p, const Tile& tile, int64_t route, float* workspace)
+      : p(p), tile(tile), route(route), order(p.order + route * p.length), state((TileRow*)workspace),
         rates(state + p.states), weights(rates + p.states), slots(weights + p.rank) {
     const int64_t first = route * p.channels + tile.first_channel;
     for (int v = 0; v < tile.vectors; ++v) {
@@ -75,8 +77,8 @@ struct RouteWalker {
       bias[v] = tile.lanes(v).load(p.delta_bias + first + v * kLanes);
     }
     memset(state, 0, (slots - state) * sizeof(TileRow));
-    transpose(p.A + first * p.decays, p.decays, rates);
-    if (p.rank) transpose(p.step_weight + first * p.rank, p.rank, weights);
+    load_rows(p.A + first * p.decays, p.decays, rates);
+    if (p.rank) load_rows(p.step_weight + first * p.rank, p.rank, weights);
   }
 
   // The tile's part of token 0, in a (batch, length, channels) tensor.
@@ -100,7 +102,7 @@ struct RouteWalker {
   }
 
   // `prefetch_more(token)` fetches what the caller will need of the chunk that follows.
-  template <bool kBackward, class Prefetch>
+  template <bool kReversed, class Prefetch>
   void locate(const ScanChunk& chunk, Prefetch prefetch_more) {
     const int count = steps = chunk.stop - chunk.start;
     tokens = order + chunk.start;
@@ -111,18 +113,19 @@ struct RouteWalker {
     for (int t = 0; t < ceil_div(count, kProjectedSteps) * kProjectedSteps; ++t) {
       const int64_t token = tokens[smaller(t, count - 1)];
       offsets[t] = token * channels;
+      if (!kBackward) later[t] = order[smaller(chunk.start + t + kChunkLength, p.length - 1)] * channels;
       delta[t] = first_delta + token * deltas.token_stride;
       B[t] = first_B + token * Bs.token_stride;
       C[t] = first_C + token * Cs.token_stride;
     }
     if (p.length * channels <= kCachedFloats) return;
     // Hardware prefetchers cannot follow a curve.
-    const int64_t shift = kBackward ? -kChunkLength : kChunkLength;
+    const int64_t shift = kReversed ? -kChunkLength : kChunkLength;
     const int64_t stop = smaller(chunk.stop + shift, p.length);
     for (int64_t ahead = chunk.start + shift; ahead < stop; ++ahead) {
       if (ahead < 0) continue;
       const int64_t token = order[ahead];
-      tile.prefetch(first_u + token * channels);
+      if (kBackward) tile.prefetch(first_u + token * channels);
       if (const float* row = first_delta + token * deltas.token_stride; p.rank)
         __builtin_prefetch(row), __builtin_prefetch(row + p.rank - 1);
       else
@@ -134,7 +137,7 @@ struct RouteWalker {
   }
 
   // Makes `v` the current vector.
-  template <bool kBackward>
+  template <bool kWithSlope>
   void gather(int v) {
     const Lanes lanes = tile.lanes(v);
     const int count = steps, padded = ceil_div(count, kBundle) * kBundle;
@@ -148,7 +151,7 @@ struct RouteWalker {
       const auto size = scan::step_size<BundleMath>(Bundle::of(step + t));
       size.value.store(step + t);
       (size.value * Bundle::of(u + t)).store(drive + t);
-      if (kBackward) size.slope.store(slope + t);
+      if (kWithSlope) size.slope.store(slope + t);
     }
   }
 
@@ -177,9 +180,11 @@ struct RouteWalker {
 
  private:
   // (channels, count) -> `count` rows
-  void transpose(const float* source, int64_t count, TileRow* rows) const {
-    for (int64_t i = 0; i < count; ++i)
-      for (int c = 0; c < tile.width; ++c) ((float*)rows[i])[c] = source[c * count + i];
+  __attribute__((noinline)) void load_rows(const float* source, int64_t count, TileRow* rows) const {
+    for (int v = 0; v < tile.vectors; ++v)
+      for (int64_t first = 0; first < count; first += kLanes)
+        transpose([&](int c) { return source + (v * kLanes + c) * count + first; },
+                  tile.width - v * kLanes, count - first, [&](int i, Vec row) { rows[first + i][v] = row; });
   }
 
   // The low-rank step projection.

@@ -79,6 +79,10 @@ class Lanes {
 #endif
 };
 
+// One instruction each. With a NaN, they give `b`.
+SCAN_INLINE Vec lowest(Vec a, Vec b) { return a < b ? a : b; }
+SCAN_INLINE Vec highest(Vec a, Vec b) { return a > b ? a : b; }
+
 // Makes the compiler address from this pointer by constants. It would rather keep an index
 // register for each, which on x86 splits every load from its multiplication.
 template <class T>
@@ -87,13 +91,15 @@ SCAN_INLINE T* pinned(T* pointer) {
   return pointer;
 }
 
+#if defined(__clang__)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, Mask{__VA_ARGS__})
+#endif
+
 template <int kFirst, int... Lane>
 SCAN_INLINE Vec every_other(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
-#if defined(__clang__)
-  return __builtin_shufflevector(a, b, (2 * Lane + kFirst)...);
-#else
-  return __builtin_shuffle(a, b, Mask{(2 * Lane + kFirst)...});
-#endif
+  return SHUFFLE(a, b, (2 * Lane + kFirst)...);
 }
 
 // The even lanes of `a`, then those of `b`; or the odd ones.
@@ -102,19 +108,59 @@ SCAN_INLINE Vec every_other(Vec a, Vec b) {
   return every_other<kFirst>(a, b, std::make_integer_sequence<int, kLanes>());
 }
 
-// Each round turns the bits of (row, lane) by one place.
+// Of each four lanes of `a` and `b`, the first two in turn; or with kHigh, the last two.
+template <int kHigh, int... Lane>
+SCAN_INLINE Vec interleave(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
+  return SHUFFLE(a, b, (Lane / 4 * 4 + 2 * kHigh + Lane % 4 / 2 + Lane % 2 * kLanes)...);
+}
+
+// The even fours of lanes of `a`, then those of `b`; or the odd ones.
+template <int kFirst, int... Lane>
+SCAN_INLINE Vec every_other_four(Vec a, Vec b, std::integer_sequence<int, Lane...>) {
+  return SHUFFLE(a, b, ((Lane / 4 * 2 + kFirst) * 4 + Lane % 4)...);
+}
+
+// Each 4 x 4 block is transposed where it lies, and then the blocks change places. Unlike
+// `every_other`, these shuffles are single instructions that overwrite no operand.
 SCAN_INLINE void transpose(Vec (&square)[kLanes]) {
+  constexpr auto lanes = std::make_integer_sequence<int, kLanes>();
+  constexpr int kBlocks = kLanes / 4;
 #pragma GCC unroll 4
-  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
-    Vec next[kLanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < kLanes / 2; ++i) {
-      next[i] = every_other<0>(square[2 * i], square[2 * i + 1]);
-      next[kLanes / 2 + i] = every_other<1>(square[2 * i], square[2 * i + 1]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) square[i] = next[i];
+  for (Vec* r = square; r < square + kLanes; r += 4) {
+    const Vec a = interleave<0>(r[0], r[2], lanes), b = interleave<1>(r[0], r[2], lanes);
+    const Vec c = interleave<0>(r[1], r[3], lanes), d = interleave<1>(r[1], r[3], lanes);
+    r[0] = interleave<0>(a, c, lanes), r[1] = interleave<1>(a, c, lanes);
+    r[2] = interleave<0>(b, d, lanes), r[3] = interleave<1>(b, d, lanes);
   }
+#pragma GCC unroll 4
+  for (Vec* r = square; r < square + 4; ++r)
+#pragma GCC unroll 2
+    for (int round = 1; round < kBlocks; round *= 2) {
+      Vec next[kBlocks];
+#pragma GCC unroll 2
+      for (int i = 0; i < kBlocks / 2; ++i) {
+        next[i] = every_other_four<0>(r[8 * i], r[8 * i + 4], lanes);
+        next[kBlocks / 2 + i] = every_other_four<1>(r[8 * i], r[8 * i + 4], lanes);
+      }
+#pragma GCC unroll 4
+      for (int i = 0; i < kBlocks; ++i) r[4 * i] = next[i];
+    }
+}
+
+// Row i of the result is lane i of the `rows` vectors at source(0), source(1) and so on, each of
+// `columns` floats. Other lanes repeat the last row. Calls store(i, row) for i below `columns`.
+template <class Source, class Store>
+SCAN_INLINE void transpose(Source source, int64_t rows, int64_t columns, Store store) {
+  const auto run = [&](int64_t rows, int64_t columns) __attribute__((always_inline)) {
+    Vec square[kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = Lanes(columns).load(source(i < rows ? i : rows - 1));
+    transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i)
+      if (i < columns) store(i, square[i]);
+  };
+  rows >= kLanes && columns >= kLanes ? run(kLanes, kLanes) : run(rows, columns);
 }
 
 // Lane i of the result is the sum of the lanes of values[i]. Each shuffle serves two sums.

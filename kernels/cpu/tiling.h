@@ -14,7 +14,8 @@ namespace {
 
 constexpr int kChunkLength = 16;  // keeps a chunk's intermediate values near the L1 cache
 constexpr int kLineChannels = 16;  // one cache line: tiles never share one
-constexpr int kTileChannels = 64;
+// The channels of a tile share the work of following the route. Backward keeps more for each.
+constexpr int tile_channels(bool backward) { return backward ? 64 : 192; }
 
 // dB and dC are summed tile by tile, so the backward tiling must ignore the thread count.
 constexpr int kBackwardTiles = 8;
@@ -43,18 +44,20 @@ struct Tiling {
 
   Tiling(const ScanProblem& p, bool backward) {
     lines = ceil_div(p.channels, kLineChannels);
+    const int64_t widest = tile_channels(backward), needed = ceil_div(p.channels, widest);
     const int64_t wanted = ceil_div(backward ? kBackwardTiles : p.threads, p.batch);
-    const int64_t needed = ceil_div(p.channels, kTileChannels);
-    tiles_per_image = wanted > needed ? smaller(wanted, lines) : needed;
+    // Forward, each thread gets as many tiles as the others.
+    const int64_t even = backward ? needed : ceil_div(needed, wanted) * wanted;
+    tiles_per_image = smaller(wanted > even ? wanted : even, lines);
     tile_count = p.batch * tiles_per_image;
     threads = smaller(p.threads, tile_count);
 
-    state_size = p.states * kTileChannels;
+    state_size = p.states * widest;
     // The running state, the decay rates and the slots; backward adds a gradient of each,
     // the state with which every chunk is entered, and a chunk's dB and dC for each lane.
     const int64_t forward_states = 2 + p.slot_count;
     thread_size = state_size * (backward ? 2 * forward_states + p.chunk_count : forward_states);
-    thread_size += p.rank * kTileChannels + backward * 2 * p.states * kChunkLength * kLineChannels;
+    thread_size += p.rank * widest + backward * 2 * p.states * kChunkLength * kLineChannels;
     parameter_size = p.routes * p.channels * (p.decays + 3);
     factor_size = p.batch * p.length * p.routes * p.states;
     rotated_size = p.rank && p.phases ? 2 * factor_size : 0;

@@ -23,7 +23,7 @@ void for_each_route(const ScanProblem& p, const Tiling& tiling, float* workspace
       if (index >= tiling.tile_count) break;
       const Tile tile(p, tiling, index);
       for (int64_t route = 0; route < p.routes; ++route)
-        visit(tile, route, (TileRow*)(workspace + thread * tiling.thread_size));
+        visit(tile, route, workspace + thread * tiling.thread_size);
     }
   }
 }
@@ -32,7 +32,7 @@ void forward(const ScanProblem& problem, float* y, float* workspace) {
   const Tiling tiling(problem, false);
   const ScanProblem p = unpacked(problem, tiling.rotated(workspace));
   float* sums = p.sums ? p.sums : y;
-  for_each_route(p, tiling, workspace, [&](const Tile& tile, int64_t route, TileRow* rows) {
+  for_each_route(p, tiling, workspace, [&](const Tile& tile, int64_t route, float* rows) {
     forward_route(p, tile, route, sums, rows);
   });
   if (p.rank) normalise(p, sums, y);
@@ -74,7 +74,7 @@ void backward(const ScanProblem& problem, const ScanGradients& grad, float* work
   const ScanProblem p = unpacked(problem, tiling.rotated(workspace));
   float* parameter_shares = workspace + tiling.threads * tiling.thread_size;
   float* factor_shares = parameter_shares + p.batch * tiling.parameter_size;
-  for_each_route(p, tiling, workspace, [&](const Tile& tile, int64_t route, TileRow* rows) {
+  for_each_route(p, tiling, workspace, [&](const Tile& tile, int64_t route, float* rows) {
     PartialSums partial{grad.B, grad.C, parameter_shares + tile.image * tiling.parameter_size};
     if (tile.column > 0) {
       partial.B = factor_shares + 2 * (tile.column - 1) * tiling.factor_size;
@@ -87,6 +87,12 @@ void backward(const ScanProblem& problem, const ScanGradients& grad, float* work
   sum_parameters(p, tiling, grad, parameter_shares);
 }
 
+#ifdef SCAN_VNNI
+constexpr bool kHasVnni = true;
+#else
+constexpr bool kHasVnni = false;
+#endif
+
 }  // namespace
 
-const ScanVariant SCAN_VARIANT = {forward, backward, convolve, half_block, product};
+const ScanVariant SCAN_VARIANT = {forward, backward, convolve, half_block, product, kHasVnni};

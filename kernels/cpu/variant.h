@@ -11,6 +11,7 @@ struct ScanVariant {
   bool (*convolve)(const ConvolutionProblem&);
   bool (*half_block)(const BlockProblem&);
   bool (*product)(const ProductProblem&);
+  bool has_vnni;  // whether the assembler knew those instructions
 };
 
 extern const ScanVariant baseline, avx2, avx512;

@@ -6,7 +6,7 @@
 
 #define MMFRACTAL_EXPORT extern "C" __attribute__((visibility("default")))
 
-constexpr int64_t kInterfaceVersion = 5;
+constexpr int64_t kInterfaceVersion = 6;
 
 enum ScanDtype : int64_t { kFloat32 = 0, kBfloat16 = 1, kFloat16 = 2 };
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -17,6 +18,7 @@ from mmfractal.data.splits import evenly
 from mmfractal.engine.folder_lock import held_by_first_rank, on_first_rank, read_progress
 from mmfractal.engine.precision import autocast_dtype
 from mmfractal.errors import ModelFault, UserError, model_faults
+from mmfractal.nn import prepared_weights
 from mmfractal.tasks.classifier import Classifier, weights_digest
 from mmfractal.tasks.dense_scorer import DenseScorer, fair_samples, labels_in, score_all
 from mmfractal.utils.devices import warn_of_slow_autocast
@@ -47,6 +49,7 @@ def sweep(
     workers: int = 2,
     device: str | torch.device = "cpu",
     amp: bool = False,
+    precision: str = "float32",
     config: str | Path | None = None,
 ) -> list[Cell]:
     """Score checkpoints or ``timm:<name>`` models at each size, and report into ``out``.
@@ -60,12 +63,15 @@ def sweep(
         scales: the factors by which scenes and pairs are resampled.
         limit: score only this many images, evenly spaced.
         batch_size: of classifiers, at 224 pixels and below. It shrinks with the area.
+        precision: that of ``prepared_weights``.
         config: the config file of each checkpoint that is not given as (config, checkpoint).
     """
     if sizes is not None and not (sizes and all(1 <= size <= MAX_SIZE for size in sizes)):
         raise UserError(f"Sizes must lie between 1 and {MAX_SIZE}, got {list(sizes)}.")
     if scales is not None and not (scales and all(MIN_SCALE <= s <= MAX_SCALE for s in scales)):
         raise UserError(f"Scales must lie between {MIN_SCALE} and {MAX_SCALE}, got {list(scales)}.")
+    if amp and precision != "float32":
+        raise UserError(f"Choose either --amp or --precision {precision}.")
     paired = (m if isinstance(m, tuple) or not config else (config, m) for m in models)
     scorers = open_scorers(list(dict.fromkeys(paired)), device)
     name, is_tiled = scorers[0].name, getattr(scorers[0], "is_tiled", False)
@@ -87,16 +93,20 @@ def sweep(
 
     outputs = OutputFolder(out := Path(out).expanduser(), "sweep")
     on_first_rank(lambda: outputs.adopt(_FILES if read_json_object(out / _FINISHED) else ()))
-    with held_by_first_rank(outputs.held(*_FILES, clears=False)):
+    with ExitStack() as stack:
+        for scorer in scorers:
+            stack.enter_context(prepared_weights(scorer.model, precision))
+        stack.enter_context(held_by_first_rank(outputs.held(*_FILES, clears=False)))
         finished, cells = read_progress(out / _FINISHED), list[Cell]()
         if amp:
             warn_of_slow_autocast(device)
         kind, dtype = torch.device(device).type, autocast_dtype(device)
         # In the cells of earlier sweeps, True stands for PyTorch's default dtype.
-        precision = amp and (dtype == torch.get_autocast_dtype(kind) or str(dtype))
+        mixed = amp and (dtype == torch.get_autocast_dtype(kind) or str(dtype))
+        arithmetic = mixed if precision == "float32" else precision
         try:
             for scorer, subject in zip(scorers, subjects, strict=True):
-                identity = _digest((*subject.identity(), precision))
+                identity = _digest((*subject.identity(), arithmetic))
                 for scale, size in grid:
                     unscored = dict.fromkeys(scorer.columns, torch.nan)
                     shown = scale if is_tiled else None

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from functools import partial
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from mmfractal.engine import Runner
 from mmfractal.engine.run_files import current_path
 from mmfractal.errors import UserError
 from mmfractal.models.backbones import StrictlyPretrained
+from mmfractal.nn import prepared_weights
 from mmfractal.registry import TASKS, model_class
 from mmfractal.tasks import recipes
 from mmfractal.tasks.backbones import brings_weights
@@ -137,13 +138,20 @@ def evaluate(
     tta: bool = False,
     show_dir: str | Path | None = None,
     device: str | None = None,
+    precision: str = "float32",
 ) -> dict[str, Any]:
-    """The metrics of ``checkpoint`` on the config's test split, on every rank."""
-    build = partial(build_tester, config, checkpoint, amp=amp, tta=tta)
-    with running_on(device):
-        if show_dir:
-            return run_drawn_test(lambda stage: build(show_dir=stage), show_dir)
-        return build().test()
+    """The metrics of ``checkpoint`` on the config's test split, on every rank.
+
+    ``precision`` is that of ``prepared_weights``.
+    """
+    with running_on(device), ExitStack() as stack:
+
+        def build(stage: Path | None = None) -> Runner:
+            runner = build_tester(config, checkpoint, amp=amp, tta=tta, show_dir=stage)
+            stack.enter_context(prepared_weights(runner.model, precision))
+            return runner
+
+        return run_drawn_test(build, show_dir) if show_dir else build().test()
 
 
 def build_tester(

@@ -147,6 +147,11 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
+def add_precision(parser: argparse.ArgumentParser) -> None:
+    text = "of the backbone's products; int8 is faster and a little less exact, on a CPU"
+    parser.add_argument("--precision", choices=("float32", "int8"), default="float32", help=text)
+
+
 def chosen_device(args: argparse.Namespace) -> str:
     import torch
 

@@ -8,6 +8,7 @@ from .arguments import (
     add_command,
     add_device,
     add_labelled_images,
+    add_precision,
     add_trusted_config,
     joined_processes,
     paired_with_configs,
@@ -42,6 +43,7 @@ def add_commands(commands: Any) -> None:
         help="of classifiers, at 224 pixels (default: 32)",
     )
     parser.add_argument("--amp", action="store_true", help="use mixed precision")
+    add_precision(parser)
     add_trusted_config(parser)
     add_device(parser)
     parser.set_defaults(run=_sweep, on_every_rank=True)
@@ -53,7 +55,7 @@ def _sweep(args: argparse.Namespace) -> None:
     from mmfractal.apis.resolution_sweep import sweep
     from mmfractal.apis.sweep_report import format_table
 
-    names = ("sizes", "scales", "ann_file", "limit", "batch_size", "workers", "amp")
+    names = ("sizes", "scales", "ann_file", "limit", "batch_size", "workers", "amp", "precision")
     options = {name: getattr(args, name) for name in names}
     with joined_processes(args) as device:
         models = paired_with_configs(args.models, args.config)

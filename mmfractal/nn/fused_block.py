@@ -39,20 +39,20 @@ def can_fuse(block: Any, x: Tensor) -> bool:
         return False
     if x.ndim != 4 or not has_stock_layers(block):
         return False
-    first, second = _halves(block)
+    first, second = halves(block)
     return can_run_halves(x, *first, *second)
 
 
 def run_fused(block: Any, x: Tensor) -> Tensor:
     """(b, H, W, dim) -> (b, H, W, dim), where ``can_fuse`` allows it."""
-    mixer, (first, second) = block.mixer, _halves(block)
+    mixer, (first, second) = block.mixer, halves(block)
     with shown_to_profiler("mmfractal::block"):
         operands = mixer.scan_operands(*before_scan(x, first, block.norm1.eps))
         scanned = scan_and_normalise(mixer.scan, mixer.out_norm, operands, (x.shape[1], x.shape[2]))
         return after_scan(x, scanned, second, block.norm2.eps)
 
 
-def _halves(block: Any) -> tuple[FirstHalf, SecondHalf]:
+def halves(block: Any) -> tuple[FirstHalf, SecondHalf]:
     norm1, mixer, norm2, (fc1, _, fc2) = block.norm1, block.mixer, block.norm2, block.mlp
     first = FirstHalf(
         *(norm1.weight, norm1.bias, mixer.in_proj.weight, mixer.conv.weight),

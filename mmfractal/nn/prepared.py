@@ -1,61 +1,119 @@
-"""The backbone's inference on a GPU in few launches, from weights that are prepared once."""
+"""Inference from weights that are checked and prepared once, instead of at every call."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmfractal.errors import UserError
-from mmfractal.ops import MixerOperands, mixer_scan
 from mmfractal.ops.backends import select_backend
-from mmfractal.ops.dispatch import is_traced
-from mmfractal.ops.gpu_layers import MOST_CHANNELS, add_and_normalise, filter_and_gate
-from mmfractal.ops.routes import ROUTES
+from mmfractal.ops.dispatch import has_wide_vectors, is_eager, is_traced
 
 from .block import FractalBlock
 from .fused_block import has_stock_layers
 from .fused_layers import is_stock_scan
 from .layers import ChannelsLastConv2d, Downsample
+from .prepared_cpu import CpuBackbone, fits_cpu_kernels
+from .prepared_gpu import GpuBackbone, fits_gpu_kernels
 from .stock import is_as_written, is_stock
 
-# For each module within `prepared_weights`, its copies by dtype.
-_copies: "WeakKeyDictionary[nn.Module, dict[Any, _Backbone | None]]" = WeakKeyDictionary()
+PRECISIONS = ("float32", "int8")
+Copy = Callable[[Tensor], tuple[Tensor, ...]]
+
+
+@dataclass
+class _Request:
+    int8: bool
+    copies: dict[tuple[torch.device, torch.dtype], Copy | None] = field(default_factory=dict)
+
+
+_requests: "WeakKeyDictionary[nn.Module, _Request]" = WeakKeyDictionary()
 
 
 @contextmanager
 def prepared_weights(model: nn.Module, precision: str = "float32") -> Iterator[None]:
-    """Within this context, the backbones of ``model`` infer on a GPU from a copy of their weights.
+    """Within this context, the backbones of ``model`` infer from a copy of their weights.
 
-    The first forward pass makes the copy, in the dtype of autocast. Change no weight, layer or
-    hook until the context ends: a copy cannot notice, since a write to ``.data`` leaves no trace.
+    The first forward pass makes the copy. Change no weight, layer or hook until the context ends:
+    a copy cannot notice, since a write to ``.data`` leaves no trace.
+
+    Args:
+        precision: ``float32`` leaves the arithmetic as it is, or on a GPU as autocast sets it.
+            With ``int8``, the matrix products are of 8-bit integers. That needs a CPU with AVX2
+            and an unchanged ``FractalMamba``; where it is unavailable, a ``UserError`` says why.
     """
-    if precision != "float32":
-        raise UserError(f"The precision {precision} is unavailable.")
-    backbones = [m for m in model.modules() if hasattr(m, "out_norms") and m not in _copies]
-    _copies.update({backbone: {} for backbone in backbones})
+    if precision not in PRECISIONS:
+        raise UserError(f"Unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}.")
+    int8, backbones = precision == "int8", [m for m in model.modules() if hasattr(m, "out_norms")]
+    if int8 and not backbones:
+        raise _no_int8(f"{type(model).__name__} has no FractalMamba++ or VMamba backbone")
+    for backbone in backbones if int8 else ():
+        _check_int8(backbone, next(backbone.parameters()).device)
+    outer = {backbone: _requests.get(backbone) for backbone in backbones}
+    # An inner context that asks for nothing new leaves the outer one's copy in use.
+    _requests.update({b: _Request(int8) for b, r in outer.items() if r is None or int8 > r.int8})
     try:
         yield
     finally:
-        for backbone in backbones:
-            del _copies[backbone]
+        for backbone, request in outer.items():
+            del _requests[backbone]
+            _requests.update({backbone: request} if request else {})
 
 
-def prepared_copy(backbone: Any, images: Tensor) -> "_Backbone | None":
+def prepared_copy(backbone: Any, images: Tensor) -> Copy | None:
     """What gives the backbone's feature maps of ``images``, or ``None`` if its layers must run."""
-    if is_traced() or backbone not in _copies or torch.is_grad_enabled() or backbone.training:
+    if is_traced():
+        if _wants_int8(backbone):
+            raise _no_int8("a compiled, exported or traced model cannot have it")
         return None
-    device, copies = images.device, _copies[backbone]
-    if images.dtype != torch.float32 or select_backend(device) != "cuda":
+    if (request := _requests.get(backbone)) is None:
         return None
-    is_autocast = torch.is_autocast_enabled(device.type)
-    dtype = torch.get_autocast_dtype(device.type) if is_autocast else torch.float32
-    if (key := (device, dtype)) not in copies:
-        copies[key] = _Backbone(backbone, dtype) if _is_as_built(backbone) else None
-    return copies[key]
+    device = images.device
+    is_autocast = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
+    is_inference = not (torch.is_grad_enabled() or backbone.training)
+    if request.int8 and (is_autocast or not is_inference or images.dtype != torch.float32):
+        raise _no_int8("it needs float32 images, eval(), no_grad() and no mixed precision")
+    if not is_inference or images.dtype != torch.float32 or not images.numel():
+        return None
+    dtype, backend = torch.get_autocast_dtype(device.type), select_backend(device)
+    if backend == "cpu" and (is_autocast or not (request.int8 or is_eager(images))):
+        return None
+    if (key := (device, dtype if is_autocast else torch.float32)) not in request.copies:
+        if request.int8:
+            _check_int8(backbone, device)
+        copy: Copy | None = None
+        if backend == "cuda" and _is_as_built(backbone) and fits_gpu_kernels(backbone):
+            copy = GpuBackbone(backbone, key[1])
+        elif backend == "cpu" and _can_prepare_on_cpu(backbone):
+            copy = CpuBackbone(backbone, request.int8)
+        request.copies[key] = copy
+    return request.copies[key]
+
+
+@torch.compiler.assume_constant_result
+def _wants_int8(backbone: nn.Module) -> bool:
+    return backbone in _requests and _requests[backbone].int8
+
+
+def _can_prepare_on_cpu(backbone: Any) -> bool:
+    return has_wide_vectors() and _is_as_built(backbone) and fits_cpu_kernels(backbone)
+
+
+def _check_int8(backbone: Any, device: torch.device) -> None:
+    if device.type != "cpu":
+        raise _no_int8(f"it runs on a CPU, and the model is on {device}")
+    if select_backend(device) != "cpu" or not has_wide_vectors():
+        raise _no_int8("it needs the compiled cpu back end, on an x86 processor with AVX2")
+    if not backbone.training and not _can_prepare_on_cpu(backbone):
+        raise _no_int8("the backbone has a changed layer, a hook, or weights that are not float32")
+
+
+def _no_int8(reason: str) -> UserError:
+    return UserError(f"The precision int8 is unavailable: {reason}.")
 
 
 def _is_as_built(backbone: Any) -> bool:
@@ -69,11 +127,6 @@ def _is_as_built(backbone: Any) -> bool:
         and all(_is_plain_block(block) for blocks in stages for block in blocks)
         and all(is_stock(norm, nn.LayerNorm) for norm in norms)
         and all(weight.dtype == torch.float32 for weight in backbone.parameters())
-        and all(
-            len(layer.weight) % 2 == 0 and len(layer.weight) <= MOST_CHANNELS
-            for layer in backbone.modules()
-            if isinstance(layer, nn.LayerNorm)
-        )
     )
 
 
@@ -97,88 +150,3 @@ def _is_plain_block(block: Any) -> bool:
         and has_stock_layers(block)
         and is_stock_scan(block.mixer.scan, block.mixer.out_norm)
     )
-
-
-class _Norm:
-    def __init__(self, layer: Any, *shift: Tensor) -> None:
-        self.rows, self.eps = torch.stack([layer.weight, layer.bias, *shift]), layer.eps
-
-    def __call__(
-        self, residual: Tensor | None, branch: Tensor | None, dtype: torch.dtype, gelu: bool = False
-    ) -> Tensor:
-        return add_and_normalise(residual, branch, self.rows, self.eps, dtype, gelu)
-
-
-class _Downsample:
-    """The norm adds the convolution's bias, for which cuDNN would take a pass of its own."""
-
-    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        conv = layer.conv
-        self.weight = conv.weight.to(dtype, memory_format=torch.channels_last)
-        self.options = conv.stride, conv.padding, conv.dilation, conv.groups
-        self.norm = _Norm(layer.norm, conv.bias)
-
-    def __call__(self, x: Tensor, dtype: torch.dtype, gelu: bool = False) -> Tensor:
-        y = F.conv2d(x.permute(0, 3, 1, 2), self.weight, None, *self.options)
-        return self.norm(None, y.permute(0, 2, 3, 1).contiguous(), dtype, gelu)
-
-
-class _Block:
-    def __init__(self, block: Any, dtype: torch.dtype) -> None:
-        mixer, (fc1, _, fc2), self.dtype = block.mixer, block.mlp, dtype
-        self.norm1, self.norm2 = _Norm(block.norm1), _Norm(block.norm2)
-        self.in_proj, self.out_proj = (p.weight.to(dtype) for p in (mixer.in_proj, mixer.out_proj))
-        self.taps = mixer.conv.weight[:, 0].permute(1, 2, 0).contiguous()
-        selection = torch.cat([mixer.step_down_weight, mixer.factor_weight], dim=1)
-        self.projection = selection.flatten(0, 1).to(dtype)
-        norm, scan = mixer.out_norm, mixer.scan
-        self.scan_weights = *mixer.scan_operands(self.taps, self.taps)[2:-2], norm.weight, norm.bias
-        self.options = {"curve": scan.curve, "rule": scan.rule, "rope": scan.rope, "eps": norm.eps}
-        self.fc1, self.fc2 = ((fc.weight.to(dtype), fc.bias.to(dtype)) for fc in (fc1, fc2))
-
-    def __call__(self, x: Tensor, pending: Tensor | None) -> Tensor:
-        """Adds ``pending`` and the mixer's branch to x (b, H, W, dim). Returns the MLP's branch."""
-        grid = x.shape[1], x.shape[2]
-        u = F.linear(self.norm1(x, pending, self.dtype), self.in_proj)
-        u = filter_and_gate(u, self.taps).flatten(1, 2)
-        projected = F.linear(u, self.projection).unflatten(2, (ROUTES, -1))
-        scanned = mixer_scan(MixerOperands(u, projected, *self.scan_weights), grid, **self.options)
-        normed = self.norm2(x, F.linear(scanned, self.out_proj).view(x.shape), self.dtype)
-        return F.linear(self._hidden(normed.flatten(0, 2)), *self.fc2).view(x.shape)
-
-    def _hidden(self, x: Tensor) -> Tensor:
-        weight, bias = self.fc1
-        if self.dtype != torch.bfloat16:
-            return F.gelu(F.linear(x, weight, bias))
-        # cuBLAS's GELU is the tanh form, which errs by less than rounding its input would.
-        return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
-
-
-class _Backbone:
-    def __init__(self, backbone: Any, dtype: torch.dtype) -> None:
-        self.dtype, self.stem = dtype, _Downsample(backbone.stem[0], dtype)
-        self.entries = [_Downsample(d, dtype) for d in (backbone.stem[2], *backbone.downsamples)]
-        self.stages = [[_Block(block, dtype) for block in blocks] for blocks in backbone.stages]
-        self.out_norms = {
-            stage: _Norm(backbone.out_norms[str(stage)]) for stage in backbone.out_indices
-        }
-
-    def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
-        with torch.autocast(images.device.type, enabled=False):
-            return self._features(images)
-
-    def _features(self, images: Tensor) -> tuple[Tensor, ...]:
-        narrow = images.to(self.dtype, memory_format=torch.channels_last).permute(0, 2, 3, 1)
-        narrow, features = self.stem(narrow, self.dtype, gelu=True), []
-        for stage, (entry, (first, *others)) in enumerate(
-            zip(self.entries, self.stages, strict=True)
-        ):
-            x = entry(narrow, torch.float32)
-            pending = first(x, None)  # each block leaves its last addition to the next norm
-            for block in others:
-                pending = block(x, pending)
-            if stage + 1 < len(self.stages):
-                narrow = torch.add(x, pending, out=torch.empty_like(pending))
-            if norm := self.out_norms.get(stage):
-                features.append(norm(x, pending, torch.float32).permute(0, 3, 1, 2).contiguous())
-        return tuple(features)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-INTERFACE_VERSION = 5
+INTERFACE_VERSION = 6
 DTYPE_CODES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 
 
@@ -64,20 +64,25 @@ class ConvolutionProblem(ctypes.Structure):
     )
 
 
+class Linear(ctypes.Structure):
+    _fields_ = (
+        *((size, c_int64) for size in ("inputs", "outputs")),
+        *((name, c_void_p) for name in ("weight", "bias", "packed")),
+        ("group", c_int64),
+    )
+
+
+class Norm(ctypes.Structure):
+    _fields_ = (("weight", c_void_p), ("bias", c_void_p), ("epsilon", c_double))
+
+
 class BlockProblem(ctypes.Structure):
     _fields_ = (
-        *((size, c_int64) for size in ("batch", "height", "width", "dim", "channels")),
-        *((name, c_int64) for name in ("threads", "instruction_set")),
-        ("norm_epsilon", c_double),
-        *((name, c_void_p) for name in ("x", "norm_weight", "norm_bias")),
-        *((size, c_int64) for size in ("routes", "rank", "factors")),
-        *(
-            (name, c_void_p)
-            for name in ("in_proj", "conv", "step_down", "factor", "u", "projected")
-        ),
-        ("hidden", c_int64),
-        *((name, c_void_p) for name in ("scanned", "out_proj", "fc1_weight", "fc1_bias")),
-        *((name, c_void_p) for name in ("fc2_weight", "fc2_bias", "y")),
+        *((size, c_int64) for size in ("part", "batch", "height", "width")),
+        *((name, c_int64) for name in ("threads", "instruction_set", "vnni")),
+        ("norm", Norm),
+        *((name, Linear) for name in ("first", "second", "third")),
+        *((name, c_void_p) for name in ("conv", "x", "u", "y", "room")),
     )
 
 

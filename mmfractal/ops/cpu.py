@@ -27,6 +27,7 @@ class CpuKernel(Kernel):
         super().__init__(LIBRARY_PATH)
         self.library.mmfractal_instruction_sets.restype = c_int64
         self.library.mmfractal_has_threads.restype = c_int64
+        self.library.mmfractal_has_vnni.restype = c_int64
         self._layers = {
             ConvolutionProblem: self.library.mmfractal_convolve,
             BlockProblem: self.library.mmfractal_half_block,
@@ -47,6 +48,14 @@ class CpuKernel(Kernel):
                 f"{', '.join(self.instruction_sets)}."
             )
         return name
+
+    @property
+    def has_vnni(self) -> bool:
+        """Whether int8 products take one instruction. ``MMFRACTAL_CPU_VNNI=0`` does without."""
+        index = c_int64(INSTRUCTION_SETS.index(self.instruction_set))
+        return os.environ.get("MMFRACTAL_CPU_VNNI") != "0" and bool(
+            self.library.mmfractal_has_vnni(index)
+        )
 
     def describe(self) -> str:
         if not self.library.mmfractal_has_threads():

@@ -10,7 +10,7 @@ from mmfractal.errors import UserError
 from mmfractal.utils.driver import unusable_gpu
 
 from .abi import KernelUnavailableError
-from .backends import describe_backend, find_kernel, select_backend
+from .backends import cpu_kernel, describe_backend, find_kernel, select_backend
 from .cuda import CudaKernel, library_path
 from .self_check import kernel_errors
 
@@ -53,7 +53,8 @@ def _cpu_library() -> Finding:
     if isinstance(kernel, str):
         return _failure("CPU library", kernel)
     try:
-        return Finding("CPU library", kernel.describe(), True)
+        vnni = ", with VNNI for int8" * cpu_kernel().has_vnni
+        return Finding("CPU library", kernel.describe() + vnni, True)
     except UserError as error:
         return Finding("CPU library", str(error), False, "unset MMFRACTAL_CPU_ISA")
 

@@ -13,7 +13,7 @@ from .rotation import cached_phases
 from .routes import ROUTES, GridRoutes
 
 
-class _Call:
+class MixerCall:
     """One problem for the library. It keeps alive the tensors that ``problem`` points at."""
 
     def __init__(
@@ -78,7 +78,7 @@ COUNT = len(MixerOperands._fields)
 def run_mixer_scan(*arguments: Any) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the result, and with ``keep`` what the backward pass of its norm needs."""
     operands, (*layout, eps, keep) = MixerOperands(*arguments[:COUNT]), arguments[COUNT:]
-    call = _Call(operands, *layout)
+    call = MixerCall(operands, *layout)
     y, (sums, moments) = torch.empty_like(call.native.u), kept_for_backward(operands.u, keep)
     call.problem.norm_epsilon = eps
     if keep:
@@ -94,7 +94,7 @@ def run_mixer_scan_backward(
     operands = MixerOperands(*arguments[:COUNT])
     if not len(grad):
         return [x.new_zeros(x.shape) for x in operands]
-    call = _Call(operands, *arguments[COUNT:])
+    call = MixerCall(operands, *arguments[COUNT:])
     u, projected, step_weight, A, D, delta_bias, gamma, *norm = call.native
     grad_sums, *grad_norm = torch.ops.aten.native_layer_norm_backward(
         _native(grad, torch.float32), sums, u.shape[2:], *moments, *norm, [True] * 3

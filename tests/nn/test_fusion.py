@@ -117,7 +117,7 @@ def test_wrapped_weights_never_reach_the_library():
 
 def test_a_wrong_width_never_reaches_the_library():
     block, x = make((2, 3, 5, 10))
-    with pytest.raises(ValueError, match="norm_weight must have shape"):
+    with pytest.raises(ValueError, match=r"Expected float32 of shape \(2, 3, 5, 10\)"):
         block(x[..., 1:])
 
 
