@@ -12,7 +12,7 @@ from mmfractal.tasks.scenes.options import SceneOptions
 
 
 def graph_facts(model: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-    """For a graph that takes (channels, H, W) images. docs/deployment.md explains each entry."""
+    """For a graph that takes (channels, H, W) images. tools/run_onnx.py explains each entry."""
     preprocessor = model.data_preprocessor
     names = [name for name in ("mean", "std") if hasattr(preprocessor, name)]
     facts = {name: getattr(preprocessor, name).flatten()[: shape[0]].tolist() for name in names}

@@ -1,4 +1,4 @@
-"""The manual's programs for an exported graph prepare an image as ``predict`` does."""
+"""tools/run_onnx.py prepares an image for an exported graph as ``predict`` does."""
 
 import json
 from types import SimpleNamespace
@@ -14,12 +14,12 @@ from PIL import Image
 from mmfractal.apis import load_model, predict, predict_change
 from mmfractal.apis.graph_facts import graph_facts
 from mmfractal.registry import TASKS
+from tools.run_onnx import ExportedModel, main
 
 from ..change.geotiff import save_geotiff
 from ..change.synthetic import make_pair
-from ..commands import ROOT, run
+from ..commands import run
 from ..synthetic import noise, save
-from ..test_manual import blocks
 
 SQUARE = {"type": "mmfractal.FitSquare", "scale": 32}
 FRAMINGS = {
@@ -28,13 +28,6 @@ FRAMINGS = {
     "stretch": [SQUARE | {"framing": "stretch"}],
     "opencv": [{"type": "Resize", "scale": (32, 32), "interpolation": "area"}],
 }
-
-
-def manual():
-    names = {}
-    for _, text in blocks(ROOT / "docs/deployment.md", "python"):
-        exec(text, names)
-    return SimpleNamespace(**names)
 
 
 @pytest.fixture
@@ -59,15 +52,15 @@ def photos(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def manual_for(monkeypatch, photos):
+def exported(monkeypatch, photos):
     """With a model's description in a stand-in for its graph, which takes seconds to write."""
 
     def read(model):
         facts = graph_facts(model, (3, *TASKS.of(model).export_size(model)))
         stored = SimpleNamespace(custom_metadata_map={k: json.dumps(v) for k, v in facts.items()})
-        session = SimpleNamespace(get_modelmeta=lambda: stored, run=lambda *_: [np.zeros(1)])
+        session = SimpleNamespace(get_modelmeta=lambda: stored)
         monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _: session)
-        return manual()
+        return ExportedModel("model.onnx")
 
     return read
 
@@ -86,27 +79,27 @@ def assert_same_inputs(model, prepare, photos):
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)
-def test_a_classifiers_input(classifier, photos, manual_for, framing):
+def test_a_classifiers_input(classifier, photos, exported, framing):
     model = load_model(classifier.checkpoint)
     if steps := FRAMINGS[framing]:
         model.cfg.test_pipeline[1:-1] = steps
     if framing == "pad":
         model.cfg.test_pipeline[0].image_range = (1000, 60000)
     model.data_preprocessor.to_rgb = framing != "opencv"
-    assert_same_inputs(model, manual_for(model).prepare, photos)
+    assert_same_inputs(model, exported(model).prepare, photos)
 
 
-def test_a_segmentors_input(segmentor, photos, manual_for):
+def test_a_segmentors_input(segmentor, photos, exported):
     model = load_model(segmentor.checkpoint)
     model.data_preprocessor.test_cfg = {"size_divisor": 32}
-    assert_same_inputs(model, manual_for(model).prepare, photos)
+    assert_same_inputs(model, exported(model).prepare, photos)
 
 
-def test_a_pairs_input(change_checkpoint, classifier, manual_for, tmp_path):
-    programs, model = manual_for(load_model(classifier.checkpoint)), load_model(change_checkpoint)
+def test_a_pairs_input(change_checkpoint, classifier, exported, tmp_path):
+    program, model = exported(load_model(classifier.checkpoint)), load_model(change_checkpoint)
     model.cfg.imagery = {"bands": [4, 2, 1], "no_data": 9, "units": {"offset": [0.0] * 3}}
     model.cfg.imagery["resolution"] = 1.0  # twice the files'
-    programs.facts.update(json.loads(json.dumps(graph_facts(model, (6, 32, 32)))))
+    program.facts.update(json.loads(json.dumps(graph_facts(model, (6, 32, 32)))))
     files = []
     for number, date in enumerate(make_pair()[:2]):
         values = np.dstack([date, date[..., 2] + 5]).astype(np.uint16) + 1000 * number
@@ -116,16 +109,18 @@ def test_a_pairs_input(change_checkpoint, classifier, manual_for, tmp_path):
         file.scales, file.offsets = [0.5] * 4, [-500] * 4
     seen = inputs_of(model)
     predict_change(model, *files)
-    prepared = programs.prepare_tile(files)
+    prepared = program.prepare_tile(files)
     np.testing.assert_allclose(prepared.reshape(2, 3, 32, 32), np.concatenate(seen), atol=1e-5)
 
 
 @pytest.mark.slow
-def test_the_exported_file_gives_predicts_scores(classifier, photos):
+def test_the_exported_file_gives_predicts_scores(classifier, photos, capsys, monkeypatch):
     run("export", classifier.checkpoint, "--out", "model.onnx")
-    programs = manual()
+    program = ExportedModel("model.onnx")
     for record in predict(load_model(classifier.checkpoint), photos):
-        [logits] = programs.session.run(None, {"images": programs.prepare(record["image"])})
-        scores = torch.from_numpy(logits[0]).softmax(0)
+        scores = torch.from_numpy(program.logits(program.prepare(record["image"]))).softmax(0)
         for entry in record["top"]:
             assert scores[entry["label"]] == pytest.approx(entry["score"], abs=1e-4)
+    monkeypatch.setattr("sys.argv", ["run_onnx.py", "model.onnx", record["image"]])
+    main()
+    assert capsys.readouterr().out.splitlines()[-1] == record["class"]
