@@ -1,4 +1,4 @@
-# A change detector for your own pairs, with any bands. See docs/recipes.md.
+# A change detector for your own pairs, with any bands. See docs/training.md.
 _base_ = [
     "_base_/models/change-detector.py",
     "_base_/datasets/pairs.py",

@@ -1,4 +1,4 @@
-# A classifier for a folder of photos, in class folders or with a CSV. See docs/recipes.md.
+# A classifier for a folder of photos, in class folders or with a CSV. See docs/training.md.
 _base_ = [
     "_base_/models/classifier.py",
     "_base_/schedules/auto.py",

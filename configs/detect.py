@@ -1,4 +1,4 @@
-# A Mask R-CNN for your own objects. See docs/recipes.md.
+# A Mask R-CNN for your own objects. See docs/training.md.
 _base_ = [
     "_base_/models/mask-rcnn.py",
     "_base_/schedules/auto.py",

@@ -1,5 +1,5 @@
 # `mmfractal distill` on ImageNet's training images, for ten passes on one GPU. It has not been run
-# on a GPU, so its rate and length are untuned. See docs/distillation.md.
+# on a GPU, so its rate and length are untuned. See docs/weights.md.
 _base_ = ["distill.py"]
 
 model = dict(backbone=dict(frozen_stages=-1))

@@ -1,4 +1,4 @@
-# `mmfractal distill` on a few thousand photos and a CPU. See docs/distillation.md.
+# `mmfractal distill` on a few thousand photos and a CPU. See docs/weights.md.
 _base_ = ["_base_/runtime.py"]
 
 default_scope = "mmengine"

@@ -1,4 +1,4 @@
-# A UPerNet for your own images and masks. See docs/segmentation_data.md.
+# A UPerNet for your own images and masks. See docs/boxes_and_masks.md.
 _base_ = [
     "_base_/models/upernet.py",
     "_base_/schedules/auto.py",

@@ -15,8 +15,11 @@ from mkdocs.structure.files import File, Files
 from mmfractal.cli import build_parser
 
 ROOT = Path(__file__).resolve().parents[1]
-_PAGES_OUTSIDE = ("README.md", "CHANGELOG.md", "CONTRIBUTING.md", "configs/*/README.md")
-_FILES_OUTSIDE = ("LICENSE", "CITATION.cff", "configs/*/*.py")
+_PAGES_OUTSIDE = (
+    *("README.md", "CHANGELOG.md", "CONTRIBUTING.md"),
+    *("configs/*/README.md", "kernels/README.md", "tests/gpu/README.md"),
+)
+_FILES_OUTSIDE = ("LICENSE", "CITATION.cff", "configs/*/*.py", "tools/run_onnx.py")
 _FILES_INSIDE = ("docs/**/*.md", "docs/*.json", "docs/pictures/*")
 # Such as [`curve_order`](../mmfractal/geometry/curves.py), or a package with its __init__.py.
 _LINK_TO_SOURCE = re.compile(r"\[`([\w.]+)`\]\(\.\./(mmfractal/[\w/]+)\.py\)")
@@ -30,16 +33,15 @@ def on_files(files: Files, config: Any) -> Files:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    if "<!-- commands -->" in markdown:
+    if "<!-- packages and commands -->" in markdown:
         os.environ["COLUMNS"] = "100"
-        markdown += "\n".join(_help_of(build_parser()))
-    if "<!-- packages -->" in markdown:
         markdown += "".join(f"\n::: {name}\n" for name, _ in _LINK_TO_SOURCE.findall(markdown))
+        markdown += "\n".join(["\n## Commands", *_help_of(build_parser())])
     return _LINK_TO_SOURCE.sub(_link_to_reference, markdown)
 
 
 def _help_of(parser: argparse.ArgumentParser) -> Iterator[str]:
-    yield f"\n## {parser.prog}\n\n```text\n{parser.format_help()}```"
+    yield f"\n### {parser.prog}\n\n```text\n{parser.format_help()}```"
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
             for command in action.choices.values():

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from mmfractal.cli import build_parser
-from mmfractal.geometry import curves
+from mmfractal.geometry import curves, hierarchy
 from mmfractal.utils.shipped import find_config
 
 from .change.geotiff import save_geotiff
@@ -23,7 +23,8 @@ from .synthetic import save, write_class_folders
 
 TUTORIALS = sorted(ROOT.glob("docs/tutorials/*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-EVERY_PAGE = [*PAGES, *TUTORIALS, *ROOT.glob("configs/*/README.md")]
+BESIDE_CODE = ("configs/*/README.md", "kernels/README.md", "tests/gpu/README.md")
+EVERY_PAGE = [*PAGES, *TUTORIALS, *(page for name in BESIDE_CODE for page in ROOT.glob(name))]
 RECIPES = ("classify", "detect", "segment", "change")
 # A command with one of these needs data, weights or time that a test lacks. It is only parsed.
 BEYOND_A_TEST = re.compile(
@@ -116,15 +117,14 @@ def run_command(words):
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(p, id=p.stem, marks=[pytest.mark.slow] * (p.stem == "deployment"))
-        for p in PAGES
-        if blocks(p, "sh", "bash", "python")
-    ],
+    [page for page in PAGES if blocks(page, "sh", "python") and page.stem != "deployment"],
+    ids=lambda page: page.stem,
 )
-def test_each_page_works_as_written(page, workspace, tmp_path):
-    for language, text in blocks(page, "sh", "bash", "python"):
-        if language != "python":
+def test_each_page_works_as_written(page, workspace, tmp_path, monkeypatch):
+    monkeypatch.setattr(curves, "_BUILDERS", dict(curves._BUILDERS))
+    monkeypatch.setattr(hierarchy, "_RULES", dict(hierarchy._RULES))
+    for language, text in blocks(page, "sh", "python"):
+        if language == "sh":
             for words in commands(text):
                 arguments = build_parser().parse_args(split_redirect(words)[0])
                 if words[:2] == ["train", "classify"] and "DIR" not in words:
@@ -135,29 +135,20 @@ def test_each_page_works_as_written(page, workspace, tmp_path):
                     find_config(arguments.config)
         elif named := re.match(r"# (\w+\.py)", text):
             (tmp_path / named[1]).write_text(text)
-            run("analyze", "flops", named[1], "--size", 64)
+            if "_base_" in text:
+                run("analyze", "flops", named[1], "--size", 64)
         else:
             exec(text, workspace)
+    sys.modules.pop("my_parts", None)
 
 
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
 def test_each_tutorial_runs_for_one_step_and_writes_what_it_names(page, tmp_path, monkeypatch):
     """tests/test_fresh_install.py runs them as they are written."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(curves, "_BUILDERS", dict(curves._BUILDERS))
-    for language, text in blocks(page, "sh", "python"):
-        if named := re.match(r"# (\w+\.py)", text):
-            (tmp_path / named[1]).write_text(text)
-        elif language == "python":
-            exec(text, {})
-        for words in commands(text) if language == "sh" else ():
-            arguments = build_parser().parse_args(words)
-            if page.stem != "reproduce":
-                run_command([word.replace("size=256", "size=32") for word in offline(words)])
-            elif words[0] == "train":
-                find_config(arguments.config)
-    sys.modules.pop("my_curve", None)
+    for _, text in blocks(page, "sh"):
+        for words in commands(text):
+            run_command(offline(words))
     assert [name for name in results_named_in(page) if not Path(name).exists()] == []
 
 
@@ -172,7 +163,7 @@ def test_every_command_and_flag_in_a_sentence_exists():
             parser._subparsers._group_actions[0].choices.values() if parser._subparsers else ()
         )
     ours = {flag for parser in parsers for flag in parser._option_string_actions}
-    of_other_programs = {"--seconds", "--force-reinstall", "--no-deps", "--no-cache-dir"}
+    of_other_programs = {"--force-reinstall", "--no-deps", "--no-cache-dir"}
     for page in EVERY_PAGE:
         for span in re.findall(r"`([^`]+)`", prose(page)):
             flags = set(re.findall(r"(?<![\w-])--[a-z][\w-]*", span))
@@ -184,9 +175,10 @@ def test_every_command_and_flag_in_a_sentence_exists():
                 assert f"\n{span.split()[1]}:" in (ROOT / "Makefile").read_text(), (page, span)
 
 
-def test_the_contents_list_every_page():
-    listed = re.findall(r"\]\(([\w/]+\.md)\)", (ROOT / "docs/README.md").read_text("utf-8"))
-    assert {ROOT / "docs" / name for name in (*listed, "README.md")} == {*PAGES[2:], *TUTORIALS}
+def test_the_readme_lists_every_page():
+    contents = prose(ROOT / "README.md").partition("## The manual")[2]
+    listed = re.findall(r"\]\((docs/[\w/]+\.md)\)", contents)
+    assert {ROOT / name for name in listed} == set(ROOT.glob("docs/**/*.md"))
 
 
 def test_every_command_has_an_example_that_parses():

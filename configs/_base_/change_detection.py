@@ -1,4 +1,4 @@
-# The template for your own pairs: inherit it, as docs/change_detection.md shows.
+# The template for your own pairs: inherit it, as examples/custom-change-detection.py explains.
 _base_ = [
     "models/change-detector.py",
     "datasets/pairs.py",

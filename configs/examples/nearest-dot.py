@@ -1,5 +1,5 @@
 # Each cell names the nearest of four dots, which takes the scan's state. It needs no data.
-# This is the protocol of `mmfractal replicate`: see docs/replication.md before changing it.
+# This is the protocol of `mmfractal replicate`: see docs/measurements.md before changing it.
 _base_ = ["../_base_/runtime.py", "mmseg::_base_/default_runtime.py"]
 
 model = dict(

@@ -1,4 +1,4 @@
-"""The paper's ablations, trained and tested on two made-up tasks. See docs/replication.md."""
+"""The paper's ablations, trained and tested on two made-up tasks. See docs/measurements.md."""
 
 import multiprocessing
 from collections.abc import Iterator, Sequence

@@ -35,7 +35,7 @@ def predict(
         out: a folder for ``predictions.json``, the maps and the pictures. Without one, nothing is
             written or drawn, and ``class_map`` and ``saliency_map`` are (H, W) arrays.
         trust_values: take very dark or bright inputs as they are, and not for another scale.
-        **options: for a segmentation model, those of docs/scene_prediction.md. For a detector, a
+        **options: for a segmentation model, the flags for scenes. For a detector, a
             ``format``, coco or yolo, in which to also write its objects as annotations.
     """
     folder = None if out is None else Path(out).expanduser()
@@ -73,7 +73,7 @@ def predict_change(
             files, so RGB for ordinary pictures. NaN and masked values mean no data.
         tile, overlap: in pixels. By default those of the model's ``test_cfg``.
         probabilities: return float32 probabilities of change instead, NaN where there is no data.
-        bands, no_data, resolution, threshold, min_area: as the flags of docs/scene_prediction.md.
+        bands, no_data, resolution, threshold, min_area: as the flags of ``mmfractal predict``.
         trust_values: as for ``predict``.
     """
     options: dict[str, Any] = {
@@ -106,7 +106,7 @@ def predict_pairs(
 
     Returns the records of ``predictions.json``, which is written last, also if the run is cut
     short. In folders, a pair that cannot be read does not stop the rest: its record has an
-    ``error``. ``options`` are the other flags of docs/scene_prediction.md.
+    ``error``. ``options`` are the other flags of ``mmfractal predict``.
     """
     if (task := TASKS.of(model)).dates != 2:
         raise UserError(f"A {type(model).__name__} does not compare dates.")

@@ -1,7 +1,7 @@
 """The checkpoint file: tensors and plain values, which open without running code.
 
 ``state_dict`` holds the weights to use, which are the EMA ones if there are any. As in
-MMEngine, ``ema_state_dict`` then holds the *raw* ones. docs/checkpoints.md lists all keys.
+MMEngine, ``ema_state_dict`` then holds the *raw* ones. docs/weights.md lists the keys.
 """
 
 import os

@@ -41,7 +41,8 @@ def add_commands(commands: Any) -> None:
     add_trusted_config(parser)
     add_labelled_images(parser)
     add("--out", type=Path, required=True, metavar="DIR")
-    add("--only", nargs="+", default=(), metavar="TEST", help="see docs/robustness.md")
+    text = "such as drop, shuffle, corruptions or pgd; docs/analysis.md describes all"
+    add("--only", nargs="+", default=(), metavar="TEST", help=text)
     add("--protocol", metavar="FILE", help="such as robustness/paper")
     add_config_options(parser, "drop_runs=3")
     add(

@@ -1,1 +1,1 @@
-"""A teacher's weights into a FractalMamba++, without labels. See docs/distillation.md."""
+"""A teacher's weights into a FractalMamba++, without labels. See docs/weights.md."""

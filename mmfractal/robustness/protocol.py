@@ -26,7 +26,24 @@ DATES = ("before", "after", "both")
 
 @dataclass(frozen=True)
 class Protocol:
-    """docs/robustness.md explains each entry. Epsilons and steps are in 255ths."""
+    """A study's settings.
+
+    A patch is given by its side in pixels, and ``*_runs`` repeats a test with other random draws.
+
+    Attributes:
+        scanline_modes: the share of dropped pixels rises along the scan (``ramp``) or is highest
+            in its middle (``peak``). ``sequential`` drops whole patches.
+        scanline_directions: ``down`` is row-major and ``right`` column-major; ``up`` and ``left``
+            are their reverses.
+        saliency_model: ``timm:<name>`` of a vision transformer, or a name for the transformers
+            package, such as ``facebook/dinov2-small``.
+        saliency_shares: of the attention, and not of the area.
+        corruptions: by default all 19 for classifiers, and the first 15 for other models.
+        jpeg_round_trip: adds the JPEG compression with which the released sets were saved.
+        dates: which date of a pair is corrupted.
+        epsilons: the attacks' sizes, in 255ths like ``frequency_epsilons`` and ``attack_step``.
+        models: studied beside those that the command names.
+    """
 
     tests: Sequence[str] = ()
     drop_patches: Sequence[int] = (16,)

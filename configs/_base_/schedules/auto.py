@@ -1,4 +1,4 @@
-# The recipes' schedule. Each "auto:<name>" is chosen when the run starts: see docs/recipes.md.
+# The recipes' schedule. Each "auto:<name>" is chosen when the run starts: see docs/training.md.
 optim_wrapper = dict(
     type="OptimWrapper",
     optimizer=dict(type="AdamW", lr="auto:lr", weight_decay=0.05, fused=True),

@@ -68,7 +68,7 @@ def _read_labelled(pair: Dates, sample: Mapping[str, Any]) -> tuple[np.ndarray, 
 
 @DATASETS.register_module()
 class ChangeDataset(ImageryDataset):
-    """One split of ``data_root``, in any layout of docs/change_detection.md.
+    """One split of ``data_root``, in any layout of docs/scenes.md.
 
     Args:
         split: the folder or list to read. It also labels the metrics.

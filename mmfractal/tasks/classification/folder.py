@@ -25,7 +25,7 @@ from .numbered_list import NumberedList, is_table
 
 @DATASETS.register_module()
 class ImageFolder(BaseDataset):
-    """One split of a folder in any layout of docs/classification_data.md, or of a samples.csv.
+    """One split of a folder in any layout of docs/data.md, or of a samples.csv.
 
     Its ``metainfo`` has ``classes``, the names to show, and ``folders``, the folder name of each
     class where that is known. Given ``folders``, a split may lack some classes and still gets

@@ -160,7 +160,7 @@ def _is_turned(sample: Mapping[str, Any]) -> bool:
 
 @DATASETS.register_module()
 class ObjectDataset(CocoDataset):
-    """One split of an export in any format of docs/detection_data.md.
+    """One split of an export in any format of docs/boxes_and_masks.md.
 
     Args:
         data_root: the export's folder.

@@ -1,4 +1,4 @@
-"""Whole scenes as a data set of windows. docs/scene_training.md has the rules."""
+"""Whole scenes as a data set of windows. docs/scenes.md has the rules."""
 
 import logging
 from abc import abstractmethod

@@ -22,7 +22,7 @@ COLOURS = ("red", "green", "blue")
 
 @dataclass(frozen=True)
 class SceneOptions:
-    """The flags of docs/scene_prediction.md. None leaves the choice to the model."""
+    """The flags of ``predict`` for scenes. None leaves the choice to the model."""
 
     tile: int | None = None
     overlap: int | None = None

@@ -30,7 +30,7 @@ from .sources import MaskFiles, Outlines, background_label, open_export
 
 @DATASETS.register_module()
 class SegmentationExport(SegmentationFolder):
-    """One split of a folder in any layout of docs/segmentation_data.md.
+    """One split of a folder in any layout of docs/boxes_and_masks.md.
 
     Args:
         layout: the name of one, for a folder that several fit.
