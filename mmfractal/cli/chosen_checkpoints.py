@@ -15,6 +15,7 @@ def name_chosen_checkpoints(args: argparse.Namespace) -> None:
         if not (latest := latest_checkpoint(folder)):
             continue
         line = f"Using {latest}, the latest checkpoint of that run."
-        if best := sorted(map(str, latest.parent.glob("best_*.pth"))):
+        others = (str(path) for path in latest.parent.glob("best_*.pth"))
+        if best := sorted(path for path in others if not path.endswith(f"_{latest.name}")):
             line += f" For its best in validation, give {' or '.join(best)}."
         print(line, flush=True)

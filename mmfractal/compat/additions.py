@@ -15,6 +15,7 @@ _UNACTIONABLE_WARNINGS = (
     "The draw is False",
     "Warning: The (bbox|polygon) is out of bounds",
     "The shape of value will convert",
+    "Setting (OMP|MKL)_NUM_THREADS",
 )
 
 
@@ -72,4 +73,5 @@ _ADDITIONS: Patches = {
 def apply_additions() -> None:
     for message in _UNACTIONABLE_WARNINGS:
         warnings.filterwarnings("ignore", message)
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"mmengine\.")
     patch_after_import(_ADDITIONS)

@@ -1,6 +1,6 @@
 """What the console shows of a run's log.
 
-It shows every warning, and whatever this project and the user's own code say. What the OpenMMLab
+It shows warnings, and whatever this project and the user's own code say. What the OpenMMLab
 packages log or print, and what is marked as a ``detail``, goes to the log file alone.
 """
 
@@ -17,6 +17,8 @@ from mmengine.logging import MMLogger
 from mmfractal.utils.reporting import without_current_folder
 
 _TOOLBOXES = ("mmengine", "mmcv", "mmpretrain", "mmdet", "mmseg", "pycocotools")
+#: Our loops skip data and accumulate in their own way, so what these warn of does not happen.
+_REPLACED = ("mmengine.runner.loops", "mmengine.optim.optimizer.optimizer_wrapper")
 _MESSENGERS = ("logging", "mmengine.logging.logger", __name__)
 
 
@@ -65,10 +67,10 @@ class _Prints:
 
 
 def _is_for_user(record: logging.LogRecord) -> bool:
-    if record.levelno > logging.INFO:
-        return True
     frames = (frame for frame, _ in walk_stack(sys._getframe()))
     speaker = next(frame for frame in frames if _module(frame) not in _MESSENGERS)
+    if record.levelno > logging.INFO:
+        return _module(speaker) not in _REPLACED
     return not (hasattr(record, "is_detail") or _is_of_toolbox(speaker))
 
 

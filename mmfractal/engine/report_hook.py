@@ -93,7 +93,8 @@ class ReportHook(Hook):
         lines = [f"{self._progress(runner, runner.iter)}, after {duration(self._elapsed())}."]
         lines += [self._validation] if self._validation else []
         if latest := latest_checkpoint(runner.work_dir):
-            lines.append(f"The checkpoint is {latest}.")
+            rest = ", from which --resume goes on" * (runner.iter < runner.max_iters)
+            lines.append(f"The checkpoint is {latest}{rest}.")
         for saver in _savers(runner):
             lines += [
                 f"An earlier one had a better {metric}, {score:.4g}: {saver.out_dir}/{name}."

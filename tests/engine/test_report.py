@@ -33,6 +33,15 @@ def test_the_toolboxes_speak_only_in_the_log(detector, tmp_path, capsys):
     assert "coco/bbox_mAP " in after
 
 
+def test_a_resumed_run_warns_of_nothing(segmentor, tmp_path, capsys):
+    command = ("train", segmentor.config, "--work-dir", tmp_path, "--accumulate", 2)
+    run(*command, "--max-steps", 1, "--no-validate")
+    capsys.readouterr()
+    run(*command, "--max-steps", 2, "--resume")
+    warnings = [line for line in capsys.readouterr().out.splitlines() if "warning" in line]
+    assert [line for line in warnings if "NEVER PREDICTED" not in line] == []
+
+
 def test_warnings_and_the_users_own_words_stay(classifier, tmp_path, capsys):
     class Talking(Hook):
         def before_train(self, runner):
@@ -61,7 +70,7 @@ def test_the_last_lines_can_be_pasted(classifier, tmp_path, monkeypatch, capsys)
     work_dir = tmp_path / "Ann's $run"
     run("train", classifier.config, "--work-dir", work_dir, "--max-steps", 9)
     told, _, commands = capsys.readouterr().out.partition("Next, you can run:\n")
-    assert "The checkpoint is Ann's $run/iter_9.pth." in told
+    assert "The checkpoint is Ann's $run/iter_9.pth, from which --resume" in told
     resume, test, predict = (shlex.split(line)[1:] for line in commands.splitlines())
     [scores] = read_json_object(next(work_dir.glob(f"*/{SCORES}"))).popitem()[1].values()
     assert f"step 9, on 9 samples: accuracy/top1 {scores['accuracy/top1']:.4g}" in told
