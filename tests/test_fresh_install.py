@@ -6,15 +6,13 @@ import re
 import shutil
 import subprocess
 import sys
-from csv import DictReader
 
 import pytest
 
 from .commands import ROOT
-from .test_manual import TUTORIALS, blocks, results_named_in
+from .test_manual import blocks, results_named_in
 
 pytestmark = pytest.mark.slow
-ON_A_CPU = [page for page in TUTORIALS if page.stem != "reproduce"]
 
 
 @pytest.fixture(scope="module")
@@ -47,34 +45,32 @@ def shell(home, script, folder=None):
     return result.stdout
 
 
-def records(folder):
-    return json.loads((folder / "results/predictions.json").read_text())
+def follow(home, name, folder):
+    """Returns what the tutorial's commands print."""
+    page = ROOT / f"docs/tutorials/{name}.md"
+    said = "".join(shell(home, text, folder) for _, text in blocks(page, "sh"))
+    assert all((folder / name).exists() for name in results_named_in(page))
+    recipes = re.findall(r"^Recipe: \d.*", said, re.M)
+    assert recipes
+    assert recipes[::2] == recipes[1::2]  # of check-data, and of train
+    return said
 
 
-@pytest.mark.parametrize("page", ON_A_CPU, ids=lambda page: page.stem)
-def test_the_tutorial_gives_its_result(home, page, tmp_path):
-    for language, text in blocks(page, "sh", "python"):
-        if language == "sh":
-            shell(home, text, tmp_path)
-        elif named := re.match(r"# (\w+\.py)", text):
-            (tmp_path / named[1]).write_text(text)
-        else:
-            shell(home, f"python - <<'END'\n{text}END", tmp_path)
-    assert all((tmp_path / name).exists() for name in results_named_in(page))
-    if page.stem == "classify":
-        assert [record["class"] for record in records(tmp_path)] == ["square", "star", "triangle"]
-    elif page.stem == "detect":
-        found = sorted(thing["class"] for thing in records(tmp_path)[0]["objects"])
-        assert found == ["boat", *["buoy"] * 4]
-    elif page.stem == "change":
-        regions = json.loads((tmp_path / "results/regions/2024.geojson").read_text())["features"]
-        assert len(regions) == 35  # as many as were drawn
-    elif page.stem == "mixer":
-        with (tmp_path / "results/sweep.csv").open() as table:
-            assert all(float(row["top1"]) > 80 for row in DictReader(table) if row["size"] == "64")
-    else:
-        scores = json.loads((tmp_path / "figures/state-use.json").read_text())["scores"]
-        assert scores["nowhere"]["aAcc"] > scores["everywhere"]["aAcc"] + 20
+def test_the_tutorial_on_photos_gives_its_results(home, tmp_path):
+    said = follow(home, "photos", tmp_path)
+    shapes, harbour = (
+        json.loads((tmp_path / f"results/{name}/predictions.json").read_text())
+        for name in ("shapes", "harbour")
+    )
+    assert [record["class"] for record in shapes] == ["square", "star", "triangle"]
+    assert (tmp_path / re.search(r"worst\.png to (.*)\.", said)[1] / "worst.png").is_file()
+    assert sorted(thing["class"] for thing in harbour[0]["objects"]) == ["boat", *["buoy"] * 4]
+
+
+def test_the_tutorial_on_scenes_gives_its_result(home, tmp_path):
+    follow(home, "scenes", tmp_path)
+    regions = json.loads((tmp_path / "results/regions/2024.geojson").read_text())["features"]
+    assert len(regions) == 35  # as many as were drawn
 
 
 def test_an_install_from_git_has_its_kernel_and_its_configs(home, tmp_path):

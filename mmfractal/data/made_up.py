@@ -14,6 +14,7 @@ from mmfractal.io.failures import import_rasterio
 Colour = tuple[int, ...]
 _CORNERS = {"square": (1,) * 4, "star": (1, 0.45) * 5, "triangle": (1,) * 3}
 _HULL = np.array([[-1, -0.3], [0.5, -0.35], [1, 0], [0.5, 0.35], [-1, 0.3]])
+_LEAF = np.array([[-1, 0], [-0.5, 0.5], [0.3, 0.55], [1, 0], [0.3, -0.55], [-0.5, -0.5]])
 _ROOF = np.array([[-1, -0.7], [1, -0.7], [1, 0.7], [-1, 0.7]])
 _ROOF_COLOURS = ((190, 90, 70), (205, 205, 210), (90, 95, 105))
 _CRS, _WEST, _NORTH, _METRES = "EPSG:32633", 500_000, 5_200_000, 0.5
@@ -56,11 +57,15 @@ def _shapes(random: Generator, out: Path) -> None:
     for name, radii in _CORNERS.items():
         angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
         outline = np.multiply(radii, [np.cos(angles), np.sin(angles)]).T
-        paths = [out / "photos" / name / f"{index:02}.jpg" for index in range(25)]
-        for path in (*paths, out / "new" / f"{name}.jpg"):
+        paths = [out / "photos" / name / f"{index:02}.jpg" for index in range(40)]
+        for index, path in enumerate([out / "new" / f"{name}.jpg", *paths]):
             image = _ground(random, (256, 256), tuple(random.integers(20, 110, 3)))
             corners = _placed(random, outline, random.uniform(50, 90), random.uniform(100, 156, 2))
             _fill(image, corners, tuple(random.integers(130, 256, 3)))
+            if index % 3 == 2:  # behind leaves, so that a model has mistakes to show
+                for place in random.normal(corners.mean(0), 35, (5, 2)):
+                    leaf = _placed(random, _LEAF, random.uniform(50, 80), place)
+                    _fill(image, leaf, (40, random.integers(90, 150), 50))
             _save(_photographed(random, image), path)
 
 

@@ -24,9 +24,9 @@ _UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 
 
 def duration(seconds: float) -> str:
-    """In the largest unit of which there are two."""
+    """In the largest unit of which it has about two."""
     for unit, length in _UNITS:
-        if seconds >= 2 * length:
+        if seconds >= 1.5 * length:
             return f"{round(seconds / length)} {unit}"
     return "a second"
 

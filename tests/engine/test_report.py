@@ -118,7 +118,8 @@ def test_a_trial_that_fails_stops_no_run(classifier, tmp_path, monkeypatch, caps
 
 
 @pytest.mark.parametrize(
-    ("seconds", "said"), [(0.2, "a second"), (100, "100 seconds"), (1e6, "12 days")]
+    ("seconds", "said"),
+    [(0.2, "a second"), (80, "80 seconds"), (100, "2 minutes"), (1e6, "12 days")],
 )
 def test_a_duration_is_in_a_unit_that_suits_it(seconds, said):
     assert report_hook.duration(seconds) == said
