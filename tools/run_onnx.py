@@ -38,6 +38,8 @@ class ExportedModel:
         """In 8-bit RGB, and turned as its EXIF tag says."""
         flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
         values = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        if values is None:
+            raise ValueError(f"{path} is not an image that OpenCV can read")
         with Path(path).open("rb") as file:
             is_tiff = file.peek().startswith((b"II", b"MM"))  # which both libraries always turn
             if is_tiff and values.itemsize == 1:
@@ -49,7 +51,7 @@ class ExportedModel:
             values = values.clip(0, 255).round()
         elif values.itemsize > 1:
             values = values >> 8
-        photo = Image.fromarray(cv2.cvtColor(np.uint8(values), cv2.COLOR_BGR2RGB))
+        photo = Image.fromarray(cv2.cvtColor(values.astype(np.uint8), cv2.COLOR_BGR2RGB))
         photo.getexif()[_ORIENTATION] = turn
         return ImageOps.exif_transpose(photo)
 
