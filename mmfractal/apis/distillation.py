@@ -16,9 +16,11 @@ from tqdm import tqdm
 from mmfractal.checkpoints import read_checkpoint, to_plain, write_checkpoint
 from mmfractal.checkpoints.format import POINTER, existing_checkpoint, latest_checkpoint
 from mmfractal.checkpoints.vmamba import classifier_checkpoint
+from mmfractal.data.image_range import image_range_of, range_of_files
 from mmfractal.distillation.images import UnlabelledImages, split_images
 from mmfractal.distillation.layerwise import LayerwiseFit
 from mmfractal.distillation.teachers import Teacher, check_teacher, load_teacher
+from mmfractal.engine import console
 from mmfractal.engine.folder_lock import held_by_first_rank, on_first_rank
 from mmfractal.engine.run_files import write_pointer
 from mmfractal.engine.seeding import seed_sample
@@ -34,7 +36,14 @@ from .training import train
 
 _RECORD, _RESULT, _LAYERS, _NETWORK = "distill.json", "distilled.pth", "layers", "network"
 _SCORED_CROPS = 16
-_OF_THE_FIRST_STEP = ("teacher", "images", "layerwise", "randomness", "model.backbone")
+_OF_THE_FIRST_STEP = (
+    "teacher",
+    "images",
+    "image_range",
+    "layerwise",
+    "randomness",
+    "model.backbone",
+)
 
 
 def distill(
@@ -46,6 +55,7 @@ def distill(
         config: ``load_config("distill", data_root=...)``, or another config of its kind.
         pretrained: an earlier student of that teacher to go on from, in place of the first step.
     """
+    console.simplify()
     config = copy.deepcopy(config)
     if "layerwise" not in config:
         raise UserError(
@@ -62,6 +72,10 @@ def distill(
         file for split in split_images(root, str(folder / _NETWORK)).values() for file in split
     ]
     start = pretrained and existing_checkpoint(pretrained)
+    image_range = image_range_of(config) or range_of_files(files)
+    config.pop("image_range", None)  # the data sets take it, since they have no loading step
+    for dataset in split_datasets(config, "train", "val") if image_range else ():
+        dataset["image_range"] = image_range
     record = _describe_run(config, [Path(file).name for file in files], pretrained)
     outputs = OutputFolder(folder, "distill")
     if not (folder / _RECORD).exists():  # it is written first
@@ -102,6 +116,7 @@ def _describe_run(config: Config, names: list[str], pretrained: object) -> dict[
     return {
         "teacher": config.model.teacher,
         "images": hashlib.sha256(os.fsencode("\0".join(names))).hexdigest(),
+        "image_range": data.get("image_range") and list(data["image_range"]),
         "pretrained": pretrained and str(pretrained),
         **{key: repr(to_plain(value)) for key, value in settings.items()},
     }
@@ -122,7 +137,9 @@ def _check_run(folder: Path, record: dict[str, Any], files: list[str]) -> None:
     if earlier.get("images") != record["images"]:
         # Whole, since a file that failed hours later could not be removed from the run.
         with ThreadPool() as pool:
-            shapes = pool.imap(lambda file: load_image(file).shape, files, chunksize=16)
+            shapes = pool.imap(
+                lambda file: load_image(file, record["image_range"]).shape, files, chunksize=16
+            )
             for _ in tqdm(shapes, "Checking images", len(files), delay=3):
                 pass
 

@@ -51,15 +51,21 @@ def measure_image_range(config: Any) -> None:
     is_resumed = config.get("resume") and config.get("load_from")
     if not (steps and takes_one) or is_resumed or image_range_of(config):
         return
-    images = islice(deep_images(_training_images(config)), _IMAGES_MEASURED)
+    if found := range_of_files(_training_images(config)):
+        config.image_range = found
+        spread_image_range(config)
+
+
+def range_of_files(paths: Iterable[str]) -> ImageRange | None:
+    """Judged by the first of them, and said in the log. None if those have 8 bits."""
+    images = islice(deep_images(islice(paths, _HEADERS_READ)), _IMAGES_MEASURED)
     if found := fitting_range(map(_thinned, images)):
         print_log(
             f"The images have over 8 bits, so {found[0]:g} is read as black and {found[1]:g} as "
             f"white. --cfg-options image_range=BLACK,WHITE sets other values.",
             logger="current",
         )
-        config.image_range = found
-        spread_image_range(config)
+    return found
 
 
 def _loading_steps(config: Any) -> list[dict[str, Any]]:
@@ -73,7 +79,7 @@ def _training_images(config: Any) -> Iterator[str]:
         for data in split_datasets(config, "train"):
             with collecting_faults(), suppress(Exception):  # named when the run builds it
                 paths += _image_paths(DATASETS.build({**data, "pipeline": [], "lazy_init": True}))
-    for number in np.random.RandomState(0).permutation(len(paths))[:_HEADERS_READ]:
+    for number in np.random.RandomState(0).permutation(len(paths)):
         yield paths[number]
 
 

@@ -34,6 +34,7 @@ class UnlabelledImages(Dataset):
         sizes: the sides of the student's. One that is repeated is drawn more often.
         smallest_crop: as a share of the image's area.
         work_dir: where the run writes its plots, which are no data even under ``data_root``.
+        image_range: the values of black and white, in files of over 8 bits.
     """
 
     def __init__(
@@ -44,10 +45,12 @@ class UnlabelledImages(Dataset):
         sizes: Sequence[int] = (),
         smallest_crop: float = 0.15,
         work_dir: str = "work_dirs",
+        image_range: Sequence[float] | None = None,
     ) -> None:
         self.metainfo: dict[str, Any] = {}  # the runner asks for it
         self.files = split_images(data_root, work_dir)[split]
         self.is_training, self.smallest_crop = split == "train", smallest_crop
+        self.image_range = image_range
         self.teacher_size, self.sizes = teacher_size, tuple(sizes) or (teacher_size,)
 
     def __len__(self) -> int:
@@ -55,7 +58,7 @@ class UnlabelledImages(Dataset):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         repeat, index = divmod(index, len(self.files))
-        image = Image.fromarray(load_image(self.files[index])[..., ::-1])
+        image = Image.fromarray(load_image(self.files[index], self.image_range)[..., ::-1])
         if self.is_training:
             box = RandomResizedCrop.get_params(image, [self.smallest_crop, 1], [3 / 4, 4 / 3])
             image = transforms.crop(image, *box)

@@ -112,6 +112,18 @@ def test_a_swins_student_is_an_ordinary_checkpoint_that_answers_as_it_does(photo
     run("predict", "run", photos / "0/0.png", "--out", "results")
 
 
+def test_photos_of_12_bits_teach_what_those_of_8_do(capsys):
+    for index in range(100):
+        grey = np.asarray(blobs(index).convert("L"))
+        save(grey, Path(f"narrow/{index}.png"))
+        save(np.round(grey * (4095 / 255)).astype(np.uint16), Path(f"wide/{index}.png"))
+    for name in ("narrow", "wide"):
+        run(*arguments(SWIN, name, f"{name}_run"))
+    assert capsys.readouterr().out.count("0 is read as black and 4095 as white") == 1
+    narrow, wide = (read_checkpoint(f"{name}_run")["state_dict"] for name in ("narrow", "wide"))
+    torch.testing.assert_close(wide, narrow, rtol=0, atol=0)
+
+
 def test_an_interrupted_run_goes_on_to_the_same_weights(photos, monkeypatch, capsys):
     def stop_at(owner, name, call):
         original, calls = getattr(owner, name), iter(range(call))
