@@ -137,7 +137,8 @@ class Runner(runner.Runner):
             )
         #: Stays the same when the run is resumed.
         self.run_name: str = meta.get("run", self.timestamp)
-        super().set_randomness(meta.get("seed", seed), **options)
+        with build_errors("randomness"):
+            super().set_randomness(meta.get("seed", seed), **options)
 
     def build_logger(self, *args: Any, **options: Any) -> Any:
         console.simplify(logger := super().build_logger(*args, **options))

@@ -112,11 +112,12 @@ def check_numbers(values: Mapping[str, Any]) -> None:
             raise UserError(f"recipe.{name} is a number of at least 0, not {value!r}.")
     if not isinstance(flip := values.get("flip", 0), int | float) or not 0 <= flip <= 1:
         raise UserError(f"recipe.flip is the share of mirrored images, such as 0.5, not {flip!r}.")
-    for name in ("size", "tile"):
-        if isinstance(side := values.get(name), int) and side**2 > MAX_INPUT_PIXELS:
+    for name, batch in (("size", values.get("batch_size", 1)), ("tile", 1)):
+        if isinstance(side := values.get(name), int) and batch * side**2 > MAX_INPUT_PIXELS:
+            smaller = f", or a recipe.batch_size below {batch}" if batch > 1 else ""
             raise UserError(
                 f"recipe.{name} is {side}, and a backbone takes at most {MAX_INPUT_PIXELS:,} "
-                f"pixels at once. Give at most {math.isqrt(MAX_INPUT_PIXELS)}."
+                f"pixels at once. Give at most {math.isqrt(MAX_INPUT_PIXELS // batch)}{smaller}."
             )
 
 

@@ -216,6 +216,8 @@ def test_change_goes_on_from_changemambas_file(pairs):
         (["--cfg-options", "recipe.steps=0.5"], "recipe.steps is a whole number"),
         (["--cfg-options", "recipe.effort=much"], "recipe.effort is a number"),
         (["--cfg-options", "recipe.lr=fast"], "recipe.lr is a number"),
+        (["--cfg-options", "recipe.size=9999"], "at most 2896, or a recipe.batch_size below 16"),
+        (["--cfg-options", "randomness.sed=1"], "unexpected keyword argument 'sed'"),
         (["--pretrained", RESNET], f"--backbone {RESNET}"),
         (["--data-root", "nowhere"], "There is no folder nowhere"),
     ],
