@@ -7,6 +7,8 @@ from contextvars import ContextVar
 HEADLESS_OPENCV = (
     "pip uninstall -y opencv-python opencv-python-headless && pip install opencv-python-headless"
 )
+#: Of many faulty samples, those that a refusal names.
+FAULTS_SHOWN = 3
 _REFUSALS: tuple[type[Exception], ...] = (AssertionError, KeyError, OSError, TypeError, ValueError)
 _collected: ContextVar[list[str] | None] = ContextVar("faults", default=None)
 

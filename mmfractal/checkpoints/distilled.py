@@ -20,6 +20,16 @@ def cache_folder() -> Path:
     return Path(torch.hub.get_dir()).expanduser() / "checkpoints"
 
 
+def download_error(source: str, cause: object, advice: str, place: Path | None = None) -> UserError:
+    """``place`` is where in the cache a file that was fetched by hand belongs."""
+    reason = str(cause).strip().partition("\n")[0].rstrip(".")
+    use = f"save it as {place}. The variable TORCH_HOME moves that folder"
+    return UserError(
+        f"Could not download {source}. {reason}. {advice}, or fetch the file by other means and "
+        f"{use if place else 'give its path'}."
+    )
+
+
 def check_digest(entry: NamedWeights, file: Path, subject: object) -> None:
     if entry.digest:
         algorithm, expected = entry.digest.split(":")
@@ -92,12 +102,7 @@ def _download(entry: NamedWeights) -> Path:
     try:
         return Path(hf_hub_download(*_hub_names(entry)))
     except Exception as error:  # the client's errors share no base
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise UserError(
-            f"Could not download {entry.url}. {cause}. Try again, or fetch the file by other "
-            f"means and save it as {teacher_place(entry)}. The variable TORCH_HOME moves that "
-            f"folder."
-        ) from error
+        raise download_error(entry.url, error, "Try again", teacher_place(entry)) from error
 
 
 def _hub_names(entry: NamedWeights) -> tuple[str, str]:

@@ -23,7 +23,7 @@ from mmfractal.errors import UserError, listing
 from mmfractal.utils.files import remove_scratch, replacing
 
 from .catalogue import CATALOGUE, NamedWeights
-from .distilled import assemble, cache_folder, check_digest
+from .distilled import assemble, cache_folder, check_digest, download_error
 from .model_folder import CONFIG, WEIGHT_FILES, WEIGHTS
 from .weights import stored_backbone
 
@@ -88,11 +88,7 @@ def _download_once(url: str, file: Path, read: Reader) -> bool:
                 _check(url, scratch, "What came", read)
     except (OSError, HTTPException, ValueError) as error:  # UserError is a ValueError
         cause = error.reason if type(error) is URLError else error
-        raise UserError(
-            f"Could not download {url}. {str(cause).rstrip('.')}. Nothing was kept. "
-            f"Try again, or fetch the file by other means and save it as {file}. The variable "
-            f"TORCH_HOME moves that folder."
-        ) from error
+        raise download_error(url, cause, "Nothing was kept. Try again", file) from error
     return True
 
 
@@ -154,10 +150,6 @@ def from_hub(name: str, usual: Sequence[str] = _HUB_FILES, **options: Any) -> Pa
             with suppress(EntryNotFoundError):  # then the weights are all that there is
                 download(file.removesuffix(WEIGHTS) + CONFIG)
     except Exception as error:  # the client's errors share no base
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise UserError(
-            f"Could not download {' or '.join(files)} from the hub's repository {repository}. "
-            f"{cause}. Check the name, whose form is {form}, or fetch the file by other means and "
-            f"give its path."
-        ) from error
+        source = f"{' or '.join(files)} from the hub's repository {repository}"
+        raise download_error(source, error, f"Check the name, whose form is {form}") from error
     return path

@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 
 from mmengine.logging import print_log
 
-from mmfractal.errors import UserError, refuse_samples
+from mmfractal.errors import FAULTS_SHOWN, UserError, refuse_samples
 from mmfractal.io.samples import Sample
 from mmfractal.io.tree import UNSPLIT, Tree
 from mmfractal.utils.config_tree import SPLITS
 
 from .splits import HoldOut, share_of
 
-_FAULTS_SHOWN = 3
 Found = TypeVar("Found")
 _last_found: dict[Hashable, Any] = {}
 
@@ -33,9 +32,9 @@ def forget_found() -> None:
 
 
 def refuse_faults(faults: list[str]) -> None:
-    more = len(faults) - _FAULTS_SHOWN
+    more = len(faults) - FAULTS_SHOWN
     rest = [f"`mmfractal check-data` names {more:,} more faults."] if more > 0 else []
-    refuse_samples(faults, "\n".join(faults[:_FAULTS_SHOWN] + rest))
+    refuse_samples(faults, "\n".join(faults[:FAULTS_SHOWN] + rest))
 
 
 class SampleList:

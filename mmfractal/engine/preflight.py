@@ -11,11 +11,10 @@ from mmfractal.data.checks import dataset_parts
 from mmfractal.data.class_table import plain_names
 from mmfractal.data.loading import load_own_share
 from mmfractal.data.survey import Survey
-from mmfractal.errors import UserError, listing
+from mmfractal.errors import FAULTS_SHOWN, UserError, listing
 from mmfractal.registry import TASKS
 
 _CLASS_HEADS = {"head", "decode_head", "auxiliary_head", "bbox_head", "mask_head"}
-_FAULTS_SHOWN = 3
 
 
 def check_channels(model: nn.Module, config: dict[str, Any]) -> None:
@@ -102,9 +101,9 @@ def _inspect(task: Any, dataset: Any, decodes: bool, index: int) -> Survey | str
 def check_files(dataset: Any, split: str, model: nn.Module | None = None) -> None:
     """Every rank stops at any one's fault."""
     survey, faults = inspect_samples(dataset, split, model, decodes=False)
-    gathered = all_gather_object((len(faults), faults[:_FAULTS_SHOWN], survey.mask_labels))
+    gathered = all_gather_object((len(faults), faults[:FAULTS_SHOWN], survey.mask_labels))
     if total := sum(count for count, _, _ in gathered):
-        shown = [fault for _, some, _ in gathered for fault in some][:_FAULTS_SHOWN]
+        shown = [fault for _, some, _ in gathered for fault in some][:FAULTS_SHOWN]
         more = f" {total - len(shown)} more samples have faults." if total > len(shown) else ""
         raise UserError("\n".join(shown) + more)
     check_split(dataset, split, set().union(*(some for _, _, some in gathered)), model)

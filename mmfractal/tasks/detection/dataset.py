@@ -18,7 +18,7 @@ from mmfractal.data.checks import check_sample
 from mmfractal.data.class_table import ClassTable, distinct
 from mmfractal.data.sample_list import forget_found, found_once, refuse_faults
 from mmfractal.data.splits import HoldOut
-from mmfractal.errors import UserError, listing, refuse_samples
+from mmfractal.errors import FAULTS_SHOWN, UserError, listing, refuse_samples
 from mmfractal.io.annotations import Annotations, LabelledImage, coco, find_layout, listed_layout
 from mmfractal.io.annotations.objects import class_name
 from mmfractal.io.failures import read_errors
@@ -28,7 +28,6 @@ from mmfractal.io.samples import is_list, read_samples
 from mmfractal.io.tree import Tree
 from mmfractal.registry import DATASETS
 
-_FAULTS_SHOWN = 3
 _TURNED = -1  # among a split's labels, which reach check_split from every process
 
 
@@ -197,7 +196,7 @@ class ObjectDataset(CocoDataset):
         classes = classes or distinct(splits.annotations("train").classes or found.classes)
         self._metainfo["classes"] = classes
         if not classes or not found.images:
-            raise UserError("\n".join(found.faults[:_FAULTS_SHOWN]) or self._emptiness(found))
+            raise UserError("\n".join(found.faults[:FAULTS_SHOWN]) or self._emptiness(found))
         refuse = _refuse_renamed_classes if self.split == "train" else _refuse_unknown_classes
         found = _spelt_as(found, classes := list(map(class_name, classes)))
         refuse(found, classes, splits)
