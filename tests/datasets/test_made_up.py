@@ -1,11 +1,24 @@
 import json
 
 import numpy as np
+import pytest
 import rasterio
 from PIL import Image
 from rasterio.features import rasterize
 
 from ..commands import refusal, run
+
+
+def test_a_third_of_each_shape_lies_behind_leaves_and_no_new_one_does(tmp_path):
+    def has_leaves(path):
+        red, green, blue = np.asarray(Image.open(path), int).transpose(2, 0, 1)
+        is_leaf = (abs(red - 40) < 12) & (green > 80) & (abs(blue - 50) < 12)
+        return is_leaf[96:160, 96:160].mean() > 0.15
+
+    run("make-data", "shapes", "--out", tmp_path)
+    counts = [sum(map(has_leaves, folder.iterdir())) for folder in tmp_path.glob("photos/*")]
+    assert counts == [pytest.approx(40 / 3, abs=2)] * 3
+    assert not any(map(has_leaves, tmp_path.glob("new/*")))
 
 
 def test_the_harbours_boxes_hold_all_that_is_not_water(tmp_path):

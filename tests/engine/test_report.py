@@ -15,6 +15,7 @@ from mmfractal.engine.scores_hook import SCORES
 from mmfractal.utils.reporting import read_json_object
 
 from ..commands import assert_same_training_state, run
+from ..ranks import run_on_two_ranks
 
 
 def log_in(work_dir):
@@ -33,13 +34,15 @@ def test_the_toolboxes_speak_only_in_the_log(detector, tmp_path, capsys):
     assert "coco/bbox_mAP " in after
 
 
-def test_a_resumed_run_warns_of_nothing(segmentor, tmp_path, capsys):
+def test_no_warning_is_about_the_loops_that_ours_replace(segmentor, tmp_path, capsys):
     command = ("train", segmentor.config, "--work-dir", tmp_path, "--accumulate", 2)
     run(*command, "--max-steps", 1, "--no-validate")
     capsys.readouterr()
     run(*command, "--max-steps", 2, "--resume")
-    warnings = [line for line in capsys.readouterr().out.splitlines() if "warning" in line]
-    assert [line for line in warnings if "NEVER PREDICTED" not in line] == []
+    console = capsys.readouterr().out
+    for untrue in ("Advance dataloader", "gradient of some iterations is lost"):
+        assert untrue in log_in(tmp_path)
+        assert untrue not in console
 
 
 def test_warnings_and_the_users_own_words_stay(classifier, tmp_path, capsys):
@@ -93,6 +96,15 @@ def test_a_trial_step_leaves_no_trace(task, tmp_path, monkeypatch, capsys):
     assert ("samples: about" in capsys.readouterr().out) != is_long
     assert ("samples: about" in log_in(task.work_dir)) == is_long
     assert_same_training_state(tmp_path / task.checkpoint.name, task.checkpoint)
+
+
+@pytest.mark.slow
+def test_a_trial_step_leaves_no_trace_on_two_ranks(segmentor, tmp_path):
+    for level in ("INFO", "WARNING"):
+        options = ("--cfg-options", "train_cfg.max_iters=10", f"log_level={level}")
+        run_on_two_ranks("train", segmentor.config, "--work-dir", tmp_path / level, *options)
+    assert "samples: about" in log_in(tmp_path / "INFO")
+    assert_same_training_state(tmp_path / "INFO/iter_10.pth", tmp_path / "WARNING/iter_10.pth")
 
 
 def test_the_estimate_counts_the_batches_of_the_steps_that_are_left(
