@@ -54,9 +54,8 @@ struct BundleMath {
     return each([](Vec v, Vec power) -> Vec { return _mm512_scalef_ps(v, power); },
                 exp2_near_zero(x - whole), whole);
 #else
-    // The bounds give exponent fields of zero and infinity. NaN fails both comparisons.
-    x = each([](Vec v) -> Vec { return v < -127.0f ? Vec{} - 127.0f : v; }, x);
-    x = each([](Vec v) -> Vec { return v > 128.0f ? Vec{} + 128.0f : v; }, x);
+    // The bounds give exponent fields of zero and infinity, and keep a NaN.
+    x = each([](Vec v) { return lowest(Vec{} + 128.0f, highest(Vec{} - 127.0f, v)); }, x);
     // Adding 1.5 * 2^23 rounds to an integer, which then sits in the low mantissa bits.
     constexpr float kRounder = 12582912.0f + 127.0f;
     const Bundle rounded = x + kRounder;

@@ -17,11 +17,12 @@ void forward_route(const ScanProblem& p, const Tile& tile, int64_t route, float*
     for (int v = 0; v < tile.vectors; ++v) {
       walker.gather<false>(v);
       const Vec skip = walker.skip[v];
-      const float *const first_u = walker.in_grid(p.u) + v * kLanes, *const first_sums = sums + v * kLanes;
+      const float *first_u = walker.in_grid(p.u) + v * kLanes, *first_sums = sums + v * kLanes;
       walker.for_each_block(v, [&](auto block) {
         walker.recur(block, v, walker.state, [&](int t, const Vec* h) {
           // Spread among the arithmetic, these overlap with it. In a burst they would wait.
-          __builtin_prefetch(first_u + walker.later[t], 0, 2), __builtin_prefetch(first_sums + walker.later[t], 0, 2);
+          __builtin_prefetch(first_u + walker.later[t], 0, 2);
+          __builtin_prefetch(first_sums + walker.later[t], 0, 2);
           Vec sum = block.first == 0 ? skip * walker.u[t] : output[t];
           const float* C = pinned(walker.C[t] + block.first);
           for (int n = 0; n < block.size; ++n) sum += h[n] * C[n];

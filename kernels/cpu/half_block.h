@@ -68,8 +68,10 @@ bool for_each_panel(const BlockProblem& p, int64_t tokens, std::initializer_list
     for (int64_t turn = 0;; ++turn) {
       const int64_t index = together ? turn : __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED);
       if (index >= panels) break;
-      const int64_t first = index * vectors / panels, count = (index + 1) * vectors / panels - first;
-      const int64_t token = first * kLanes;
+      // The larger panels come first, so that the threads end together.
+      const int64_t least = vectors / panels, larger = vectors % panels;
+      const int64_t count = least + (index < larger);
+      const int64_t token = (index * least + smaller(index, larger)) * kLanes;
       const Room room{first_room + (together ? turn % 2 : thread_number()) * room_size};
       if (count == 3) work(Panel<3>{token, tokens - token}, team, room);
       if (count == 2) work(Panel<2>{token, tokens - token}, team, room);
@@ -169,7 +171,8 @@ bool downsample(const BlockProblem& p) {
 }
 
 bool half_block(const BlockProblem& p) {
-  return p.part == kBeforeScan ? start_block(p) : p.part == kAfterScan ? finish_block(p) : downsample(p);
+  if (p.part == kBeforeScan) return start_block(p);
+  return p.part == kAfterScan ? finish_block(p) : downsample(p);
 }
 
 }  // namespace

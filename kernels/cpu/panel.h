@@ -17,7 +17,7 @@ constexpr int kOutputRows = kLanes == 16 ? 8 : 4;  // with 3 vectors, 3/4 of the
 constexpr int kSummedInputs = 192;  // summed apart, which keeps rounding errors as small as a BLAS's
 
 SCAN_INLINE Bundle bounded_magnitude(Bundle x) {
-  return each([](Vec v) -> Vec { return v > 14.0f ? Vec{} + 14.0f : v; }, BundleMath::magnitude(x));
+  return each([](Vec v) { return lowest(Vec{} + 14.0f, v); }, BundleMath::magnitude(x));
 }
 
 // Phi(-a). The exponent is a minimax fit, which leaves a * Phi(-a) within 3e-8 before rounding.
@@ -35,7 +35,7 @@ SCAN_INLINE Bundle normal_tail(Bundle a) {
 // x * Phi(x)
 SCAN_INLINE Bundle gelu(Bundle x) {
   const Bundle a = bounded_magnitude(x);
-  return BundleMath::where_positive(x, x, Bundle{}) - a * normal_tail(a);
+  return each([](Vec v) { return highest(v, Vec{}); }, x) - a * normal_tail(a);
 }
 
 // Phi(x) + x * phi(x)
@@ -64,7 +64,8 @@ struct Panel {
     const float* const first = matrix + first_token * width;
     // A hardware prefetcher follows rows, but the squares cut across them.
     for (int64_t i = 0; i < smaller(tokens, kVectors * kLanes); ++i)
-      for (int64_t f = features.first; f < features.stop; f += kLineChannels) __builtin_prefetch(first + i * width + f, 0, 2);
+      for (int64_t f = features.first; f < features.stop; f += kLineChannels)
+        __builtin_prefetch(first + i * width + f, 0, 2);
     gather([=](int64_t token) { return first + token * width; }, features, panel);
   }
 

@@ -113,7 +113,8 @@ struct RouteWalker {
     for (int t = 0; t < ceil_div(count, kProjectedSteps) * kProjectedSteps; ++t) {
       const int64_t token = tokens[smaller(t, count - 1)];
       offsets[t] = token * channels;
-      if (!kBackward) later[t] = order[smaller(chunk.start + t + kChunkLength, p.length - 1)] * channels;
+      if (!kBackward)
+        later[t] = order[smaller(chunk.start + t + kChunkLength, p.length - 1)] * channels;
       delta[t] = first_delta + token * deltas.token_stride;
       B[t] = first_B + token * Bs.token_stride;
       C[t] = first_C + token * Cs.token_stride;
@@ -184,7 +185,8 @@ struct RouteWalker {
     for (int v = 0; v < tile.vectors; ++v)
       for (int64_t first = 0; first < count; first += kLanes)
         transpose([&](int c) { return source + (v * kLanes + c) * count + first; },
-                  tile.width - v * kLanes, count - first, [&](int i, Vec row) { rows[first + i][v] = row; });
+                  tile.width - v * kLanes, count - first,
+                  [&](int i, Vec row) { rows[first + i][v] = row; });
   }
 
   // The low-rank step projection.

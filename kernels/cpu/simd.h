@@ -79,9 +79,17 @@ class Lanes {
 #endif
 };
 
-// One instruction each. With a NaN, they give `b`.
+// With a NaN, they give `b`. Against a constant, GCC would compare and blend.
+#if defined(__AVX512F__)
+SCAN_INLINE Vec lowest(Vec a, Vec b) { return _mm512_min_ps(a, b); }
+SCAN_INLINE Vec highest(Vec a, Vec b) { return _mm512_max_ps(a, b); }
+#elif defined(__AVX2__)
+SCAN_INLINE Vec lowest(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+SCAN_INLINE Vec highest(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+#else
 SCAN_INLINE Vec lowest(Vec a, Vec b) { return a < b ? a : b; }
 SCAN_INLINE Vec highest(Vec a, Vec b) { return a > b ? a : b; }
+#endif
 
 // Makes the compiler address from this pointer by constants. It would rather keep an index
 // register for each, which on x86 splits every load from its multiplication.
