@@ -65,7 +65,7 @@ def _shapes(random: Generator, out: Path) -> None:
             if index % 3 == 2:  # behind leaves, so that a model has mistakes to show
                 for place in random.normal(corners.mean(0), 35, (5, 2)):
                     leaf = _placed(random, _LEAF, random.uniform(50, 80), place)
-                    _fill(image, leaf, (40, random.integers(90, 150), 50))
+                    _fill(image, leaf, (40, int(random.integers(90, 150)), 50))
             _save(_photographed(random, image), path)
 
 

@@ -39,7 +39,7 @@ def simplify(logger: MMLogger | None = None) -> None:
 
 @contextmanager
 def logging_prints() -> Iterator[None]:
-    with redirect_stdout(_Prints(sys.stdout)):  # type: ignore[type-var]
+    with redirect_stdout(_Prints(sys.stdout)):
         yield
 
 

@@ -66,10 +66,10 @@ class ReportHook(Hook):
             left = (time.monotonic() - self._begun) * (last - step) / (step - self._first)
             runner.logger.info(f"{self._progress(runner, step)}, about {duration(left)} left.")
 
-    def after_val_iter(self, runner: Any, batch_idx: int, **batch: Any) -> None:  # type: ignore[override]
+    def after_val_iter(self, runner: Any, batch_idx: int, **batch: Any) -> None:
         self._count(runner, batch_idx, runner.val_dataloader)
 
-    def after_test_iter(self, runner: Any, batch_idx: int, **batch: Any) -> None:  # type: ignore[override]
+    def after_test_iter(self, runner: Any, batch_idx: int, **batch: Any) -> None:
         self._count(runner, batch_idx, runner.test_dataloader)
 
     def after_val_epoch(self, runner: Any, metrics: Any = None) -> None:
