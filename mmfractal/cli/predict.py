@@ -10,6 +10,7 @@ from .arguments import (
     add_checkpoint,
     add_command,
     add_device,
+    add_precision,
     add_trusted_config,
     chosen_device,
     fraction,
@@ -49,6 +50,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument(
         "--trust-values", action="store_true", help="take very dark or bright inputs as they are"
     )
+    add_precision(parser)
     add_device(parser)
     _add_scene_flags(parser.add_argument_group("scenes, for change detection and segmentation"))
     parser.set_defaults(run=_predict, on_every_rank=True)
@@ -108,7 +110,11 @@ def _predict(args: argparse.Namespace) -> int:
     with joined_processes(args) if is_shared else nullcontext(chosen_device(args)) as device:
         model = load_model(args.checkpoint, device, config=args.config)
         task = TASKS.of(model)
-        with prepared_weights(model), among_ranks(), trusting_values(args.trust_values):
+        with (
+            prepared_weights(model, args.precision),
+            among_ranks(),
+            trusting_values(args.trust_values),
+        ):
             records = task.predict(model, args.inputs, args.out.expanduser(), **options)
         return max(all_gather_object(_report(args, task, records) if is_main_process() else 0))
 

@@ -16,6 +16,7 @@ from .arguments import (
     add_command,
     add_config,
     add_device,
+    add_precision,
     given_config,
     positive_integer,
     seed,
@@ -76,6 +77,7 @@ def add_commands(commands: Any) -> None:
     )
     test.add_argument("--show-dir", metavar="DIR", help="draw each prediction into this folder")
     test.add_argument("--out", type=Path, metavar="FILE", help="write the metrics here, as JSON")
+    add_precision(test)
     test.set_defaults(run=_test)
 
 
@@ -137,6 +139,7 @@ def _test(args: argparse.Namespace) -> None:
 
     with launched(args) as config:
         options = {"amp": args.amp, "tta": args.tta, "show_dir": args.show_dir}
+        options["precision"] = args.precision
         is_writer = args.out and is_main_process()
         with output_file(args.out, "test") if is_writer else nullcontext() as scratch:
             metrics = evaluate(config, args.checkpoint, **options)
