@@ -49,7 +49,6 @@ def inference(graph: Any, precision: str, shape: Sequence[int]) -> Callable[[], 
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
-    options.add_free_dimension_override_by_name("batch", shape[0])  # some fusions need it
     stored = quantised(graph) if precision == "int8" else graph.SerializeToString()
     session = onnxruntime.InferenceSession(stored, options, ["CPUExecutionProvider"])
     return partial(session.run, None, {"images": torch.randn(shape).numpy()})
