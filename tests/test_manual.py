@@ -181,6 +181,15 @@ def test_the_readme_lists_every_page():
     assert {ROOT / name for name in listed} == set(ROOT.glob("docs/**/*.md"))
 
 
+def test_the_scripts_configs_and_pages_that_are_named_exist():
+    """The site's build checks only links."""
+    sources = [*ROOT.glob("mmfractal/**/*.py"), *ROOT.glob("configs/**/*.py"), *EVERY_PAGE]
+    path = re.compile(r"(?<![\w/])(?:docs|tools|configs)/[\w/-]+\.(?:md|py|sh)\b")
+    for file in sources:
+        named = path.findall(file.read_text(encoding="utf-8"))
+        assert [name for name in named if not (ROOT / name).exists()] == [], file
+
+
 def test_every_command_has_an_example_that_parses():
     parsers = [build_parser()]
     for parser in parsers:

@@ -61,7 +61,7 @@ _runners_built = count()
 
 @RUNNERS.register_module()
 class Runner(runner.Runner):
-    """MMEngine's runner. docs/runner.md lists what differs, and the config keys of its own."""
+    """MMEngine's runner. docs/openmmlab.md says what differs, and lists its own config keys."""
 
     _train_dataloader: Any
     _test_dataloader: Any

@@ -1,7 +1,7 @@
 """Configs whose ``"auto:<name>"`` values follow the machine, the weights and the data.
 
 ``recipe_choices`` holds the candidates. ``recipe`` holds what the user fixed, and once the config
-is complete, all that was chosen. docs/recipes.md gives the rules.
+is complete, all that was chosen. docs/training.md gives the rules.
 """
 
 import copy
