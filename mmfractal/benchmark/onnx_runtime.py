@@ -18,7 +18,7 @@ def exported(model: nn.Module, side: int) -> Any:
     """The graph of a new ``model``, whose weights it changes."""
     for weight in model.eval().requires_grad_(False).parameters():
         # The exporter would drop the work on biases and gates that are still 0.
-        weight += 1e-3 * torch.randn_like(weight)
+        weight.add_(torch.randn_like(weight), alpha=1e-3)
     try:
         program = traced(model, torch.zeros(2, 3, side, side), for_onnx=True, is_free=False)
         return to_onnx(program, ["logits"])
