@@ -39,7 +39,6 @@ nav:
   - Models:
       - docs/training.md
       - docs/prediction.md
-      - docs/deployment.md
       - docs/weights.md
       - docs/backbone.md
       - docs/openmmlab.md

@@ -116,9 +116,7 @@ def run_command(words):
 
 
 @pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if blocks(page, "sh", "python") and page.stem != "deployment"],
-    ids=lambda page: page.stem,
+    "page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.stem
 )
 def test_each_page_works_as_written(page, workspace, tmp_path, monkeypatch):
     monkeypatch.setattr(curves, "_BUILDERS", dict(curves._BUILDERS))

@@ -19,7 +19,6 @@ from mmfractal.registry import TASKS
 from ..change.synthetic import make_pair
 from ..commands import CONFIGS, ROOT, derive_config, open_checkpoint, refusal, run
 from ..synthetic import noise, save
-from ..test_manual import blocks
 from .test_export import onnx_of, open_gates, with_open_gates
 
 SIZES = (64, 96), (37, 83), (120, 48)
@@ -34,14 +33,15 @@ def _photos(tmp_path, monkeypatch):
 
 
 def deployed(expression):
-    """Its value after the manual's programs, in a process that cannot import our libraries."""
-    programs = [text for _, text in blocks(ROOT / "docs/deployment.md", "python")]
+    """Its value for tools/run_onnx.py's ``model``, in a process that lacks our libraries."""
     script = [
         "import pickle, sys",
         "sys.modules.update(torch=None, torchvision=None, mmfractal=None, mmengine=None)",
-        *(text for text in programs if "mmfractal" not in text and "photo.jpg" not in text),
+        f"sys.path.insert(0, {str(ROOT / 'tools')!r})",
+        "import numpy as np, run_onnx",
+        "model = run_onnx.ExportedModel('model.onnx')",
+        "def logits(values): return model.logits(model.as_input(np.array(values)))",
         f"PHOTOS = {PHOTOS}",
-        "def logits(images): return session.run(['logits'], {'images': images})[0][0]",
         f"pickle.dump({expression}, sys.stdout.buffer)",
     ]
     assert {node.domain for node in onnx.load("model.onnx").graph.node} == {""}
@@ -88,8 +88,8 @@ def test_a_classifier_matches_predict(classifier, tmp_path, capsys):
     assert "Tracing (step 2 of 4)" in printed.err
     assert "(batch, 3, height, width)" in printed.out
     del model.cfg.test_pipeline[1:-1]  # so that each photo keeps its size
-    found = deployed("[logits(as_input(np.array(read_photo(p)))) for p in PHOTOS]")
-    assert deployed("facts['size']") is None
+    found = deployed("[logits(model.read_photo(p)) for p in PHOTOS]")
+    assert deployed("model.facts['size']") is None
     for record, logits in zip(predict(model, PHOTOS), found, strict=True):
         scores = torch.from_numpy(logits).softmax(0)
         for entry in record["top"]:
@@ -103,7 +103,7 @@ def test_a_segmentor_matches_predict(segmentor, tmp_path):
     model.test_step = lambda batch: seen.append(step(batch)) or seen[-1]
     del model.cfg.test_pipeline[1]  # so that each photo keeps its size
     predict(model, PHOTOS)
-    found = deployed("[logits(as_input(np.array(read_photo(p)))) for p in PHOTOS]")
+    found = deployed("[logits(model.read_photo(p)) for p in PHOTOS]")
     assert tuple(x.shape[1:] for x in found) == SIZES
     for logits, [sample] in zip(found, seen, strict=True):
         np.testing.assert_allclose(logits, sample.seg_logits.data, rtol=0, atol=1e-4)
@@ -113,14 +113,14 @@ def test_a_segmentor_matches_predict(segmentor, tmp_path):
 def test_a_change_detector_matches_predict(change_checkpoint, tmp_path):
     model, pairs = exported(change_checkpoint, tmp_path), [make_pair(*s)[:2] for s in SIZES]
     np.savez("pairs.npz", *map(np.dstack, pairs))
-    found = deployed("[logits(as_input(pair)) for pair in np.load('pairs.npz').values()]")
+    found = deployed("[logits(pair) for pair in np.load('pairs.npz').values()]")
     for logits, pair in zip(found, pairs, strict=True):
         expected = predict_change(model, *pair, tile=128, probabilities=True)
         np.testing.assert_allclose(torch.from_numpy(logits).softmax(0)[1], expected, atol=1e-4)
 
 
 def assert_same_objects(model):
-    found = deployed("[list(detect(p, threshold=0)) for p in PHOTOS]")
+    found = deployed("[list(model.detect(p, threshold=0)) for p in PHOTOS]")
     for objects, record in zip(found, predict(model, PHOTOS, score_threshold=0), strict=True):
         assert objects
         for (name, score, box, mask), wanted in zip(objects, record["objects"], strict=True):
