@@ -144,6 +144,11 @@ def evaluate(
 
     ``precision`` is that of ``prepared_weights``.
     """
+    if precision != "float32":
+        if amp:
+            raise UserError(f"Choose either --amp or --precision {precision}.")
+        config = copy.deepcopy(config)
+        config.compile_backbone = False  # which `train --compile` leaves in its run's config
     with running_on(device), ExitStack() as stack:
 
         def build(stage: Path | None = None) -> Runner:

@@ -13,7 +13,7 @@ from mmfractal.utils.limits import check_input_size
 from .block import FractalBlock
 from .layers import Downsample
 from .mixer import FractalMixer
-from .prepared import prepared_copy
+from .prepared import prepared_copy, refuse_int8
 
 Value = TypeVar("Value")
 PerStage: TypeAlias = Value | Sequence[Value]
@@ -159,6 +159,7 @@ class FractalMamba(nn.Module):
 
     def streams(self, images: Tensor, with_inputs: bool = False) -> Iterator[Tensor]:
         """The (b, H_i, W_i, C_i) tokens after each stage, and ``with_inputs`` also before it."""
+        refuse_int8(self, images)
         x = self.stem(images.permute(0, 2, 3, 1).contiguous())
         for stage, blocks in enumerate(self.stages):
             x = self.downsamples[stage - 1](x) if stage else x

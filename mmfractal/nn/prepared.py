@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -25,21 +23,42 @@ PRECISIONS = ("float32", "int8")
 Copy = Callable[[Tensor], tuple[Tensor, ...]]
 
 
-@dataclass
 class _Request:
-    int8: bool
-    copies: dict[tuple[torch.device, torch.dtype], Copy | None] = field(default_factory=dict)
+    """One backbone in one context, with its copies by back end, device and dtype."""
+
+    def __init__(self, backbone: Any, int8: bool) -> None:
+        self.backbone, self.int8 = backbone, int8
+        self.copies: dict[tuple[str, torch.device, torch.dtype], _WatchedCopy | None] = {}
 
 
-_requests: "WeakKeyDictionary[nn.Module, _Request]" = WeakKeyDictionary()
+class _WatchedCopy:
+    """Looks at lists that were made once, since a walk of the layers would take too long."""
+
+    def __init__(self, backbone: nn.Module, copy: Copy) -> None:
+        _, *layers = backbone.modules()
+        self.copy, self._weights = copy, list(backbone.parameters())
+        self._hooks = [hooks for m in layers for hooks in (m._forward_hooks, m._forward_pre_hooks)]
+        self._made_from = self._state()
+
+    def _state(self) -> object:
+        weights = [(w.data_ptr(), w.is_inference() or w._version) for w in self._weights]
+        return weights, list(map(len, self._hooks))
+
+    def is_stale(self) -> bool:
+        return self._state() != self._made_from
+
+
+# Those of the open contexts. Threads may close theirs in any order.
+_requests: dict[str, list[_Request]] = {precision: [] for precision in PRECISIONS}
 
 
 @contextmanager
 def prepared_weights(model: nn.Module, precision: str = "float32") -> Iterator[None]:
     """Within this context, the backbones of ``model`` infer from a copy of their weights.
 
-    The first forward pass makes the copy. Change no weight, layer or hook until the context ends:
-    a copy cannot notice, since a write to ``.data`` leaves no trace.
+    The first forward pass makes the copy, and a later one renews it if weights were updated or
+    moved, or a layer got a hook. Until the context ends, replace no layer or parameter, and write
+    nothing into a weight's ``.data``: a copy cannot notice those.
 
     Args:
         precision: ``float32`` leaves the arithmetic as it is, or on a GPU as autocast sets it.
@@ -53,24 +72,22 @@ def prepared_weights(model: nn.Module, precision: str = "float32") -> Iterator[N
         raise _no_int8(f"{type(model).__name__} has no FractalMamba++ or VMamba backbone")
     for backbone in backbones if int8 else ():
         _check_int8(backbone, next(backbone.parameters()).device)
-    outer = {backbone: _requests.get(backbone) for backbone in backbones}
-    # An inner context that asks for nothing new leaves the outer one's copy in use.
-    _requests.update({b: _Request(int8) for b, r in outer.items() if r is None or int8 > r.int8})
+    requests = [_Request(backbone, int8) for backbone in backbones]
+    _requests[precision].extend(requests)
     try:
         yield
     finally:
-        for backbone, request in outer.items():
-            del _requests[backbone]
-            _requests.update({backbone: request} if request else {})
+        for request in requests:
+            _requests[precision].remove(request)
 
 
 def prepared_copy(backbone: Any, images: Tensor) -> Copy | None:
     """What gives the backbone's feature maps of ``images``, or ``None`` if its layers must run."""
     if is_traced():
-        if _wants_int8(backbone):
-            raise _no_int8("a compiled, exported or traced model cannot have it")
         return None
-    if (request := _requests.get(backbone)) is None:
+    # An inner context that asks for nothing new leaves the outer one's copy in use.
+    requests = _requests["int8"] + _requests["float32"]
+    if (request := next((r for r in requests if r.backbone is backbone), None)) is None:
         return None
     device = images.device
     is_autocast = device.type in ("cpu", "cuda") and torch.is_autocast_enabled(device.type)
@@ -82,21 +99,23 @@ def prepared_copy(backbone: Any, images: Tensor) -> Copy | None:
     dtype, backend = torch.get_autocast_dtype(device.type), select_backend(device)
     if backend == "cpu" and (is_autocast or not (request.int8 or is_eager(images))):
         return None
-    if (key := (device, dtype if is_autocast else torch.float32)) not in request.copies:
+    key = backend, device, dtype if is_autocast else torch.float32
+    if key not in request.copies or ((kept := request.copies[key]) and kept.is_stale()):
         if request.int8:
             _check_int8(backbone, device)
         copy: Copy | None = None
         if backend == "cuda" and _is_as_built(backbone) and fits_gpu_kernels(backbone):
-            copy = GpuBackbone(backbone, key[1])
+            copy = GpuBackbone(backbone, key[2])
         elif backend == "cpu" and _can_prepare_on_cpu(backbone):
             copy = CpuBackbone(backbone, request.int8)
-        request.copies[key] = copy
-    return request.copies[key]
+        request.copies[key] = _WatchedCopy(backbone, copy) if copy else None
+    return kept.copy if (kept := request.copies[key]) else None
 
 
-@torch.compiler.assume_constant_result
-def _wants_int8(backbone: nn.Module) -> bool:
-    return backbone in _requests and _requests[backbone].int8
+def refuse_int8(backbone: nn.Module, images: Tensor) -> None:
+    """Before its layers run, which have no int8. A compiled graph is guarded by this too."""
+    if any(request.backbone is backbone for request in _requests["int8"].copy()) and len(images):
+        raise _no_int8("the model is compiled or traced, or reads the backbone's inner streams")
 
 
 def _can_prepare_on_cpu(backbone: Any) -> bool:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from mmfractal.ops import MixerOperands
+from mmfractal.ops.dispatch import are_plain_tensors
 from mmfractal.ops.half_block import AfterScan, BeforeScan, Call, Downsampling
 from mmfractal.ops.mixer_kernel import MixerCall
 from mmfractal.ops.self_check import checked_kernel
@@ -23,7 +24,8 @@ _KEPT_FLOATS = 2**24
 
 def fits_cpu_kernels(backbone: Any) -> bool:
     convolutions = (d.conv for d in (backbone.stem[0], backbone.stem[2], *backbone.downsamples))
-    return all(
+    is_readable = all(are_plain_tensors(w) and w.is_cpu for w in backbone.parameters())
+    return is_readable and all(
         (conv.kernel_size, conv.stride, conv.padding, conv.dilation, conv.groups)
         == ((3, 3), (2, 2), (1, 1), (1, 1), 1)
         for conv in convolutions

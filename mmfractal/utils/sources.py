@@ -22,7 +22,7 @@ DIGESTS = {
     "mmfractal.geometry.angles": "1fae52a70a37",
     "mmfractal.geometry.curves": "03e3bf578a11",
     "mmfractal.geometry.hierarchy": "32b13ebcaef9",
-    "mmfractal.nn.backbone": "cd8fac52d6a9",
+    "mmfractal.nn.backbone": "94c76a13b4b1",
     "mmfractal.nn.block": "99fbdba7bc58",
     "mmfractal.nn.fused_layers": "9d1e61de297f",
     "mmfractal.nn.layers": "c9baabcdb7a4",

@@ -44,3 +44,11 @@ def test_a_sweep_keeps_its_int8_cells_apart(classifier, packed, tmp_path, capsys
     assert "either" in refusal(capsys, *sweep, "--precision", "int8", "--amp")
     monkeypatch.setenv("MMFRACTAL_CPU_ISA", "baseline")
     assert "int8 is unavailable" in refusal(capsys, *sweep, "--precision", "int8")
+
+
+def test_int8_takes_the_place_of_compiling_but_not_of_amp(classifier, packed, tmp_path, capsys):
+    where = "--data-root", classifier.data, "--work-dir", tmp_path
+    test = "test", classifier.config, classifier.checkpoint, *where, "--precision", "int8"
+    run(*test, "--cfg-options", "compile_backbone=True")
+    assert packed
+    assert "either" in refusal(capsys, *test, "--amp")

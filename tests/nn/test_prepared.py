@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 from mmfractal.errors import UserError
 from mmfractal.nn import FractalMamba, Vim, prepared_weights
 from mmfractal.nn.prepared import prepared_copy
+from mmfractal.ops import using_backend
 from mmfractal.ops.backends import cpu_kernel
 
 VMAMBA = {"curve": "raster", "fhsc": None, "rope": None, "d_state": 1}
@@ -133,3 +135,67 @@ def test_int8_is_never_silently_left_out(monkeypatch):
     monkeypatch.setenv("MMFRACTAL_CPU_ISA", "baseline")
     with pytest.raises(UserError, match="AVX2"), prepared_weights(model, "int8"):
         pass
+
+
+def test_the_streams_have_no_int8():
+    model, images = backbone(), torch.randn(1, 3, 20, 20)
+    with prepared_weights(model, "int8"), pytest.raises(UserError, match="streams"):
+        next(model.streams(images))
+
+
+@pytest.mark.slow
+def test_a_graph_from_before_or_after_int8_knows_the_difference():
+    model, images = FractalMamba({"embed_dims": 4, "depths": (1,)}, 3, 0), torch.ones(1, 3, 4, 4)
+    torch.compiler.reset()
+    compiled = torch.compile(model.eval(), backend="eager")
+    expected = compiled(images)[0]
+    with prepared_weights(model, "int8"), pytest.raises(UserError, match="compiled"):
+        compiled(images)
+    assert compiled(images)[0].equal(expected)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.load_state_dict({k: 0.9 * v for k, v in model.state_dict().items()}),
+        lambda model: model.stages[0][0].mlp.register_forward_hook(lambda *given: 2 * given[2]),
+        lambda model: nn.utils.vector_to_parameters(torch.randn(10**5) / 9, model.parameters()),
+    ],
+    ids=["loaded", "hooked", "moved"],
+)
+def test_a_copy_follows_later_changes(change):
+    """As a hook of ``mmfractal test`` may make, whose author has not asked for a copy."""
+    model, images = backbone(width=8), torch.randn(1, 3, 20, 20)
+    with prepared_weights(model):
+        first = prepared_copy(model, images)
+        assert prepared_copy(model, images) is first is not None
+        change(model)
+        found = model(images)
+    torch.testing.assert_close(found, model(images), rtol=0, atol=1e-4)
+
+
+def test_a_copy_serves_only_its_back_end():
+    model, images = backbone(), torch.randn(1, 3, 20, 20)
+    with prepared_weights(model):
+        model(images)
+        with using_backend("reference"):
+            assert prepared_copy(model, images) is None
+        assert prepared_copy(model, images) is not None
+
+
+def test_weights_elsewhere_are_left_to_the_layers():
+    model, images = backbone(), torch.randn(1, 3, 20, 20)
+    model.stages[1].to("meta")
+    with prepared_weights(model):
+        assert prepared_copy(model, images) is None
+
+
+def test_contexts_may_end_in_any_order():
+    """As those of a server's threads do."""
+    model, images = backbone(), torch.randn(1, 3, 20, 20)
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context(prepared_weights(model))
+        second.enter_context(prepared_weights(model))
+        first.close()
+        assert prepared_copy(model, images) is not None
+    assert prepared_copy(model, images) is None
