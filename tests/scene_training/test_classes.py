@@ -128,3 +128,9 @@ def test_a_shapefile_without_its_cpg_keeps_its_accents(land, encoding):
     assert build(land, "LandCoverScenes").metainfo["classes"] == ["forêt", "lac"]
     as_it_was_read = "forêt".encode(encoding).decode("latin-1")
     assert labels_of(build(land, "LandCoverScenes", mask_values=["lac", as_it_was_read]))[0, 0] == 1
+
+
+@pytest.mark.parametrize("of_photos", [{"image_range": (0, 4095)}, {"recipe.layout": "masks"}])
+def test_an_option_of_photos_does_not_silently_overrule_those_of_scenes(tmp_path, of_photos):
+    with pytest.raises(UserError, match="asks for reading by window"):
+        table_of(tmp_path, "u2", [of(0, 1, 2)] * 2, **of_photos, **{"scenes.bands": [3, 2, 1]})

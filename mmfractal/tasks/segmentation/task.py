@@ -75,6 +75,12 @@ class Segmentation(Task):
             is_wanted = "scenes" in (config.get("imagery") or {})
         else:
             is_for_photos = config.get("image_range") or (config.get("recipe") or {}).get("layout")
+            if exports and is_for_photos and config.get("scenes"):
+                raise UserError(
+                    "`scenes` asks for reading by window, but image_range and recipe.layout are "
+                    "for photos that are read whole. Leave out one or the other. For scenes, "
+                    "scenes.folders names the folders."
+                )
             is_wanted = bool(exports) and not is_for_photos
             is_wanted = is_wanted and windows.wants_windows(config, exports[0], LAND_COVER_NAMES)
         if exports and is_wanted:
