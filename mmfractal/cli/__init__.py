@@ -37,7 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "mmfractal",
         description="FractalMamba++ for OpenMMLab.",
-        epilog="example: mmfractal train imagenette --data-root photos",
+        epilog="example: mmfractal train classify --data-root photos",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

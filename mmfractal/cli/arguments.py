@@ -94,7 +94,9 @@ def add_command(commands: Any, name: str, summary: str, *examples: str) -> argpa
 
 def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("config", help="a file, or a name from `mmfractal configs`")
-    parser.add_argument("--data-root", metavar="DIR", help="read every split from this folder")
+    parser.add_argument(
+        "--data-root", metavar="DIR", help="read every split from this folder or samples.csv"
+    )
     parser.add_argument(
         "--backbone",
         metavar="NAME",
@@ -113,7 +115,7 @@ def given_config(args: argparse.Namespace) -> Any:
 
 
 def add_config_options(
-    parser: argparse.ArgumentParser, such_as: str = "train_cfg.max_epochs=5"
+    parser: argparse.ArgumentParser, such_as: str = "recipe.steps=1000 in a recipe"
 ) -> None:
     text = f"override config entries, such as {such_as}"
     parser.add_argument(
@@ -122,7 +124,10 @@ def add_config_options(
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a file, or a work directory for its latest")
+    parser.add_argument(
+        "checkpoint",
+        help="a file, a work directory for its latest, or a name from `mmfractal weights`",
+    )
 
 
 def add_trusted_config(parser: argparse.ArgumentParser) -> None:

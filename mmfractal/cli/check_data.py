@@ -15,7 +15,7 @@ def add_commands(commands: Any) -> None:
         commands,
         "check-data",
         "read a config's whole data set, report on it, and draw augmented samples",
-        "imagenette --data-root photos",
+        "classify --data-root photos",
     )
     add_config(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: <work dir>/data_check")

@@ -28,7 +28,7 @@ def add_commands(commands: Any) -> None:
         commands,
         "predict",
         "run a checkpoint on unlabelled images or pairs",
-        "work_dirs/imagenette photo.jpg more_photos --out results",
+        "work_dirs/classify photo.jpg more_photos --out results",
         "change.pth before.tif after.tif --out results --geojson",
     )
     add_checkpoint(parser)

@@ -65,15 +65,15 @@ def add_commands(commands: Any) -> None:
     test = add_command(
         commands,
         "test",
-        "evaluate a checkpoint on a config's test split",
-        "imagenette work_dirs/imagenette --data-root photos --show-dir pictures",
+        "score a checkpoint on the test split, or without one, on the validation split",
+        "classify work_dirs/classify --data-root photos --show-dir pictures",
     )
     _add_shared_arguments(test)
     add_checkpoint(test)
     test.add_argument(
         "--tta",
         action="store_true",
-        help="merge the results at several sizes, and of mirror images",
+        help="merge the results at several sizes, and of mirror images if training had any",
     )
     test.add_argument("--show-dir", metavar="DIR", help="draw each prediction into this folder")
     test.add_argument("--out", type=Path, metavar="FILE", help="write the metrics here, as JSON")
