@@ -12,7 +12,7 @@ SOURCES = Path(__file__).parent
 
 # GCC contracts a * b + c by default, but not in strict ISO mode.
 _FLAGS = ["-O3", "-std=c++17", "-fPIC", "-fvisibility=hidden", "-ffp-contract=fast"]
-_X86_VARIANTS = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512bw", "-mfma"]}
+_X86_VARIANTS = {"avx2": ["-mavx2", "-mfma", "-mno-avx512f"], "avx512": ["-mavx512bw", "-mfma"]}
 # How the assembler spells VNNI's product at each width. An old one does not know them.
 _VNNI = {"avx2": "%{vex%} vpdpbusd", "avx512": "vpdpbusd"}
 

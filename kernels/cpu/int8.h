@@ -23,6 +23,14 @@ SCAN_INLINE Vec rough_gelu(Vec x) {
   return x * (p * c + 0.5f);
 }
 
+SCAN_INLINE Vec to_floats(Mask x) {
+#ifdef __AVX512F__
+  return _mm512_cvtepi32_ps((__m512i)x);
+#else
+  return _mm256_cvtepi32_ps((__m256i)x);
+#endif
+}
+
 // Adds the four products of each lane's unsigned `inputs` and signed `weights`.
 template <bool kVnni>
 SCAN_INLINE Mask add_products(Mask sums, Mask inputs, Mask weights) {
@@ -107,7 +115,7 @@ class QuantisedGroup {
 #pragma GCC unroll 3
       for (int v = 0; v < kVectors; ++v) {
         // Both terms and their difference are below 2^24, so this is exact.
-        const Vec product = __builtin_convertvector(sums[r][v], Vec) - zero[v] * totals[r];
+        const Vec product = to_floats(sums[r][v]) - zero[v] * totals[r];
         const Vec term = product * scale[v] * scales[r] + bias[r];
         y[r * kVectors + v] = kSets ? term : y[r * kVectors + v] + term;
       }
