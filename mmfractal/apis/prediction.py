@@ -9,6 +9,7 @@ import numpy as np
 from mmfractal.errors import UserError
 from mmfractal.io.rasters import Band
 from mmfractal.io.scenes import Source
+from mmfractal.nn import prepared_weights
 from mmfractal.registry import TASKS
 from mmfractal.tasks.image_files import Input, predict_images
 from mmfractal.utils.doubts import trusting_values
@@ -44,7 +45,7 @@ def predict(
     is_batch = isinstance(inputs, np.ndarray) and inputs.ndim == 4
     is_several = is_batch or (isinstance(inputs, Iterable) and not isinstance(inputs, Input))
     given: Any = inputs if is_several else [inputs]
-    with trusting_values(trust_values):
+    with prepared_weights(model), trusting_values(trust_values):
         return predict_images(predictor, given)
 
 
@@ -83,7 +84,7 @@ def predict_change(
         "bands": bands,
     }
     options |= {"no_data": no_data, "resolution": resolution}
-    with trusting_values(trust_values):
+    with prepared_weights(model), trusting_values(trust_values):
         return TASKS.of(model).predict_map(
             model, (before, after), threshold=threshold, min_area=min_area, **options
         )
@@ -111,5 +112,5 @@ def predict_pairs(
     if (task := TASKS.of(model)).dates != 2:
         raise UserError(f"A {type(model).__name__} does not compare dates.")
     options |= {"tile": tile, "overlap": overlap, "geojson": geojson, "pictures": pictures}
-    with trusting_values(trust_values):
+    with prepared_weights(model), trusting_values(trust_values):
         return task.predict(model, (before, after), Path(out), score_threshold=0.0, **options)
