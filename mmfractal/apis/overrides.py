@@ -89,11 +89,11 @@ def _plain(node: Any) -> Any:
     return list(map(_plain, node)) if isinstance(node, list | tuple) else node
 
 
-def _replacing(node: Any, key: str, value: Any) -> Any:
-    """MMEngine merges a dictionary into the old entry, and fails if that is a name or a number."""
-    for part in key.split("."):
-        if not (isinstance(node, dict) and part in node):
-            return value
-        node = node[part]
-    is_other_kind = isinstance(value, dict) and not isinstance(node, dict | list)
+def _replacing(entries: Mapping[str, Any], key: str, value: Any) -> Any:
+    """The value in the form that the old entry calls for."""
+    old = dict(_parts(entries)).get(tuple(key.split(".")), value)
+    if isinstance(value, list) and isinstance(old, tuple):  # ``1,2`` is parsed as a list
+        return tuple(value)
+    # MMEngine merges a dictionary into the old entry, and fails if that is a name or a number.
+    is_other_kind = isinstance(value, dict) and not isinstance(old, dict | list)
     return {**value, "_delete_": True} if is_other_kind else value

@@ -75,5 +75,9 @@ class RandomScale(transforms.RandomChoice):
     """
 
     def __init__(self, transforms: Sequence[Any], **resize: Any) -> None:
+        # ``Resize`` takes only tuples, and ``--cfg-options`` parses ``1333,800`` as a list.
+        resize = {
+            k: tuple(value) if isinstance(value, list) else value for k, value in resize.items()
+        }
         fixed = [[{"type": "Resize", "keep_ratio": True, **resize}]]
         super().__init__(fixed if resize.keys() & {"scale", "scale_factor"} else transforms)

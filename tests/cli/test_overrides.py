@@ -2,7 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
+from mmcv.transforms import Resize
 
 from mmfractal.apis import load_config
 from mmfractal.cli import build_parser
@@ -22,6 +24,13 @@ def test_a_pipeline_variable_reaches_the_loaders_that_copied_it(name):
     config = overridden(name, "test_pipeline.1.scale=97")
     loaders = (config.train_dataloader, config.val_dataloader, config.test_dataloader)
     assert [each.dataset.pipeline[1].get("scale") == 97 for each in loaders] == [False, True, True]
+
+
+def test_a_list_becomes_a_tuple_only_where_it_replaces_one():
+    config = overridden("detect", "test_pipeline.1.scale=160,160", "model.neck.in_channels=1,2")
+    assert config.model.neck.in_channels == [1, 2]
+    resize = Resize(config.val_dataloader.dataset.pipeline[1].scale, keep_ratio=True)
+    assert resize({"img": np.zeros((20, 40, 3), np.uint8)})["img"].shape == (80, 160, 3)
 
 
 def test_the_optimizer_variable_reaches_its_wrapper():

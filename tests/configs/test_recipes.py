@@ -141,7 +141,7 @@ def test_coco(path):
     assert config.test_dataloader.dataset.pipeline[1].scale == (1333, 800)
 
 
-@pytest.mark.parametrize("scale", [None, (1333, 800)])
+@pytest.mark.parametrize("scale", [None, (1333, 800), [1333, 800]])
 def test_coco_1x_draws_its_scale_unless_a_config_sets_one(scale):
     options = {"train_dataloader.dataset.pipeline.2.scale": scale} if scale else {}
     config = load_config("mask-rcnn_fractalmamba-tiny_fpn_8xb2-1x_coco", options=options)
