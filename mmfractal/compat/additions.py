@@ -16,6 +16,8 @@ _UNACTIONABLE_WARNINGS = (
     "Warning: The (bbox|polygon) is out of bounds",
     "The shape of value will convert",
     "Setting (OMP|MKL)_NUM_THREADS",
+    # DDP compares even the stride of a depthwise kernel's one input channel, which moves nothing.
+    r"Grad strides do not match.*\n.*= \[\d+, 1, 3, 3\], strides\(\) = \[9, 1, 3, 1\]",
 )
 
 
