@@ -221,7 +221,8 @@ def _draw_objects(axes: Any, objects: Any, names: Sequence[str], shape: tuple[in
     ):
         colour = COLOURS[index % len(COLOURS)]
         axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, color=colour))
-        axes.text(x1, y1, plot_text(names[label]), va="top", size="x-small", backgroundcolor=colour)
+        plate = {"color": colour, "pad": 0}  # above the box, since it would hide a small object
+        axes.text(x1, y1, plot_text(names[label]), va="bottom", size="x-small", bbox=plate)
     if "masks" in objects and len(objects):
         masks = objects.masks.to_ndarray()
         paint(axes, masks.argmax(0), masks.any(0), shape)
