@@ -66,7 +66,7 @@ def test_each_takes_a_step_on_real_images(shared, tmp_path, path):
     options = {"train_dataloader": loader, "work_dir": str(tmp_path)}
     options |= {} if EVERYTHING else shrinking(path)
     config = load_config(path, data_root=shared / "data/imagenet", options=options)
-    train(config, max_steps=1, validate=False)
+    train(config, max_steps=1, validate=False, accumulate=1)
     moments = open_checkpoint(tmp_path / "iter_1.pth")["optimizer"]["state"].values()
     assert all(state["exp_avg"].isfinite().all() for state in moments)
     assert len(moments) == len(list(load_model(tmp_path / "iter_1.pth").parameters()))

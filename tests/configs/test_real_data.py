@@ -56,7 +56,7 @@ def test_config_trains_and_evaluates(shared, tmp_path, capsys, path):
     options += [] if EVERYTHING else SMALL_INPUTS[path.parent.name]
     data = shared / "data" / folder
     arguments = ("--data-root", data, "--work-dir", tmp_path, "--max-steps", steps)
-    run("train", path, *arguments, "--cfg-options", *options)
+    run("train", path, *arguments, "--accumulate", 1, "--cfg-options", *options)
 
     log = capsys.readouterr().out
     assert "Scan back end: " in next(tmp_path.glob("*/*.log")).read_text()

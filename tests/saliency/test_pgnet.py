@@ -88,7 +88,7 @@ def test_each_paper_config_steps_and_evaluates_on_real_images(shared, tmp_path, 
     if not EVERYTHING:
         config.model.train_sizes = (256,)
         config.val_dataloader.dataset.pipeline[1].scale = (256, 256)
-    runner = train(config, max_steps=1)
+    runner = train(config, max_steps=1, accumulate=1)
     assert 0 < runner.message_hub.get_scalar("val/saliency/maxF").current() <= 1
     optimiser = open_checkpoint(tmp_path / "iter_1.pth")["optimizer"]
     assert len(optimiser["state"]) == len(list(runner.model.parameters()))
