@@ -161,7 +161,7 @@ def test_retinanet_matches_predict(detector, tmp_path):
     ("change", "cause"),
     [
         ("test_cfg=dict(rcnn=dict(nms=dict(type='soft_nms')))", "because of soft_nms"),
-        ("type='PointRend'", "This PointRend cannot be exported"),
+        ("type='PointRend'", "This PointRend cannot be exported. Mask R-CNN"),
         ("roi_head=dict(type='PISARoIHead')", "because of PISARoIHead"),
     ],
 )

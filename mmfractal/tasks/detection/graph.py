@@ -36,9 +36,11 @@ class DetectorGraph(Graph):
 
     def __init__(self, model: Any) -> None:
         if unknown := list(dict.fromkeys(_unknown_parts(model))):
+            name = type(model).__name__
+            cause = "" if unknown == [name] else f", because of {listing(unknown)}"
             raise UserError(
-                f"This {type(model).__name__} cannot be exported, because of {listing(unknown)}. "
-                f"Mask R-CNN, Faster R-CNN and RetinaNet can, and so can any --backbone."
+                f"This {name} cannot be exported{cause}. Mask R-CNN, Faster R-CNN and RetinaNet "
+                f"can, and so can any --backbone."
             )
         super().__init__(model, _detect)
         self._last = model.roi_head if _has_two_stages(model) else model.bbox_head
