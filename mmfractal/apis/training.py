@@ -154,6 +154,7 @@ def evaluate(
         def build(stage: Path | None = None) -> Runner:
             runner = build_tester(config, checkpoint, amp=amp, tta=tta, show_dir=stage)
             stack.enter_context(prepared_weights(runner.model, precision))
+            runner.message_hub.update_info("precision", precision)  # for the model card
             return runner
 
         return run_drawn_test(build, show_dir) if show_dir else build().test()

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
+from mmengine.model import BaseTTAModel
 
 from mmfractal.utils.reporting import read_json_object, save_json
 from mmfractal.utils.results import log_folders
@@ -34,8 +35,15 @@ class ScoresHook(Hook):
         self._record(runner, "Validation", runner.val_dataloader, metrics)
 
     def after_test_epoch(self, runner: Any, metrics: Any = None) -> None:
-        is_augmented = type(runner.model).__name__.endswith("TTAModel")
-        kind = "Test with augmentation" if is_augmented else "Test"
+        """A score under other conditions must not pass for the plain one, or replace it."""
+        size = (runner.cfg.get("recipe") or {}).get("size")
+        conditions = {
+            f"at {size} pixels": size,
+            "with augmentation": isinstance(runner.model, BaseTTAModel),
+            "in mixed precision": getattr(runner.test_loop, "fp16", False),
+            "in int8": runner.message_hub.get_info("precision") == "int8",
+        }
+        kind = " ".join(["Test", *(words for words, holds in conditions.items() if holds)])
         self._record(runner, kind, runner.test_dataloader, metrics)
 
     @master_only

@@ -11,7 +11,7 @@ from mmengine.structures import InstanceData
 from mmseg.models import EncoderDecoder
 from PIL import Image
 
-from mmfractal.apis import evaluate, load_config, load_model, sweep
+from mmfractal.apis import evaluate, export, load_config, load_model, sweep
 from mmfractal.nn import FractalMamba
 from mmfractal.tasks.change.detector import SiameseSegmentor
 
@@ -229,6 +229,16 @@ def test_a_mirrored_view_finds_the_same_boxes_and_masks(boat_run, finds_bright_b
     scores = scores_of_test("detect", data, work, tta=True)
     assert scores["bbox_mAP_75"] == scores["segm_mAP_75"] == 1
     assert scores["bbox_mAP"] >= 0.9
+
+
+def test_a_card_keeps_scores_under_other_conditions_apart(boat_run, finds_bright_boxes):
+    data, work = boat_run
+    plain = scores_of_test("detect", data, work, work_dir="work_dirs/a")
+    scores_of_test("detect", data, work, work_dir="work_dirs/b", tta=True)
+    scores_of_test("detect", data, work, work_dir="work_dirs/c", **{"recipe.size": 16})
+    found = {k.partition(",")[0]: v for k, v in export(work, "model")["scores"].items()}
+    assert found["Test at 64 pixels"]["coco/bbox_mAP"] == plain["bbox_mAP"]
+    assert {"Test at 64 pixels with augmentation", "Test at 16 pixels"} < found.keys()
 
 
 def test_the_views_of_a_scene_meet_on_its_labels(land_cover, monkeypatch):

@@ -34,6 +34,17 @@ def test_predict_and_test_have_int8_on_request_only(task, request, packed, tmp_p
         assert packed
 
 
+def test_a_card_names_the_precision_of_each_score(classifier, packed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, flags in enumerate([(), ("--precision", "int8"), ("--amp",)]):
+        test = "test", classifier.config, classifier.checkpoint
+        run(*test, "--work-dir", f"work_dirs/{name}", *flags)
+    run("export", classifier.checkpoint, "--out", "model")
+    card = (tmp_path / "model/README.md").read_text()
+    for row in ("Test", "Test in int8", "Test in mixed precision"):
+        assert f"| {row}, 9 samples |" in card
+
+
 def test_a_sweep_keeps_its_int8_cells_apart(classifier, packed, tmp_path, capsys, monkeypatch):
     options = "--data-root", classifier.data, "--sizes", 32, "--workers", 0, "--out", tmp_path
     sweep = "sweep", classifier.checkpoint, *options
