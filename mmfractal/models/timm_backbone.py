@@ -107,8 +107,8 @@ class TimmBackbone(StrictlyPretrained):
             cause = str(error).partition("\n")[0] or "an assertion"
             raise UserError(
                 f"{TIMM_PREFIX}{self.model_name} fails on images of {size[0]}x{size[1]} pixels "
-                f"({cause}). It is made for {own[0]}x{own[1]}: give it that size, in a recipe "
-                f"with --cfg-options recipe.size={own[0]}. {_FITTING} take any."
+                f"({cause}). It is made for {own[0]}x{own[1]}, which in a recipe's training is "
+                f"--cfg-options recipe.size={own[0]}."
             ) from error
 
     def _needed_multiple(self) -> int:
