@@ -47,8 +47,8 @@ def export(
     A graph gets its name only after it has matched the model on another input and batch size.
 
     Args:
-        size: a graph's (height, width). By default a classifier's own, and else 512 by 512.
-            With ``any``, an ONNX file takes every size.
+        size: a graph's (height, width). With ``any``, an ONNX file takes every size. The default
+            is ``any`` for a whole detector, a classifier's own size, and else 512 by 512.
         backbone: a graph of the backbone alone.
 
     Returns:
@@ -81,8 +81,10 @@ def export(
 
 
 def _export_graph(model: Any, target: Path, size: Any, backbone: bool) -> dict[str, Any]:
-    task, is_onnx, is_free = TASKS.of(model), target.suffix.lower() == ".onnx", size == "any"
+    task, is_onnx = TASKS.of(model), target.suffix.lower() == ".onnx"
     graph = Graph(model, _feature_maps) if backbone else task.graph(model)
+    # A detector takes one photo in its own shape, which no default size would fit.
+    is_free = size == "any" or not (size or graph.is_batched)
     graph.eval().requires_grad_(False)
     if not (graph.is_batched or is_onnx):
         raise UserError(f"A whole {type(model).__name__} needs .onnx. A .pt2 takes its --backbone.")

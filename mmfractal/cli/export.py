@@ -16,7 +16,8 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add_checkpoint(parser)
     add("--out", metavar="PATH", help=".onnx, .pt2, .pth or a folder (default: <checkpoint>.onnx)")
-    add("--size", type=size, metavar="HxW|any", help="default: a classifier's own, or else 512")
+    default = "any for a detector, a classifier's own, or else 512"
+    add("--size", type=size, metavar="HxW|any", help=f"default: {default}")
     add("--backbone", action="store_true", help="export the feature maps only")
     add_trusted_config(parser)
     parser.set_defaults(run=_export)

@@ -48,9 +48,9 @@ def deployed(expression):
     return pickle.loads(subprocess.check_output([sys.executable, "-c", "\n".join(script)]))
 
 
-def exported(checkpoint, folder):
+def exported(checkpoint, folder, options=("--size", "any")):
     checkpoint = with_open_gates(checkpoint, folder / "model.pth")
-    run("export", checkpoint, "--size", "any")
+    run("export", checkpoint, *options)
     return load_model(checkpoint)
 
 
@@ -133,7 +133,7 @@ def assert_same_objects(model):
 
 @pytest.mark.slow
 def test_mask_rcnn_matches_predict(detector, tmp_path):
-    assert_same_objects(exported(detector.checkpoint, tmp_path))
+    assert_same_objects(exported(detector.checkpoint, tmp_path, options=()))
 
 
 @pytest.mark.slow

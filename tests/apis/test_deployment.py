@@ -92,7 +92,10 @@ def test_a_classifiers_input(classifier, photos, exported, framing):
 def test_a_segmentors_input(segmentor, photos, exported):
     model = load_model(segmentor.checkpoint)
     model.data_preprocessor.test_cfg = {"size_divisor": 32}
-    assert_same_inputs(model, exported(model).prepare, photos)
+    program = exported(model)
+    assert_same_inputs(model, program.prepare, photos)
+    with pytest.raises(ValueError, match=r"takes \[512, 512\].*--size any"):
+        program.logits(program.prepare(photos[0]))
 
 
 def test_a_pairs_input(change_checkpoint, classifier, exported, tmp_path):
