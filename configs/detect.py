@@ -9,7 +9,7 @@ _base_ = [
 recipe_choices = dict(
     backbone="timm:convnext_atto.d2_in1k",
     arch=dict(embed_dims=32, depths=(1, 1, 2, 1)),
-    size=416,
+    size=512,
     flip=0.0,
     width=64,
     box_head_width=256,
@@ -18,6 +18,8 @@ recipe_choices = dict(
     proposals=300,
     objects=100,
     sampled_boxes=96,
+    positive_share=0.5,
+    positive_iou=0.6,
     batch_size=2,
     lr=1e-3,
     backbone_lr_share=0.1,
@@ -38,6 +40,8 @@ recipe_choices = dict(
         anchor_scales=[8],
         proposals=1000,
         sampled_boxes=512,
+        positive_share=0.25,
+        positive_iou=0.5,
         batch_size=4,
         lr=2e-4,
         backbone_lr_share=0.25,
@@ -51,6 +55,8 @@ recipe_choices = dict(
 
 width, classes = "auto:width", dict(num_classes="auto:class_count")
 proposals = dict(nms_pre="auto:proposals", max_per_img="auto:proposals")
+assigner = dict.fromkeys(("pos_iou_thr", "neg_iou_thr", "min_pos_iou"), "auto:positive_iou")
+sampler = dict(num="auto:sampled_boxes", pos_fraction="auto:positive_share")
 model = dict(
     backbone=dict(arch="auto:arch", drop_path_rate=0.0),
     neck=dict(out_channels=width),
@@ -65,7 +71,7 @@ model = dict(
             in_channels=width, conv_out_channels=width, num_convs="auto:mask_head_depth", **classes
         ),
     ),
-    train_cfg=dict(rpn_proposal=proposals, rcnn=dict(sampler=dict(num="auto:sampled_boxes"))),
+    train_cfg=dict(rpn_proposal=proposals, rcnn=dict(assigner=assigner, sampler=sampler)),
     test_cfg=dict(rpn=proposals, rcnn=dict(max_per_img="auto:objects")),
 )
 
@@ -106,7 +112,7 @@ objects.update(test_mode=True, pipeline=test_pipeline)
 val_dataloader = dict(**scoring, dataset=dict(**objects, split="val"))
 test_dataloader = dict(**scoring, dataset=dict(**objects, split="test"))
 val_evaluator = test_evaluator = dict(type="CocoMetric", metric=["bbox", "segm"])
-del width, classes, proposals, scale, annotations, objects, scoring
+del width, classes, proposals, assigner, sampler, scale, annotations, objects, scoring
 
 default_hooks = dict(
     logger=dict(interval=20, log_metric_by_epoch=False),
