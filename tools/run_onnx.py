@@ -78,14 +78,14 @@ class ExportedModel:
         with open_dates(paths, Reading(**self.facts["reading"])) as dates:
             return self.as_input(dates.read(slice(top, top + height), slice(left, left + width)))
 
-    def run(self, images: np.ndarray) -> list[np.ndarray]:
+    def run(self, images: np.ndarray, outputs: list[str] | None = None) -> list[np.ndarray]:
         if (size := self.facts["size"]) and size != list(images.shape[2:]):
             raise ValueError(f"The graph takes {size}, not {images.shape[2:]}. Export --size any.")
-        return self.session.run(None, {"images": images})
+        return self.session.run(outputs, {"images": images})
 
     def logits(self, images: np.ndarray) -> np.ndarray:
         """Of one prepared image. A segmentor's are still to be resized to the photo."""
-        return self.run(images)[0][0]
+        return self.run(images, ["logits"])[0][0]
 
     def detect(self, path: str, threshold: float = 0.3) -> Iterator[tuple[Any, ...]]:
         """Each object's class, score, box and mask, in the photo's own pixels."""
